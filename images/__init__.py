@@ -1,0 +1,1 @@
+"""Build contexts: a base image, and one folder for each harness."""

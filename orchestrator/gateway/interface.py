@@ -1,0 +1,124 @@
+"""What the gateway needs from the rest of the server, and what it reports back."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from orchestrator.settings.gateway import EgressPolicy, Provider
+from orchestrator.settings.section import Wire
+
+
+class Stream(Protocol):
+    """A TCP connection tunnelled from a sandbox. Both calls raise `ConnectionError` once it is reset."""
+
+    async def read(self) -> bytes:
+        """The next bytes, or b"" at the end."""
+
+    async def write(self, data: bytes) -> None:
+        """Waits while the sandbox is not reading."""
+
+    def write_eof(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class McpRoute:
+    url: str
+    transport: str  # http or sse
+    headers: Mapping[str, str] = field(repr=False)  # Credentials included.
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """What a configured sandbox may reach."""
+
+    tenant: str
+    policy_name: str
+    policy: EgressPolicy
+    mcp: Mapping[str, McpRoute]  # By the name that the CLI knows.
+    disabled_tools: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    input_tokens: int = 0  # Cache reads and writes included.
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    id: int
+    max_output_tokens: int | None  # What the call may generate, if anything bounds it.
+
+
+@dataclass(frozen=True, slots=True)
+class CallReport:
+    outcome: Literal["completed", "output_limit", "cut", "rejected", "abandoned"]
+    usage: Usage
+    estimated: bool = False  # The provider did not say. Budgets are charged, but clients are not told a guess.
+    tool_calls: tuple[str, ...] = ()  # The names in the provider's reply.
+    error: str = ""  # Why a call was cut or rejected. Fit for the client: no key, no private host.
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    kind: Literal["host", "package", "mcp", "provider"]
+    target: str  # A host, a package, an MCP server and tool, or a provider feature. Never content.
+    allowed: bool
+    reason: str = ""  # For a denial: names the target and the policy or setting.
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    kind: Literal["choice", "confirm", "free_text", "secret"]
+    prompt: str
+    options: tuple[tuple[str, str], ...] = ()  # (id, label)
+
+
+class Refusal(Exception):
+    """The turn will not allow this call. The message goes to the caller inside the sandbox."""
+
+
+class Turn(Protocol):
+    """The running turn of a sandbox."""
+
+    @property
+    def stopped(self) -> asyncio.Event:
+        """Once set, its model calls, MCP tool calls, downloads and tunnels must end at once."""
+
+    @property
+    def provider(self) -> Provider: ...
+
+    @property
+    def wire(self) -> Wire: ...
+
+    @property
+    def model(self) -> str: ...
+
+    async def reserve(self, input_tokens: int, output_tokens: int | None, minimum_output: int) -> Reservation:
+        """Called before each model call is forwarded, with an estimate and the cap it asks for. Raises `Refusal`."""
+
+    def settle(self, reservation: Reservation, report: CallReport) -> None:
+        """Called exactly once for each reservation, on cancellation too, and before the reply's last bytes go out."""
+
+    def provider_failed(self, message: str) -> None:
+        """Fails the turn now: the key was refused, retries ran out, or the provider went silent."""
+
+    def ask(self, question: Question) -> None:
+        """The agent called `ask_user`, which ends the turn."""
+
+
+class Sandbox(Protocol):
+    """Whose connection this is. Both properties change over time, so read them for each request."""
+
+    @property
+    def grant(self) -> Grant | None: ...
+
+    @property
+    def turn(self) -> Turn | None: ...
+
+    def decided(self, decision: Decision) -> None: ...
+
+    def mcp_unavailable(self, server: str, reason: str) -> None: ...

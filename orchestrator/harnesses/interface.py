@@ -1,0 +1,107 @@
+"""What the server asks of a harness CLI, and what an adapter answers.
+
+An adapter does no I/O. The server calls, in order:
+
+1. `launch`, and starts that process;
+2. `open`, once the saved transcripts (if any) are back in place;
+3. for each turn `prompt`, perhaps before the handshake has finished, and maybe `interrupt`;
+
+and `receive` for each JSON object that the CLI prints. Each prompt leads to exactly one `TurnEnded`. When the `Setup`
+changes, the server ends the process and starts again at 1 with a new adapter and the old `conversation`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from pydantic import BaseModel
+
+from orchestrator.protocol.events import AgentEvent
+from orchestrator.settings.bases import Profile
+
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class McpServer:
+    """Reached at `url` (the gateway) or started as `command`. The name is safe for every CLI."""
+
+    name: str
+    transport: str  # http, sse or stdio
+    url: str = ""
+    command: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """What stays the same from turn to turn."""
+
+    model: str
+    models: tuple[str, ...]  # All that a turn may switch to.
+    system_prompt: str = ""
+    mcp_servers: tuple[McpServer, ...] = ()
+    disabled_tools: tuple[str, ...] = ()
+    has_skills: bool = False  # The server puts each skill's folder in `Profile.skills_dir`.
+    provider_tools: tuple[str, ...] = ()  # What policy lets the provider run: web_search, web_fetch.
+    env: Mapping[str, str] = field(default_factory=dict)  # The CLI and its tools must see these.
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    media_type: str
+    base64: str
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    text: str  # Must reach the model unchanged.
+    model: str
+    context: str = ""  # From the server, such as earlier turns or a list of attached files. Goes before the text.
+    instructions: str = ""
+    images: tuple[Image, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """The process starts in the workspace, in a home folder that holds only `Profile.saved` and these files."""
+
+    argv: tuple[str, ...]
+    env: Mapping[str, str]
+    files: Mapping[str, str]  # Absolute path to content.
+
+
+@dataclass(slots=True)
+class Step:
+    events: list[AgentEvent] = field(default_factory=list)
+    send: list[Message] = field(default_factory=list)  # Each becomes one line of the CLI's input.
+
+
+class Adapter(BaseModel, ABC):
+    """Its fields are its whole state: the server stores them as JSON with each batch of events, so keep them small.
+
+    Any process in the sandbox can write to the CLI's output. `receive` may raise on a message of the wrong shape,
+    which fails the turn, but no message may make the state grow without bound.
+    """
+
+    # Whether `launch` may run before the transcripts are restored, which lets a warm sandbox wait for a parked session.
+    starts_before_restore: ClassVar[bool] = False
+
+    conversation: str | None = None  # The CLI's name for the conversation, set once there is one to resume.
+    ready: bool = False  # The handshake is over.
+
+    @abstractmethod
+    def launch(self, profile: Profile, setup: Setup, *, resume: bool) -> Launch: ...
+
+    @abstractmethod
+    def open(self, profile: Profile, setup: Setup, conversation: str | None) -> Step: ...
+
+    @abstractmethod
+    def prompt(self, prompt: Prompt) -> Step: ...
+
+    @abstractmethod
+    def interrupt(self) -> Step:
+        """End the turn and kill its running tools."""
+
+    @abstractmethod
+    def receive(self, message: Message) -> Step: ...

@@ -1,0 +1,1 @@
+"""UHP objects, errors and the assembler. No I/O."""

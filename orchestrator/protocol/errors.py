@@ -1,0 +1,54 @@
+"""The protocol's errors, and ours under the prefix `fumehood_`."""
+
+from typing import Any
+
+STATUS_BY_CODE = {
+    code: status
+    for status, codes in {
+        400: "invalid_input unsupported_protocol_version",
+        401: "missing_credential invalid_credential",
+        403: "insufficient_scope",
+        404: "harness_not_found response_not_found session_not_found file_not_found session_expired plugin_not_found "
+        "fumehood_not_found",
+        405: "fumehood_method_not_allowed",
+        409: "harness_mismatch session_busy idempotency_key_reused input_not_pending resume_not_pending "
+        "branch_unavailable plugin_conflict",
+        412: "precondition_failed",
+        413: "file_too_large",
+        416: "fumehood_range_not_satisfiable",
+        422: "model_unavailable model_not_available unsupported_base input_response_invalid plugin_invalid "
+        "unsupported_plugin_schema unsupported_transport",
+        429: "rate_limited quota_exhausted",
+        500: "fumehood_internal_error",
+        501: "preview_unavailable",
+        503: "harness_unavailable",
+    }.items()
+    for code in codes.split()
+}
+TYPE_BY_STATUS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class UhpError(Exception):
+    """A refused request. The message is one sentence, fit for an end user."""
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        param: str | None = None,
+        detail: dict[str, Any] | None = None,
+        status: int | None = None,
+        retry_after: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.param = param
+        self.detail = detail
+        self.status = status or STATUS_BY_CODE[code]
+        self.retry_after = retry_after
+
+    def to_json(self) -> dict[str, Any]:
+        kind = TYPE_BY_STATUS.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")
+        return {"type": kind, "code": self.code, "message": self.message, "param": self.param, "detail": self.detail}

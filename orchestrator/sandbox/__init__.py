@@ -1,0 +1,1 @@
+"""The engine interface, Docker, and the server's end of the link."""

@@ -1,0 +1,1 @@
+"""Everything that the operator can set. Read once, at the top, and passed in."""
