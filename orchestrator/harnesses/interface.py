@@ -69,6 +69,7 @@ class Launch:
     argv: tuple[str, ...]
     env: Mapping[str, str]
     files: Mapping[str, str]  # Absolute path to content.
+    send: tuple[Message, ...] = ()  # Input to write at once, before that of `open`.
 
 
 @dataclass(slots=True)
@@ -89,6 +90,7 @@ class Adapter(BaseModel, ABC):
 
     conversation: str | None = None  # The CLI's name for the conversation, set once there is one to resume.
     ready: bool = False  # The handshake is over.
+    broken: str = ""  # Why the handshake failed. Every prompt then fails, so the process is of no further use.
 
     @abstractmethod
     def launch(self, profile: Profile, setup: Setup, *, resume: bool) -> Launch: ...

@@ -1,8 +1,28 @@
-"""A base: one harness CLI, as an image plus a profile."""
+"""A base: one harness CLI, as an image plus a profile. docs/harnesses.md is the reference."""
 
-from typing import Literal
+import tomllib
+from importlib import resources
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, JsonValue
 
 from orchestrator.settings.section import Section, Wire
+
+Feature = Literal["system_prompt", "skills", "stdio_mcp", "remote_mcp", "images", "instructions"]
+Table = dict[str, JsonValue]
+
+_LISTED_FIRST = ("claude-code", "codex")
+
+
+def _under_home(path: str) -> str:
+    pure = PurePosixPath(path)
+    if pure.is_absolute() or not pure.parts or ".." in pure.parts or pure.parts[0] == "~":
+        raise ValueError("must be a path relative to the home folder, such as .config/tool")
+    return str(pure)
+
+
+HomePath = Annotated[str, AfterValidator(_under_home)]
 
 
 class Profile(Section):
@@ -10,6 +30,27 @@ class Profile(Section):
     adapter: Literal["claude-code", "codex", "acp"]
     wire: Wire
     image: str
-    saved: tuple[str, ...]  # Folders under the home folder that hold the conversation.
-    skills_dir: str  # Under the home folder.
+    saved: tuple[HomePath, ...]  # Folders and files that hold the conversation.
+    skills_dir: HomePath
     default_model: str | None = None  # Used if a provider serves it; otherwise the first model that is served.
+    unsupported: tuple[Feature, ...] = ()
+    build: Path | None = None  # An operator's own folder with a Dockerfile.
+    restart_after_interrupt: bool = False
+
+    # Templates.
+    command: tuple[str, ...] = ()
+    env: Table = {}
+    files: dict[HomePath, str | Table] = {}
+
+    tools: tuple[str, ...] = ()  # The built-in tools, as the model sees them.
+    tool_aliases: dict[str, tuple[str, ...]] = {}  # Other names that users give them.
+    web_tools: dict[str, Literal["web_search", "web_fetch"]] = {}  # Each is off unless policy allows what it needs.
+
+
+def shipped_profiles() -> dict[str, Profile]:
+    folders = {f.name: f for f in resources.files("images").iterdir() if f.joinpath("profile.toml").is_file()}
+    names = [*_LISTED_FIRST, *sorted(folders.keys() - _LISTED_FIRST)]
+    return {
+        name: Profile(image=f"fumehood/{name}", **tomllib.loads((folders[name] / "profile.toml").read_text("utf-8")))
+        for name in names
+    }

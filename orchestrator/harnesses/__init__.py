@@ -1,0 +1,22 @@
+"""Adapters between the server and each harness CLI. None does I/O."""
+
+from typing import Any
+
+from orchestrator.harnesses.claude_code import ClaudeCode
+from orchestrator.harnesses.codex import Codex
+from orchestrator.harnesses.interface import Adapter
+from orchestrator.harnesses.tools import blocked_names, unblockable
+from orchestrator.settings.bases import Profile
+
+__all__ = ["blocked_names", "load_adapter", "new_adapter", "unblockable"]
+
+_ADAPTERS: dict[str, type[Adapter]] = {"claude-code": ClaudeCode, "codex": Codex}
+
+
+def new_adapter(profile: Profile) -> Adapter:
+    return _ADAPTERS[profile.adapter]()
+
+
+def load_adapter(profile: Profile, state: dict[str, Any]) -> Adapter:
+    """The adapter whose `model_dump(mode="json")` gave `state`."""
+    return _ADAPTERS[profile.adapter].model_validate(state)

@@ -1,0 +1,218 @@
+"""Codex, over the JSON-RPC of `codex app-server`."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from orchestrator.harnesses import templates, tools, turns
+from orchestrator.harnesses.interface import Launch, McpServer, Message, Prompt, Setup, Step
+from orchestrator.protocol.events import AgentEvent, TextAbandoned, TextDelta, TextDone, TextKind, ToolCall, ToolResult
+from orchestrator.settings.bases import Profile
+from sandbox_agent import layout
+
+_DELTAS: dict[str, TextKind] = {"item/agentMessage/delta": "message", "item/reasoning/summaryTextDelta": "reasoning"}
+_NO_SUBAGENTS = {"features.multi_agent": False, "agents.enabled": False}
+_SWITCHES: dict[str, Message] = {
+    "exec_command": {"features.shell_tool": False},
+    "write_stdin": {"features.shell_tool": False},
+    "view_image": {"features.view_image": False},
+    "web_search": {"web_search": "disabled"},
+    "spawn_agent": _NO_SUBAGENTS,
+}
+# Only the model catalogue decides whether apply_patch is offered, so this starts Codex on an edited copy.
+_WITHOUT_APPLY_PATCH = (
+    """"$1" debug models | sed -E 's/("apply_patch_tool_type": ?)"[a-z]+"/\\1null/g' > "$CODEX_HOME/models.json" """
+    """&& exec "$@" -c "model_catalog_json=$CODEX_HOME/models.json" """
+)
+
+
+class Codex(turns.TurnTaker):
+    """`conversation` is the thread's id and a digest of the system prompt that the thread last heard."""
+
+    starts_before_restore: ClassVar[bool] = True
+
+    thread: str = ""
+    turn: str = ""
+    digest: str = ""
+    new_system_prompt: str = ""  # A resumed thread keeps its first one, so a change goes in with the next prompt.
+    starting: list[str] = []  # MCP servers that are neither up nor failed.
+    has_subagents: bool = False
+
+    def launch(self, profile: Profile, setup: Setup, *, resume: bool) -> Launch:
+        launch = templates.launch(profile, setup)
+        if "apply_patch" in tools.switched_off(profile, setup):
+            launch = replace(launch, argv=("sh", "-c", _WITHOUT_APPLY_PATCH, "sh", *launch.argv))
+        client = {"name": "fumehood", "version": "1"}
+        initialize = _request("initialize", clientInfo=client, capabilities={"experimentalApi": True})
+        return replace(launch, send=(initialize, {"method": "initialized"}))
+
+    def open(self, profile: Profile, setup: Setup, conversation: str | None) -> Step:
+        self.conversation, self.digest = conversation, turns.digest(setup.system_prompt)
+        self.starting = [server.name for server in setup.mcp_servers]
+        # Restrictions go here because a thread's own settings outrank every file.
+        config: Message = {
+            "mcp_servers": {server.name: _server(server, setup) for server in setup.mcp_servers},
+            "projects": {layout.WORKSPACE: {"trust_level": "untrusted"}},
+        }
+        for tool in tools.switched_off(profile, setup):
+            config |= _SWITCHES.get(tool, {})
+        thread = {
+            "cwd": layout.WORKSPACE,
+            "model": setup.model,
+            "approvalPolicy": "never",
+            "sandbox": "danger-full-access",
+            "developerInstructions": setup.system_prompt or None,
+            "config": config,
+        }
+        if conversation is None:
+            return Step(send=[_request("thread/start", **thread)])
+        thread_id, _, heard = conversation.rpartition(" ")
+        if heard != self.digest:
+            self.new_system_prompt = turns.replacement(setup.system_prompt)
+        return Step(send=[_request("thread/resume", threadId=thread_id, excludeTurns=True, **thread)])
+
+    def _start(self, prompt: Prompt) -> Step:
+        step = Step()
+        notes = [self.new_system_prompt, prompt.instructions and turns.turn_instructions(prompt)]
+        if parts := [{"type": "input_text", "text": note} for note in notes if note]:
+            item = {"type": "message", "role": "developer", "content": parts}
+            step.send.append(_request("thread/inject_items", threadId=self.thread, items=[item]))
+        self.new_system_prompt = self.turn = ""
+        content = [{"type": "text", "text": prompt.context}] if prompt.context else []
+        content += [{"type": "image", "url": f"data:{i.media_type};base64,{i.base64}"} for i in prompt.images]
+        if prompt.text:
+            content.append({"type": "text", "text": prompt.text})
+        step.send.append(
+            _request("turn/start", threadId=self.thread, input=content, model=prompt.model, summary="auto")
+        )
+        return step
+
+    def _stop(self) -> Step:
+        return Step(send=[_request("turn/interrupt", threadId=self.thread, turnId=self.turn)] if self.turn else [])
+
+    def receive(self, message: Message) -> Step:
+        method = message.get("method")
+        if method is None:
+            return self._answered(message)
+        if "id" in message:
+            return Step(send=[{"id": message["id"], "error": {"code": -32601, "message": "Not supported"}}])
+        params = message.get("params") or {}
+        if method == "mcpServer/startupStatus/updated":
+            return self._server_status(params)
+        if params.get("threadId") != self.thread:
+            self.has_subagents |= method == "turn/started"
+            return Step()
+        if not self.running:
+            return Step()
+        if method == "turn/started":
+            self.turn = turns.identifier(params["turn"]["id"])
+            return self._stop() if self.interrupting else Step()
+        if method == "turn/completed":
+            return self._completed(params["turn"])
+        if params.get("turnId") != self.turn:  # A command left running by an earlier turn.
+            return Step()
+        if kind := _DELTAS.get(method):
+            return Step([TextDelta(kind, params["itemId"], params["delta"])])
+        if method == "item/reasoning/summaryPartAdded" and params["summaryIndex"]:
+            return Step([TextDelta("reasoning", params["itemId"], "\n\n")])
+        if method == "item/started":
+            return Step(_started(params["item"]))
+        if method == "item/completed":
+            return Step(_finished(params["item"]))
+        return Step([TextAbandoned()] if method == "error" else [])
+
+    def _answered(self, message: Message) -> Step:
+        request = message.get("id")
+        if "error" in message:
+            error = f"Codex refused {request}: {message['error']['message']}"
+            if not self.ready:
+                return self._handshake_over(error)
+            if self.running and request == "turn/start":
+                return self._end("failed", error)
+        elif request in ("thread/start", "thread/resume") and not self.ready:
+            self.thread = turns.identifier(message["result"]["thread"]["id"])
+            return self._ready_if_settled()
+        elif request == "thread/backgroundTerminals/clean" and self.interrupting:
+            return self._end("interrupted")
+        return Step()
+
+    def _server_status(self, params: Message) -> Step:
+        name = params["name"]
+        if name not in self.starting or params["status"] == "starting":
+            return Step()
+        self.starting.remove(name)
+        if params["status"] != "ready":
+            self.missing[name] = turns.reason(params.get("error") or params["status"])
+        return self._ready_if_settled()
+
+    def _ready_if_settled(self) -> Step:
+        """A turn that started sooner would go without the slower servers' tools."""
+        return self._handshake_over() if self.thread and not self.starting and not self.ready else Step()
+
+    def _completed(self, turn: Message) -> Step:
+        self.conversation = f"{self.thread} {self.digest}"
+        if self.interrupting:
+            # Commands outlive an interrupt, and so do subagents. With those the turn stays open, so that the
+            # server kills every process.
+            clean = _request("thread/backgroundTerminals/clean", threadId=self.thread)
+            return Step(send=[] if self.has_subagents else [clean])
+        if turn["status"] == "completed":
+            return self._end("completed")
+        return self._end("failed", (turn.get("error") or {}).get("message") or f"The turn was {turn['status']}")
+
+
+def _request(method: str, **params: Any) -> Message:
+    return {"id": method, "method": method, "params": params}
+
+
+def _server(server: McpServer, setup: Setup) -> Message:
+    config = {
+        "startup_timeout_sec": turns.MCP_START_SECONDS,
+        "tool_timeout_sec": turns.MCP_CALL_SECONDS,
+        "disabled_tools": tools.disabled_mcp_tools(setup, server.name),
+    }
+    if not server.command:
+        return config | {"url": server.url}
+    # Codex passes a server only the variables that are named.
+    return config | {"command": server.command[0], "args": list(server.command[1:]), "env_vars": list(setup.env)}
+
+
+def _call(item: Message) -> tuple[str, object] | None:
+    match item["type"]:
+        case "commandExecution":
+            return "exec_command", {"cmd": item["command"]}
+        case "fileChange":
+            return "apply_patch", {"changes": item["changes"]}
+        case "mcpToolCall":
+            return f"mcp__{item['server']}__{item['tool']}", item["arguments"] or {}
+        case "imageView":
+            return "view_image", {"path": item["path"]}
+        case "webSearch":
+            return "web_search", {"query": item["query"]}
+        case "collabAgentToolCall":
+            return item["tool"], {"prompt": item.get("prompt")}
+    return None
+
+
+def _started(item: Message) -> list[AgentEvent]:
+    call = _call(item)
+    # A search's query is known only when it ends.
+    return [ToolCall(item["id"], call[0], turns.to_json(call[1]))] if call and item["type"] != "webSearch" else []
+
+
+def _finished(item: Message) -> list[AgentEvent]:
+    match item["type"]:
+        case "agentMessage":
+            return [TextDone("message", item["id"], item["text"])]
+        case "reasoning":
+            return [TextDone("reasoning", item["id"], "\n\n".join(item["summary"]))] if item["summary"] else []
+        case "commandExecution":
+            output, code = item.get("aggregatedOutput") or "", item.get("exitCode")
+            return [ToolResult(item["id"], f"Exit code {code}\n{output}" if code else output)]
+        case "mcpToolCall":
+            error = item.get("error")
+            output = error["message"] if error else turns.text_of((item.get("result") or {}).get("content"))
+            return [ToolResult(item["id"], output)]
+    if not (call := _call(item)):
+        return []
+    result = ToolResult(item["id"], item.get("status", "completed"))
+    return [ToolCall(item["id"], call[0], turns.to_json(call[1])), result] if item["type"] == "webSearch" else [result]

@@ -1,0 +1,64 @@
+"""Fills in a profile's command, environment and files.
+
+Placeholders are replaced in parsed data, once, and the result is then written as JSON. So no value can add a key or an
+argument, or be read as another placeholder.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from orchestrator.harnesses.interface import Launch, Setup
+from orchestrator.harnesses.tools import switched_off
+from orchestrator.settings.bases import Profile
+from sandbox_agent import layout
+
+Values = Mapping[str, Any]
+
+_PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
+
+
+def launch(profile: Profile, setup: Setup, **more: Any) -> Launch:
+    off = switched_off(profile, setup)
+    values = {
+        "gateway": f"{layout.GATEWAY_URL}/model",
+        "home": layout.HOME,
+        "model": setup.model,
+        "system_prompt": setup.system_prompt,
+        "each_model": list(dict.fromkeys((setup.model, *setup.models))),
+        "each_disabled_tool": off,
+        "each_enabled_tool": [tool for tool in (*profile.tools, *profile.web_tools) if tool not in off],
+        **more,
+    }
+    return Launch(
+        argv=tuple(_text(argument) for argument in fill(list(profile.command), values)),
+        env={**setup.env, **{name: _text(value) for name, value in fill(profile.env, values).items()}},
+        files={f"{layout.HOME}/{path}": _text(fill(content, values)) for path, content in profile.files.items()},
+    )
+
+
+def fill(template: Any, values: Values) -> Any:
+    if isinstance(template, dict):
+        return {fill(key, v): fill(item, v) for key, item in template.items() for v in _repeats(key, values)}
+    if isinstance(template, list):
+        return [fill(item, v) for item in template for v in _repeats(item, values)]
+    if not isinstance(template, str):
+        return template
+    if whole := _PLACEHOLDER.fullmatch(template):
+        return values[whole[1]]
+    return _PLACEHOLDER.sub(lambda found: _text(values[found[1]]), template)
+
+
+def _repeats(template: Any, values: Values) -> Iterator[Values]:
+    """A key or list entry that holds an `each_` placeholder appears once for each of its items."""
+    for text in template.values() if isinstance(template, dict) else [template]:
+        for name in _PLACEHOLDER.findall(text) if isinstance(text, str) else ():
+            if name.startswith("each_") and isinstance(values[name], list):
+                yield from ({**values, name: item} for item in values[name])
+                return
+    yield values
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
