@@ -1,0 +1,85 @@
+"""What a request says, whatever its wire: the latest instruction, the tool results since, and the tools on offer."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+Json = dict[str, Any]
+
+# The server's context quotes earlier turns, which may quote its closing tag, so it runs to the last one.
+# The CLIs' own blocks start a line, and their tags are told from HTML by a hyphen or an underscore.
+WRAPPED = re.compile(
+    r"(?P<context><fumehood-context>(?:.*</fumehood-context>|.*))"
+    r"|^<(?P<tag>[a-z]+[-_][a-z_-]+|reminder|skill)(?: [^>\n]{0,200})?>(?P<inner>.*?)(?:</(?P=tag)>|\Z)",
+    re.DOTALL | re.MULTILINE,
+)
+PROMPT_TAGS = ("user_input", "user_query")
+CLI_NOTICES = (
+    "[Request interrupted by user",
+    "Your response above was cut off",
+    "Output token limit hit",
+    "Continue from where you left off",
+    "Base directory for this skill:",
+    "# AGENTS.md instructions",
+    "This is the Gemini CLI.",
+    "This is the Qwen Code.",
+    "System: Please continue.",
+)
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    schema: Json = field(default_factory=dict)
+    namespace: str | None = None
+    # "function" takes JSON, "custom" takes free text, and "tool_search" loads more tools.
+    kind: str = "function"
+
+    @property
+    def parameters(self) -> Json:
+        return self.schema.get("properties") or {}
+
+
+@dataclass(frozen=True)
+class Result:
+    output: str
+    is_search: bool = False
+
+
+@dataclass
+class Conversation:
+    max_tokens: int | None = None
+    # Whatever tells this caller's conversation from another with the same words.
+    session: str = ""
+    tools: list[Tool] = field(default_factory=list)
+    instruction: str = ""
+    results: list[Result] = field(default_factory=list)
+    # The user's texts and the server's context blocks before the instruction, oldest first.
+    earlier: list[str] = field(default_factory=list)
+
+    def hear(self, text: str) -> None:
+        """Take the next piece of user-role text, which may be the user's, the server's or the CLI's."""
+        text = WRAPPED.sub(self._unwrap, text).strip().removeprefix("\ufeff")
+        if text and not text.startswith(CLI_NOTICES):
+            self._begin(text)
+
+    def _unwrap(self, block: re.Match[str]) -> str:
+        if block["context"]:
+            self._begin("")
+            self.earlier.append(block["context"])
+        elif block["tag"] in PROMPT_TAGS:
+            return WRAPPED.sub(self._unwrap, block["inner"])
+        return ""
+
+    def _begin(self, instruction: str) -> None:
+        if self.instruction:
+            self.earlier.append(self.instruction)
+        self.instruction = instruction
+        self.results = []
+
+
+def texts(content: str | list[Json] | None) -> list[str]:
+    """The texts of a content field, which every provider lets be a string or a list of parts."""
+    if isinstance(content, str):
+        return [content]
+    return [part["text"] for part in content or [] if "text" in part]
