@@ -1,0 +1,126 @@
+"""Puts a harness's own servers and skills together with its plugins': their names, and their files in a sandbox."""
+
+import hashlib
+import json
+import posixpath
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from orchestrator.plugins import skills as skill_files
+from orchestrator.plugins.bundle import Bundle
+from orchestrator.plugins.documents import Json, quote
+from orchestrator.plugins.package import Plugin
+from orchestrator.protocol.errors import UhpError
+from sandbox_agent import layout
+
+RESERVED_SERVER = "fumehood"
+# Providers allow a tool name 64 characters, and the CLIs put the server's name in front of the tool's.
+MAX_CLI_NAME = 32
+LAUNCHER = ("python3", "-IS", f"{layout.AGENT_DIR}/sandbox_agent/mcp_launcher.py")
+LAUNCHER_ENTRIES = f"{layout.CONFIG}/mcp"
+LAUNCHER_ENVIRONMENT = f"{layout.CONFIG}/environment.json"
+
+
+@dataclass(frozen=True)
+class Materialised:
+    files: dict[str, tuple[bytes, int]] = field(default_factory=dict)
+    stdio_commands: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+def cli_name(server_name: str) -> str:
+    """ASCII letters, digits, '-' and single '_': the CLIs put '__' between a server's name and a tool's."""
+    name = re.sub(r"[^A-Za-z0-9-]+", "_", server_name).strip("_-")
+    if name and server_name.isascii() and len(name) <= MAX_CLI_NAME:
+        return name
+    # Too much is lost to keep names apart without a digest.
+    digest = hashlib.sha256(ascii(server_name).encode()).hexdigest()[:6]
+    return f"{name[: MAX_CLI_NAME - len(digest) - 1] or 'server'}-{digest}"
+
+
+def check_conflicts(direct_servers: list[str], direct_skills: list[str], plugins: list[tuple[Plugin, bool]]) -> None:
+    """Takes the names of the harness's own enabled parts, and each plugin with whether it is enabled."""
+    seen = set()
+    for plugin, _ in plugins:
+        if plugin.name in seen:
+            detail = {"name": plugin.name, "between": [plugin.name, plugin.name]}
+            message = f"Two plugins are named {quote(plugin.name)}."
+            raise UhpError("plugin_conflict", message, param="plugins", detail=detail)
+        seen.add(plugin.name)
+    enabled = [plugin for plugin, is_enabled in plugins if is_enabled]
+    servers = [(server["name"], plugin.name) for plugin in enabled for server in plugin.mcp_servers]
+    skills = [(skill["name"], plugin.name) for plugin in enabled for skill in plugin.skills]
+    _check_unique("mcp_server", [*((name, None) for name in direct_servers), *servers], cli_name, RESERVED_SERVER)
+    _check_unique("skill", [*((name, None) for name in direct_skills), *skills], str)
+
+
+def _check_unique(
+    component: str, parts: list[tuple[str, str | None]], key: Callable[[str], str], *reserved: str
+) -> None:
+    """Each part is a name and its plugin, or None for the harness's own, which come first."""
+    noun = "skill" if component == "skill" else "MCP server"
+    taken: dict[str, tuple[str, str | None]] = {name: (name, None) for name in reserved}
+    for name, plugin in parts:
+        if key(name) not in taken:
+            taken[key(name)] = name, plugin
+            continue
+        first_name, first_plugin = taken[key(name)]
+        if key(name) in reserved:
+            problem = f"takes the reserved name {quote(first_name)}"
+        else:
+            problem = f"clashes with {quote(first_name)} of {_owner(first_plugin)}"
+        message = f"The {noun} {quote(name)} of {_owner(plugin)} {problem}."
+        if plugin is None:
+            raise UhpError("invalid_input", message, param=f"{component}s", status=422)
+        detail = {"component": component, "name": name, "between": [first_plugin or "harness", plugin]}
+        raise UhpError("plugin_conflict", message, param="plugins", detail=detail)
+
+
+def _owner(plugin: str | None) -> str:
+    return f"the plugin {quote(plugin)}" if plugin else "the harness"
+
+
+def materialise(skills: Mapping[str, Bundle], plugins: list[tuple[Plugin, Bundle]], skills_dir: str) -> Materialised:
+    """The files, with modes, for these enabled skills and plugins, and the command that starts each stdio server."""
+    result = Materialised()
+
+    def add_skill_file(name: str, path: str, content: bytes, mode: int) -> None:
+        readable = skill_files.for_cli(name, content) if path == skill_files.FILE else content
+        result.files[posixpath.join(skills_dir, name, path)] = readable, mode
+
+    for name, bundle in skills.items():
+        for path, content in bundle.contents.items():
+            add_skill_file(name, path, content, _mode(bundle.is_executable(path)))
+    for plugin, bundle in plugins:
+        root = f"{layout.PLUGINS}/{plugin.name}"
+        stdio = [server for server in plugin.mcp_servers if server["transport"] == "stdio"]
+        commands = {posixpath.normpath(server["command"]) for server in stdio if server["command"].startswith("./")}
+        skill_names = {skill["name"] for skill in plugin.skills}
+        for path, content in bundle.contents.items():
+            mode = _mode(path in commands or bundle.is_executable(path))
+            result.files[f"{root}/{path}"] = content, mode
+            match path.split("/", 2):
+                case ["skills", name, inner_path] if name in skill_names:
+                    add_skill_file(name, inner_path, content, mode)
+        for server in stdio:
+            name = cli_name(server["name"])
+            entry_path = f"{LAUNCHER_ENTRIES}/{name}.json"
+            result.files[entry_path] = json.dumps(_launcher_entry(plugin, root, server)).encode(), _mode(False)
+            result.stdio_commands[name] = (*LAUNCHER, entry_path)
+    return result
+
+
+def _launcher_entry(plugin: Plugin, root: str, server: Json) -> Json:
+    return {
+        "root": root,
+        "data": f"{layout.PLUGIN_DATA}/{plugin.name}",
+        "environment_file": LAUNCHER_ENVIRONMENT,
+        "command": server["command"],
+        "args": server.get("args", []),
+        "env": server.get("env", {}),
+        "cwd": server.get("cwd", "./"),
+    }
+
+
+def _mode(executable: bool) -> int:
+    return 0o755 if executable else 0o644
