@@ -1,0 +1,59 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+WITH_TESTBED := . ./.testbed/env &&
+
+.PHONY: run test test-full lint testbed testbed-full testbed-stop conformance bench lock
+.NOTPARALLEL:
+
+run: testbed
+	@$(WITH_TESTBED) \
+	if [ -n "$$FUMEHOOD_ANTHROPIC_API_KEY$$FUMEHOOD_OPENAI_API_KEY$$FUMEHOOD_GEMINI_API_KEY" ]; then \
+		exec $(BIN)/fumehood serve --sample; \
+	fi; \
+	echo "No provider key is set, so answers come from the scripted model, not a real one."; \
+	echo "For a real model, set FUMEHOOD_ANTHROPIC_API_KEY, FUMEHOOD_OPENAI_API_KEY or FUMEHOOD_GEMINI_API_KEY."; \
+	exec $(BIN)/fumehood serve --sample --scripted-model
+
+test: testbed lint
+	$(WITH_TESTBED) $(BIN)/pytest -m "not slow" $(ARGS)
+
+test-full: testbed-full lint
+	$(WITH_TESTBED) $(BIN)/pytest $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+testbed: $(INSTALLED)
+	@$(BIN)/python -m tests.testbed
+
+testbed-full: $(INSTALLED)
+	@$(BIN)/python -m tests.testbed all
+
+testbed-stop: $(INSTALLED)
+	@$(BIN)/python -m tests.testbed stop
+
+conformance: testbed
+	$(WITH_TESTBED) $(BIN)/python -m tests.conformance $(ARGS)
+
+bench: testbed
+	$(WITH_TESTBED) $(BIN)/python -m tests.benchmarks $(ARGS)
+
+# Keeps the present pins where it can. `make lock ARGS=--upgrade` moves them.
+lock: | $(BIN)/pip
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --generate-hashes \
+		--quiet --custom-compile-command "make lock" --output-file requirements-dev.txt $(ARGS)
+
+$(INSTALLED): requirements-dev.txt pyproject.toml | $(BIN)/pip
+	@echo "Installing Python packages in .venv"
+	@$(BIN)/pip install --quiet --disable-pip-version-check --require-hashes -r requirements-dev.txt
+	@$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation --editable .
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=...")'
+	$(PYTHON) -m venv .venv

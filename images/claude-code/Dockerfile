@@ -1,0 +1,6 @@
+# Claude Code's licence grants no right to redistribute it: build this image where it runs, and do not publish it.
+FROM fumehood/base:tools
+ARG VERSION=2.1.358
+RUN npm-unpack @anthropic-ai/claude-code-linux-ARCH@$VERSION /opt/claude-code; \
+    ln -s /opt/claude-code/claude /usr/local/bin/
+LABEL fumehood.cli.version=$VERSION

@@ -1,0 +1,209 @@
+"""Builds sandbox images, and says whether one is fit to run.
+
+An image is built in two parts. `fumehood/NAME:tools` holds the CLI, and is what other images start from.
+`fumehood/NAME` adds the sandbox agent as a thin last layer, so a new agent downloads nothing.
+Every call blocks, and raises ImageError when it fails.
+"""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from docker import DockerClient
+from docker.errors import APIError, DockerException, ImageNotFound
+from docker.models.images import Image
+from requests import RequestException
+from urllib3.exceptions import HTTPError
+
+from orchestrator.sandbox import image_sources as sources
+from orchestrator.sandbox.image_sources import BASE, agent_version, shipped
+from orchestrator.settings.build import BuildSettings
+
+__all__ = ["BASE", "ImageError", "ImageState", "agent_version", "build", "default_tag", "inspect", "shipped"]
+
+CLI_VERSION = "fumehood.cli.version"
+AGENT_VERSION = "fumehood.agent.version"
+RECIPE = "fumehood.recipe"  # NAME@DIGEST of the shipped files. An operator's image inherits it from ours.
+INPUTS = "fumehood.inputs"  # A digest of everything one build was given.
+
+_LINES_IN_ERROR = 20
+_OUR_IMAGE = re.compile(r"^\s*(?:FROM|ARG|COPY)\b.*?\bfumehood/([\w.-]+)", re.IGNORECASE | re.MULTILINE)
+_TERMINAL_CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class ImageError(Exception):
+    """The message is written for the operator."""
+
+
+@dataclass(frozen=True)
+class ImageState:
+    name: str
+    tag: str
+    status: Literal["missing", "stale", "ready"]
+    reason: str | None = None  # Why it is not ready.
+    image_id: str | None = None
+    cli_version: str | None = None
+    size: int | None = None  # In bytes, counting the layers it shares.
+
+
+def default_tag(name: str) -> str:
+    return f"fumehood/{name}"
+
+
+def inspect(client: DockerClient, name: str, tag: str | None = None) -> ImageState:
+    tag = tag or default_tag(name)
+    with _docker_errors():
+        image = _find(client, tag)
+    if image is None:
+        return ImageState(name, tag, "missing", "it has not been built")
+    reason = _why_stale(image.labels)
+    status: Literal["stale", "ready"] = "stale" if reason else "ready"
+    return ImageState(name, tag, status, reason, image.id, image.labels.get(CLI_VERSION), image.attrs["Size"])
+
+
+def build(
+    client: DockerClient,
+    name: str,
+    options: BuildSettings,
+    progress: Callable[[str], None],
+    *,
+    context: Path | None = None,
+    tag: str | None = None,
+) -> ImageState:
+    """Builds a shipped image, or the Dockerfile in `context`, after the shipped images it starts from.
+
+    Parts that are up to date are left alone. `progress` is given each line of output, free of terminal controls.
+    """
+    tag = tag or default_tag(name)
+    builder = _Builder(client, options, progress)
+    with _docker_errors():
+        builder.add_agent(builder.custom(context) if context else builder.tools(name), tag)
+    return inspect(client, name, tag)
+
+
+@dataclass(frozen=True)
+class _Builder:
+    """Each method returns an image id."""
+
+    client: DockerClient
+    options: BuildSettings
+    progress: Callable[[str], None]
+
+    def tools(self, name: str) -> str:
+        if name not in (known := [BASE, *shipped()]):
+            raise ImageError(f"No image named {name!r} comes with Fumehood. These do: {', '.join(known)}.")
+        context = dict(sources.recipe(name))
+        arguments = {}
+        if name == BASE:
+            context["build-ca.crt"] = self._ca_bundle()
+            parent = arguments["FROM_IMAGE"] = self._operating_system()
+        else:
+            parent = self.tools(BASE)
+        labels = {RECIPE: f"{name}@{sources.recipe_version(name)}"}
+        return self._unless_current(f"{default_tag(name)}:tools", parent, context, labels, buildargs=arguments)
+
+    def custom(self, folder: Path) -> str:
+        dockerfile = _read(folder / "Dockerfile", "the Dockerfile").decode("utf-8-sig", "replace")
+        for name in sorted({BASE, *shipped()}.intersection(_OUR_IMAGE.findall(dockerfile))):
+            self.add_agent(self.tools(name), default_tag(name))
+        # Only Docker knows all that this Dockerfile reads, so its cache decides what is up to date.
+        return self._run(str(folder), path=str(folder))
+
+    def add_agent(self, parent: str, tag: str) -> str:
+        return self._unless_current(tag, parent, sources.agent_layer(parent), {AGENT_VERSION: agent_version()})
+
+    def _unless_current(
+        self, tag: str, parent: str, context: sources.Files, labels: dict[str, str], **request: Any
+    ) -> str:
+        inputs = sources.digest(context, {"parent": parent.encode()})
+        image = _find(self.client, tag)
+        if image and image.labels.get(INPUTS) == inputs:
+            return str(image.id)
+        archive = sources.archive(context)
+        return self._run(
+            tag, tag=tag, labels={**labels, INPUTS: inputs}, fileobj=archive, custom_context=True, **request
+        )
+
+    def _run(self, what: str, **request: Any) -> str:
+        self.progress(f"Building {what}")
+        recent: deque[str] = deque(maxlen=_LINES_IN_ERROR)
+        image_id, failure = "", "Docker ended the build without an image"
+        network = self.options.network
+        for event in self.client.api.build(decode=True, rm=True, forcerm=True, network_mode=network, **request):
+            for line in _lines(event.get("stream", "")):
+                recent.append(line)
+                self.progress(line)
+            image_id = event.get("aux", {}).get("ID", image_id)
+            if "error" in event:
+                image_id, failure = "", " ".join(_lines(event["error"]))
+        if not image_id:
+            raise ImageError("\n  ".join([f"Building {what} failed: {failure}", *recent]))
+        return image_id
+
+    def _operating_system(self) -> str:
+        reference = self.options.from_image
+        if image := _find(self.client, reference):
+            return str(image.id)
+        self.progress(f"Pulling {reference}")
+        try:
+            return str(self.client.images.pull(reference).id)
+        except APIError as error:
+            raise ImageError(
+                f"Could not pull {reference}: {error.explanation}\n"
+                "Set build.from_image (FUMEHOOD_BUILD__FROM_IMAGE) to a Debian image that this engine has or can pull."
+            ) from error
+
+    def _ca_bundle(self) -> bytes:
+        path = self.options.ca_bundle
+        if path is None:
+            return b""
+        # Certificates only: a PEM file may hold a private key too, and this one goes into the image.
+        pattern = rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----"
+        certificates = re.findall(pattern, _read(path, "build.ca_bundle").replace(b"\r", b""))
+        if not certificates:
+            raise ImageError(f"build.ca_bundle, {path}, holds no PEM certificate.")
+        return b"\n".join([*certificates, b""])
+
+
+def _why_stale(labels: dict[str, str]) -> str | None:
+    name, _, version = labels.get(RECIPE, "").partition("@")
+    if AGENT_VERSION not in labels:
+        return "it has no sandbox agent"
+    if name in (BASE, *shipped()) and version != sources.recipe_version(name):
+        return f"it was built from another version of the {name} image's files"
+    if labels[AGENT_VERSION] != agent_version():
+        return "it holds another version of the sandbox agent"
+    return None
+
+
+def _find(client: DockerClient, reference: str) -> Image | None:
+    try:
+        return client.images.get(reference)
+    except ImageNotFound:
+        return None
+
+
+def _read(path: Path, what: str) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ImageError(f"Cannot read {what}, {path}: {error.strerror}.") from error
+
+
+def _lines(output: str) -> list[str]:
+    cleaned = (_TERMINAL_CONTROLS.sub("", line).rstrip() for line in output.splitlines())
+    return [line for line in cleaned if line]
+
+
+@contextmanager
+def _docker_errors() -> Iterator[None]:
+    try:
+        yield
+    except APIError as error:
+        raise ImageError(f"Docker refused: {error.explanation}") from error
+    except (RequestException, HTTPError, DockerException) as error:
+        raise ImageError(f"Docker does not answer. Start it, or point DOCKER_HOST at an engine. ({error})") from error

@@ -1,0 +1,134 @@
+"""python -m tests.testbed [all | stop | IMAGE...]
+
+Finds or starts an engine, builds the images, and writes .testbed/env. `stop` stops the private engine.
+"""
+
+import fcntl
+import os
+import shlex
+import ssl
+import sys
+import tempfile
+from pathlib import Path
+
+import docker
+from docker.context import ContextAPI
+from docker.errors import APIError
+
+from orchestrator.sandbox import images
+from orchestrator.settings.build import BuildSettings
+from tests.testbed import debian
+from tests.testbed.engine import Engine, SetupError, answers
+
+USUAL_IMAGES = ("claude-code", "codex", "goose")
+ENV_FILE = Path(__file__).parents[2] / ".testbed" / "env"
+# Outside the checkout, so that every clone shares its images. On the machine's network, so that builds can download.
+PRIVATE = Engine(Path("/var/lib/fumehood-testbed"), prefix=())
+
+
+def find_engine():
+    """The DOCKER_* variables of an engine that answers, or None."""
+    given = {name: os.environ[name] for name in ("DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH") if name in os.environ}
+    context = ContextAPI.get_current_context()
+    usual = os.environ.get("DOCKER_HOST") or (context and context.Host)
+    candidates = [{**given, "DOCKER_HOST": usual}] if usual else []
+    candidates += [{"DOCKER_HOST": PRIVATE.host}, {"DOCKER_HOST": "unix:///var/run/docker.sock"}]
+    return next(filter(answers, candidates), None)
+
+
+def start_engine():
+    if not debian.can_install():
+        raise SetupError(
+            "No Docker engine answers. Install and start Docker (https://docs.docker.com/get-docker/), check that "
+            "`docker info` works for your user, and try again. To use an engine elsewhere, set DOCKER_HOST."
+        )
+    debian.announce(
+        f"No Docker engine answers. Starting a private one in {PRIVATE.folder}, after installing what it needs "
+        "with apt. `make testbed-stop` stops it."
+    )
+    debian.install_engine()
+    if found := find_engine():  # Under systemd, installing Docker starts it.
+        return found
+    PRIVATE.start()
+    PRIVATE.remove_containers()  # Left by runs that were killed.
+    return {"DOCKER_HOST": PRIVATE.host}
+
+
+def stop_engine():
+    if not PRIVATE.answers():
+        print("The private engine is not running.")
+        return
+    PRIVATE.remove_containers()
+    PRIVATE.stop()
+    print(f"Stopped the private engine. Its images stay in {PRIVATE.folder}.")
+
+
+def operating_system(client, private):
+    usual = BuildSettings().from_image
+    for tag in (debian.OS_IMAGE, usual):
+        if client.api.images(tag):
+            return tag
+    if not private:
+        try:
+            print(f"Pulling {usual}", flush=True)
+            client.images.pull(usual)
+            return usual
+        except APIError as error:
+            if not debian.can_install():
+                raise SetupError(f"Could not pull {usual}: {error.explanation}") from error
+            debian.announce(f"Could not pull {usual}. Building it from packages, after installing mmdebstrap with apt.")
+    debian.build_os_image(client)
+    return debian.OS_IMAGE
+
+
+def build_settings(client, private):
+    """What suits this engine and machine, except where FUMEHOOD_BUILD__* says otherwise."""
+    given = {name: os.environ.get(f"FUMEHOOD_BUILD__{name.upper()}") for name in BuildSettings.model_fields}
+    has_bridge = any(network["Name"] == "bridge" for network in client.api.networks())
+    return BuildSettings(
+        from_image=given["from_image"] or operating_system(client, private),
+        network=given["network"] or (None if has_bridge else "host"),
+        ca_bundle=given["ca_bundle"] or ssl.get_default_verify_paths().cafile,
+    )
+
+
+def write_env(engine, settings):
+    build = {f"FUMEHOOD_BUILD__{name.upper()}": str(value) for name, value in settings if value}
+    # Its reaper is an image from a registry. Tests remove their own containers.
+    variables = {**engine, **build, "TESTCONTAINERS_RYUK_DISABLED": "true"}
+    ENV_FILE.parent.mkdir(exist_ok=True)
+    draft = ENV_FILE.with_suffix(".new")
+    draft.write_text("".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()))
+    draft.replace(ENV_FILE)
+
+
+def show_step(line):
+    if line.startswith(("Building fumehood/", "Pulling ")):
+        print(line, flush=True)
+
+
+def set_up(names):
+    engine = find_engine() or start_engine()
+    client = docker.from_env(environment=engine, timeout=600)
+    settings = build_settings(client, private=engine["DOCKER_HOST"] == PRIVATE.host)
+    write_env(engine, settings)
+    for name in (images.BASE, *names):
+        images.build(client, name, settings, show_step)
+    print(f"Ready on {engine['DOCKER_HOST']}: {', '.join(names)}")
+
+
+def main(arguments):
+    # One set-up at a time, whichever clone it runs from.
+    with Path(tempfile.gettempdir(), f"fumehood-testbed-{os.getuid()}.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if arguments == ["stop"]:
+            stop_engine()
+        else:
+            set_up(images.shipped() if arguments == ["all"] else arguments or USUAL_IMAGES)
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1:])
+    except (SetupError, images.ImageError) as error:
+        sys.exit(str(error))

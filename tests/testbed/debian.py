@@ -1,0 +1,61 @@
+"""Gets an engine's programs and an operating-system image from the distribution's packages, with no registry."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.testbed.engine import SetupError
+
+OS_IMAGE = "fumehood-testbed/debian:bookworm"
+
+
+def can_install():
+    if sys.platform != "linux" or os.geteuid() != 0:
+        return False
+    return platform.freedesktop_os_release()["ID"] in ("debian", "ubuntu")
+
+
+def announce(plan):
+    print(plan, flush=True)
+    if sys.stdin.isatty() and input("Go ahead? [y/N] ").strip().lower() not in ("y", "yes"):
+        raise SetupError("Stopped. Start Docker, or point DOCKER_HOST at an engine, and try again.")
+
+
+def install_engine():
+    if shutil.which("dockerd"):
+        return
+    _run("apt-get", "update")
+    # Older Ubuntu releases have no gVisor.
+    gvisor = ["runsc"] if _run("apt-cache", "search", "--names-only", "^runsc$") else []
+    _install("docker.io", "iproute2", *gvisor)
+
+
+def build_os_image(client):
+    if not shutil.which("mmdebstrap"):
+        _run("apt-get", "update")
+        _install("mmdebstrap", "debian-archive-keyring")
+    print(f"Building {OS_IMAGE} from Debian's packages", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        tar = Path(scratch, "root.tar")
+        slim = [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")]
+        _run("mmdebstrap", "--variant=minbase", *slim, "bookworm", tar)
+        repository, tag = OS_IMAGE.split(":")
+        path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+        client.api.import_image(str(tar), repository, tag, changes=[path])
+
+
+def _install(*packages):
+    print(f"Installing {', '.join(packages)}", flush=True)
+    _run("apt-get", "install", "-y", "--no-install-recommends", *packages)
+
+
+def _run(*command):
+    environment = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
+    done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if done.returncode:
+        raise SetupError("\n  ".join([f"{command[0]} {command[1]} failed:", *done.stderr.splitlines()[-15:]]))
+    return done.stdout
