@@ -37,6 +37,8 @@ class Grant:
     policy: EgressPolicy
     mcp: Mapping[str, McpRoute]  # By the name that the CLI knows.
     disabled_tools: frozenset[str]
+    local_mcp: frozenset[str] = frozenset()  # Names of stdio servers, to recognise their tools under a prefix.
+    models: tuple[str, ...] = ()  # What a model list shows between turns.
 
 
 @dataclass(frozen=True, slots=True)

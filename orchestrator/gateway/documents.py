@@ -1,0 +1,105 @@
+"""JSON from a peer that is not trusted, and secrets that a peer may echo."""
+
+import asyncio
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from orchestrator.gateway.errors import Reject, printable
+from orchestrator.gateway.limits import Share
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+MAX_VALUES = 1_000_000  # No context window holds more, and each costs memory that its two bytes of text do not show.
+BYTES_PER_VALUE = 64
+THREAD_BYTES = 256 * 1024  # Smaller documents take less time than the switch to a thread.
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> Json:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise ValueError("an object has the same key twice")
+    return found
+
+
+def parse(raw: bytes) -> Json:
+    """A request's body. Peers disagree on what a repeated key means, so that is refused."""
+    try:
+        document = json.loads(raw, object_pairs_hook=_unique)
+    except (ValueError, RecursionError) as error:
+        raise Reject(400, f"the body is not valid JSON: {printable(error)}") from None
+    if not isinstance(document, dict):
+        raise Reject(400, "the body must be one JSON object")
+    return document
+
+
+def serialise(document: object) -> bytes:
+    try:
+        # A lone surrogate can only be inside a string, where its backslash form is the JSON escape.
+        text = json.dumps(document, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+        return text.encode(errors="backslashreplace")
+    except (ValueError, RecursionError):
+        raise Reject(400, "the JSON is nested too deep, or holds a number that is not finite") from None
+
+
+def lenient(raw: bytes) -> Json:
+    """A reply's object, or an empty one."""
+    try:
+        return table(json.loads(raw))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def table(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def tables(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def admit(raw: bytes, memory: Share) -> None:
+    """Charges for the parsed form of `raw` before it exists."""
+    values = raw.count(b",") + raw.count(b"[") + raw.count(b"{")
+    if values > MAX_VALUES:
+        raise Reject(413, f"a message holds more than {MAX_VALUES} JSON values")
+    memory.add(len(raw) + values * BYTES_PER_VALUE)
+
+
+async def compute(size: int, work: Callable[[], T]) -> T:
+    return await asyncio.to_thread(work) if size > THREAD_BYTES else work()
+
+
+class Secrets:
+    """Removes credentials from what a peer sends back."""
+
+    # A placeholder key such as "none" is an ordinary word, and removing it from an answer would corrupt the answer.
+    UNMISTAKABLE = 16
+
+    def __init__(self, values: Iterable[str]) -> None:
+        secrets = {part for value in values for part in (value, value.rpartition(" ")[2]) if len(part) > 3}
+        forms = {
+            form.encode(errors="replace")
+            for secret in secrets
+            for form in (secret, quote(secret, safe="", errors="replace"), json.dumps(secret)[1:-1])
+        }
+        self._forms = sorted(forms | {form.replace(b"/", rb"\/") for form in forms}, key=len, reverse=True)
+
+    def from_content(self, data: bytes) -> bytes:
+        return self._remove(data, self.UNMISTAKABLE)
+
+    def from_error(self, data: bytes) -> bytes:
+        # Encoders differ in which characters they escape. Those that need no escape are spelt out first.
+        plain = re.sub(
+            rb"\\\\|\\u00(?!22|5[cC])([2-7][0-9a-fA-F])", lambda m: bytes([int(m[1], 16)]) if m[1] else m[0], data
+        )
+        return self._remove(plain, 0)
+
+    def _remove(self, data: bytes, shortest: int) -> bytes:
+        for form in self._forms:
+            if len(form) >= shortest:
+                data = data.replace(form, b"[redacted]")
+        return data

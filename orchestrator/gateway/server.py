@@ -1,0 +1,53 @@
+"""Takes a sandbox's connections and hands each request to its relay."""
+
+import traceback
+from contextlib import closing, suppress
+
+import structlog
+
+from orchestrator.gateway.errors import Ended, Reject
+from orchestrator.gateway.exchange import Exchange
+from orchestrator.gateway.interface import Sandbox, Stream
+from orchestrator.gateway.limits import Limits
+from orchestrator.gateway.models import ModelRelay
+from orchestrator.gateway.network import Dialer, Network, Resolver, dial, resolve
+from orchestrator.settings.gateway import GatewaySettings
+from sandbox_agent.layout import GATEWAY_URL
+
+log = structlog.get_logger()
+
+
+class Gateway:
+    def __init__(self, settings: GatewaySettings, *, resolver: Resolver = resolve, dialer: Dialer = dial) -> None:
+        self._network = Network(settings, resolver, dialer)
+        self._limits = Limits(settings)
+        self._models = ModelRelay(settings, self._network, self._limits)
+
+    async def serve(self, stream: Stream, sandbox: Sandbox) -> None:
+        """Handles one connection to its end. The caller closes the stream."""
+        with closing(Exchange(stream, sandbox)) as exchange, suppress(Ended):
+            try:
+                with self._limits.connections.hold(sandbox):
+                    await exchange.serve(self._route)
+            except Reject as reject:
+                await exchange.refuse(reject)
+            except Ended:
+                raise
+            except Exception as error:
+                # Its text and its frames may hold a key or the sandbox's data, so only the place is logged.
+                place = traceback.extract_tb(error.__traceback__)[-1]
+                log.error("gateway request failed", error=type(error).__name__, at=f"{place.filename}:{place.lineno}")
+                await exchange.refuse(Reject(500, "the gateway failed"))
+
+    async def aclose(self) -> None:
+        await self._network.aclose()
+
+    async def _route(self, exchange: Exchange) -> None:
+        # A tool that ignores NO_PROXY asks the proxy for the gateway itself.
+        target = (
+            exchange.target[len(GATEWAY_URL) :] if exchange.target.startswith(f"{GATEWAY_URL}/") else exchange.target
+        )
+        if target.startswith("/model/"):
+            await self._models.handle(exchange, target.removeprefix("/model"))
+        else:
+            raise Reject(404, "the gateway serves /model, /mcp, /pypi and /npm")

@@ -1,0 +1,48 @@
+"""Which tools are disabled, under all the names that the CLIs give them."""
+
+import re
+
+from orchestrator.gateway.addresses import ASK_SERVER
+from orchestrator.gateway.interface import Grant
+
+MAX_NAME = 256  # Twice what any provider takes.
+
+
+def _fold(name: str) -> str:
+    """CLIs replace the characters that a provider would refuse, and differ in letter case."""
+    return re.sub(r"[^a-z0-9]", "_", name.strip()[:MAX_NAME].lower())
+
+
+class DisabledTools:
+    def __init__(self, grant: Grant) -> None:
+        self._servers = {_fold(name) for name in (*grant.mcp, *grant.local_mcp, ASK_SERVER)}
+        names = {_fold(name) for name in grant.disabled_tools}
+        self._names = names | {f"{server}/{tool}" for name in names for server, tool in self._splits(name)}
+
+    def __bool__(self) -> bool:
+        return bool(self._names)
+
+    def covers(self, name: object, server: str = "") -> bool:
+        """`server` is the MCP server or the namespace that holds the tool, if `name` does not carry it."""
+        if not self._names or not isinstance(name, str):
+            return False
+        name = _fold(name)
+        owners = [(_fold(server).removeprefix("mcp__").strip("_"), name)] if server else []
+        return name in self._names or any(
+            self._names & {tool, f"{owner}/{tool}", f"mcp__{owner}", f"mcp__{owner}___"}  # The last is mcp__owner__*.
+            for owner, tool in owners + self._splits(name)
+        )
+
+    def covers_feature(self, feature: str) -> bool:
+        """Disabling `WebSearch` also shuts the provider's `web_search`, which it is built on."""
+        return bool(self._names & {feature, feature.replace("_", "")})
+
+    def _splits(self, name: str) -> list[tuple[str, str]]:
+        server, _, tool = name.removeprefix("mcp__").partition("__")
+        splits = [(server, tool)] if tool else []
+        # One underscore also joins ordinary words, so it counts only after the name of a known server.
+        for server in self._servers:
+            for prefix in (f"{server}_", f"mcp_{server}_", f"{server}__", f"mcp__{server}__"):
+                if name.startswith(prefix):
+                    splits.append((server, name.removeprefix(prefix)))
+        return splits

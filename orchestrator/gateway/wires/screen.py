@@ -1,0 +1,162 @@
+"""The policy that all wires apply to a request."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.gateway.documents import Json
+from orchestrator.gateway.errors import Reject, printable
+from orchestrator.gateway.interface import Decision, Grant
+from orchestrator.gateway.tools import DisabledTools
+
+BYTES_PER_TOKEN = 4
+TOKENS_PER_MEDIA = 1600  # About what a full-size image costs.
+HOSTED = ("web_search", "web_fetch", "hosted_mcp", "code_execution", "stored_files")
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    target: str
+    kind: Literal["generate", "compact", "count"] = "generate"
+    model: str | None = None  # If the path names it.
+
+
+class Denied(Reject):
+    def __init__(self, target: str, reason: str) -> None:
+        super().__init__(400, reason)
+        self.decision = Decision("provider", target, False, reason)
+
+
+class Screen:
+    """The checks on one request, and what they found."""
+
+    def __init__(self, grant: Grant, model: str, extra_fields: Collection[str] = ()) -> None:
+        self.disabled = DisabledTools(grant)
+        self.dropped: list[str] = []
+        self._grant = grant
+        self._model = model
+        self._extra_fields = extra_fields
+        self._removed: dict[str, Denied] = {}
+        self._has_own_tool = False
+        self._media_bytes = self._media_count = 0
+
+    def model(self, name: object) -> None:
+        if name != self._model:
+            raise Denied("model", f"this turn runs on the model '{self._model}', not '{printable(name)}'")
+
+    def allows(self, feature: str) -> bool:
+        return feature in self._grant.policy.provider_tools and not self.disabled.covers_feature(feature)
+
+    def denial(self, feature: str) -> Denied:
+        """`feature` is a name from `provider_tools`, or a part of the request that no policy allows."""
+        feature = printable(feature, 60)
+        if feature in self._grant.policy.provider_tools:
+            return Denied(feature, f"the tool {feature} is disabled for this harness")
+        if feature in (*HOSTED, "url_images"):
+            policy = self._grant.policy_name
+            return Denied(feature, f"{feature} is not in provider_tools of the egress policy '{policy}'")
+        return Denied(feature, f"the gateway does not relay {feature}")
+
+    def require(self, feature: str) -> None:
+        if not self.allows(feature):
+            raise self.denial(feature)
+
+    def hosted_history(self, kind: str) -> None:
+        """The record of a call that the provider ran. It runs nothing unless the tool is declared too."""
+        if not any(map(self.allows, HOSTED)):
+            raise self.denial(f"content of type '{kind}'")
+
+    def fields(self, body: Json, safe: Collection[str], guarded: Mapping[str, str | None]) -> Json:
+        """Keeps safe fields and drops unknown ones. A guarded one needs its feature, or is refused outright."""
+        kept = {}
+        for name, value in body.items():
+            if name in guarded:
+                if value not in (None, False, [], ""):
+                    self.require(guarded[name] or f"the field '{name}'")
+                    kept[name] = value
+            elif name in safe or name in self._extra_fields:
+                kept[name] = value
+            else:
+                self.dropped.append(name)
+        return kept
+
+    def own_tool(self, name: object, namespace: str = "") -> bool:
+        """Whether to keep a tool that the CLI runs."""
+        self._has_own_tool = True
+        return not self.disabled.covers(name, namespace)
+
+    def hosted_tool(self, feature: str) -> bool:
+        """Whether to keep a tool that the provider runs."""
+        if self.allows(feature):
+            self._has_own_tool = True
+            return True
+        self._removed.setdefault(feature, self.denial(feature))
+        return False
+
+    def finish(self) -> list[Decision]:
+        """The denials to report. A request made only for a hosted tool is refused: the model would invent a result."""
+        if self._removed and not self._has_own_tool:
+            raise next(iter(self._removed.values()))
+        # Codex offers web search on every call, whether or not anyone wants it.
+        return [denied.decision for feature, denied in self._removed.items() if feature != "web_search"][:8]
+
+    def inline(self, data: object) -> None:
+        if isinstance(data, str):
+            self._media_bytes += len(data)
+            self._media_count += 1
+
+    def media_url(self, url: object) -> None:
+        if isinstance(url, str) and url.startswith("data:"):
+            self.inline(url)
+        elif url is not None:
+            self.require("url_images")
+
+    def references(self, part: Json) -> None:
+        """OpenAI's ways to name media. Compatible servers go by these keys whatever the part's type says."""
+        for key, value in part.items():
+            if key.endswith("_url"):
+                self.media_url(value.get("url") if isinstance(value, dict) else value)
+            elif key == "file_id" and value is not None:
+                self.require("stored_files")
+            elif key == "file_data":
+                check = self.media_url if ":" in str(value)[:16] else self.inline  # Some gateways fetch a URL here.
+                check(value)
+
+    def input_tokens(self, size: int) -> int:
+        return max(size - self._media_bytes, 0) // BYTES_PER_TOKEN + self._media_count * TOKENS_PER_MEDIA + 1
+
+
+def one(value: object, where: str) -> Json:
+    if not isinstance(value, dict):
+        raise Reject(400, f"{where} must be an object")
+    return value
+
+
+def many(value: object, where: str) -> list[Json]:
+    if value is None:
+        return []
+    if not isinstance(value, list):
+        raise Reject(400, f"{where} must be a list")
+    return [one(item, f"each entry of {where}") for item in value]
+
+
+def parts(value: object, where: str) -> list[Json]:
+    return [] if isinstance(value, str) else many(value, where)
+
+
+def kind_of(item: Json, default: str = "") -> str:
+    kind = item.get("type")
+    if kind is not None and not isinstance(kind, str):
+        raise Reject(400, "type must be a string")
+    return kind or default
+
+
+def whole_number(holder: Json, name: str) -> int | None:
+    value = holder.get(name)
+    if value is not None and (type(value) is not int or not 0 <= value < 2**31):
+        raise Reject(400, f"{name} must be a whole number")
+    return value
+
+
+def by_prefix(kind: str, features: Mapping[str, str]) -> str:
+    return next((name for prefix, name in features.items() if kind.startswith(prefix)), f"tools of type '{kind}'")

@@ -1,0 +1,192 @@
+"""A gateway on a loopback socket, with a stand-in sandbox and a made-up internet."""
+
+import asyncio
+import json
+from contextlib import AsyncExitStack, suppress
+
+import httpx
+
+from orchestrator.gateway import Gateway
+from orchestrator.gateway.interface import Grant, Refusal, Reservation
+from orchestrator.settings.gateway import EgressPolicy, GatewaySettings, Provider
+
+KEY = "sk-planted/0123456789+abcdef"
+PATHS = {
+    "anthropic": "/model/v1/messages?beta=true",
+    "responses": "/model/v1/responses",
+    "chat": "/model/v1/chat/completions",
+    "gemini": "/model/v1beta/models/m:streamGenerateContent?alt=sse",
+}
+
+
+def grant(mcp=None, disabled=(), tenant="t", local_mcp=(), **policy):
+    return Grant(tenant, "strict", EgressPolicy(**policy), mcp or {}, frozenset(disabled), frozenset(local_mcp))
+
+
+class FakeTurn:
+    def __init__(self, wire="anthropic", base_url="http://provider.test", model="m", **provider):
+        self.stopped = asyncio.Event()
+        self.provider = Provider(wires=(wire,), base_url=base_url, models=(model,), api_key=KEY, **provider)
+        self.wire, self.model = wire, model
+        self.cap = self.refusal = None
+        self.reserved, self.reports, self.failures, self.questions = [], [], [], []
+
+    async def reserve(self, input_tokens, output_tokens, minimum_output):
+        if self.refusal:
+            raise Refusal(self.refusal)
+        self.reserved.append((input_tokens, output_tokens, minimum_output))
+        return Reservation(len(self.reserved), self.cap)
+
+    def settle(self, reservation, report):
+        self.reports.append(report)
+
+    def provider_failed(self, message):
+        self.failures.append(message)
+        self.stopped.set()
+
+    def ask(self, question):
+        self.questions.append(question)
+        self.stopped.set()
+
+
+class FakeSandbox:
+    def __init__(self, grant, turn):
+        self.grant, self.turn = grant, turn
+        self.decisions, self.unavailable = [], []
+
+    def decided(self, decision):
+        self.decisions.append(decision)
+
+    def mcp_unavailable(self, server, reason):
+        self.unavailable.append((server, reason))
+
+    @property
+    def denials(self):
+        return [decision for decision in self.decisions if not decision.allowed]
+
+
+class SocketStream:
+    def __init__(self, reader, writer):
+        self.reader, self.writer = reader, writer
+
+    async def read(self):
+        return await self.reader.read(65536)
+
+    async def write(self, data):
+        self.writer.write(data)
+        await self.writer.drain()
+
+    def write_eof(self):
+        self.writer.write_eof()
+
+
+class Rig(AsyncExitStack):
+    """Names resolve to what a test says, and every dial lands on a loopback port that the test opened."""
+
+    def __init__(self):
+        super().__init__()
+        self.names, self.ports = {}, {}
+        self.resolved, self.dialled = [], []
+        self.gateway = None
+
+    def host(self, name, local_port, address=None):
+        address = address or f"93.184.216.{len(self.names) + 1}"
+        self.names[name], self.ports[address] = [address], local_port
+        return address
+
+    async def resolve(self, name):
+        self.resolved.append(name)
+        if name not in self.names:
+            raise OSError("no such name")
+        return self.names[name]
+
+    async def dial(self, address, port):
+        self.dialled.append((address, port))
+        if address not in self.ports:
+            raise ConnectionRefusedError
+        return await asyncio.open_connection("127.0.0.1", self.ports[address])
+
+    def configure(self, **settings):
+        settings = GatewaySettings(**{"retry_delay_seconds": 0.001} | settings)
+        self.gateway = Gateway(settings, resolver=self.resolve, dialer=self.dial)
+        self.push_async_callback(self.gateway.aclose)
+
+    async def listen(self, handler, tls=None):
+        tasks = set()
+
+        async def connected(reader, writer):
+            tasks.add(asyncio.current_task())
+            with suppress(ConnectionError, asyncio.IncompleteReadError, asyncio.CancelledError):
+                await handler(reader, writer)
+            writer.close()
+
+        async def stop():
+            server.close()
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks)
+
+        server = await asyncio.start_server(connected, "127.0.0.1", 0, ssl=tls)
+        self.push_async_callback(stop)
+        return server.sockets[0].getsockname()[1]
+
+    async def sandbox(self, granted=None, turn=None):
+        if self.gateway is None:
+            self.configure()
+        box = FakeSandbox(granted or grant(), turn or FakeTurn())
+        box.port = await self.listen(lambda reader, writer: self.gateway.serve(SocketStream(reader, writer), box))
+        box.url = f"http://127.0.0.1:{box.port}"
+        box.http = await self.enter_async_context(httpx.AsyncClient(base_url=box.url, trust_env=False, verify=False))
+        return box
+
+    async def upstream(self, name, *replies, address=None, tls=None):
+        """A server that gives each reply in turn, and the last for ever: bytes, or a list of bytes and waits."""
+        seen = []
+
+        async def handler(reader, writer):
+            while True:
+                line, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+                headers = {key.lower(): value for key, _, value in (each.partition(": ") for each in lines)}
+                body = await reader.readexactly(int(headers.get("content-length", 0)))
+                seen.append({"line": line, "headers": headers, "body": body, "peer": writer, "reader": reader})
+                reply = replies[min(len(seen), len(replies)) - 1]
+                for step in reply if isinstance(reply, list) else [reply]:
+                    if step is None:
+                        return
+                    if isinstance(step, bytes):
+                        writer.write(step)
+                        await writer.drain()
+                    else:
+                        await step.wait()
+
+        self.host(name, await self.listen(handler, tls), address)
+        return seen
+
+
+def http(status, body=b"", **headers):
+    body = body if isinstance(body, bytes) else json.dumps(body).encode()
+    lines = "".join(f"{name.replace('_', '-')}: {value}\r\n" for name, value in headers.items())
+    return f"HTTP/1.1 {status} X\r\ncontent-length: {len(body)}\r\n{lines}\r\n".encode() + body
+
+
+STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+LAST = b"0\r\n\r\n"
+
+
+def sse(*events):
+    def encode(event):
+        if isinstance(event, str):
+            return f"data: {event}\n\n"
+        return (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"
+
+    return "".join(map(encode, events)).encode()
+
+
+def chunk(data):
+    return b"%x\r\n%s\r\n" % (len(data), data)
+
+
+async def until(condition):
+    async with asyncio.timeout(10):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
