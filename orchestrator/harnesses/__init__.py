@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from orchestrator.harnesses.acp import Acp
 from orchestrator.harnesses.claude_code import ClaudeCode
 from orchestrator.harnesses.codex import Codex
 from orchestrator.harnesses.interface import Adapter
@@ -10,7 +11,7 @@ from orchestrator.settings.bases import Profile
 
 __all__ = ["blocked_names", "load_adapter", "new_adapter", "unblockable"]
 
-_ADAPTERS: dict[str, type[Adapter]] = {"claude-code": ClaudeCode, "codex": Codex}
+_ADAPTERS: dict[str, type[Adapter]] = {"claude-code": ClaudeCode, "codex": Codex, "acp": Acp}
 
 
 def new_adapter(profile: Profile) -> Adapter:

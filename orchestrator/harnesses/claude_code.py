@@ -35,7 +35,7 @@ class ClaudeCode(turns.TurnTaker):
     starts_before_restore: ClassVar[bool] = True
 
     model: str = ""
-    servers: list[str] = []
+    servers: tuple[str, ...] = ()
     reply: str = ""  # The id of the model reply being streamed.
     block: int = 0
     unconfirmed: bool = False  # Deltas of `block` have gone out.
@@ -56,7 +56,7 @@ class ClaudeCode(turns.TurnTaker):
 
     def open(self, profile: Profile, setup: Setup, conversation: str | None) -> Step:
         self.conversation, self.model = conversation, setup.model
-        self.servers = [server.name for server in setup.mcp_servers]
+        self.servers = tuple(server.name for server in setup.mcp_servers)
         plugin = {"type": "local", "path": str(PurePosixPath(layout.HOME, profile.skills_dir).parent)}
         mcp_tools = [f"mcp__{name}__{tool}" for name in self.servers for tool in tools.disabled_mcp_tools(setup, name)]
         initialize = _request(

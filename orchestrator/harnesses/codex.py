@@ -1,7 +1,10 @@
 """Codex, over the JSON-RPC of `codex app-server`."""
 
+import re
 from dataclasses import replace
 from typing import Any, ClassVar
+
+from pydantic import Field
 
 from orchestrator.harnesses import templates, tools, turns
 from orchestrator.harnesses.interface import Launch, McpServer, Message, Prompt, Setup, Step
@@ -18,11 +21,17 @@ _SWITCHES: dict[str, Message] = {
     "web_search": {"web_search": "disabled"},
     "spawn_agent": _NO_SUBAGENTS,
 }
-# Only the model catalogue decides whether apply_patch is offered, so this starts Codex on an edited copy.
-_WITHOUT_APPLY_PATCH = (
-    """"$1" debug models | sed -E 's/("apply_patch_tool_type": ?)"[a-z]+"/\\1null/g' > "$CODEX_HOME/models.json" """
-    """&& exec "$@" -c "model_catalog_json=$CODEX_HOME/models.json" """
+# Some things follow only from the model catalogue, so Codex starts on a copy with these fields replaced.
+_CATALOGUE_EDITS = {
+    "comp_hash": "null",  # Else a change of model starts with a summary by the old one, which the gateway refuses.
+    "supports_search_tool": "false",  # Else MCP tools are hidden behind a search.
+    "experimental_supported_tools": "[]",  # Holds Codex's own ways to ask the user.
+}
+_START = (
+    'edits=$1; shift; "$1" debug models | sed -E "$edits" > "$CODEX_HOME/models.json" '
+    '&& exec "$@" -c "model_catalog_json=$CODEX_HOME/models.json"'
 )
+_RUST_TYPE_NAMES = re.compile(r"Send message error Transport \[.*?\] error: |, when send .*")
 
 
 class Codex(turns.TurnTaker):
@@ -34,16 +43,19 @@ class Codex(turns.TurnTaker):
     turn: str = ""
     digest: str = ""
     new_system_prompt: str = ""  # A resumed thread keeps its first one, so a change goes in with the next prompt.
-    starting: list[str] = []  # MCP servers that are neither up nor failed.
+    starting: list[str] = Field(default=[])  # MCP servers that are neither up nor failed.
     has_subagents: bool = False
 
     def launch(self, profile: Profile, setup: Setup, *, resume: bool) -> Launch:
         launch = templates.launch(profile, setup)
+        edits = dict(_CATALOGUE_EDITS)
         if "apply_patch" in tools.switched_off(profile, setup):
-            launch = replace(launch, argv=("sh", "-c", _WITHOUT_APPLY_PATCH, "sh", *launch.argv))
+            edits["apply_patch_tool_type"] = "null"
+        script = ";".join(rf's/"{key}":("[^"]*"|true|\[[^]]*\])/"{key}":{value}/g' for key, value in edits.items())
+        argv = ("sh", "-c", _START, "sh", script, *launch.argv)
         client = {"name": "fumehood", "version": "1"}
         initialize = _request("initialize", clientInfo=client, capabilities={"experimentalApi": True})
-        return replace(launch, send=(initialize, {"method": "initialized"}))
+        return replace(launch, argv=argv, send=(initialize, {"method": "initialized"}))
 
     def open(self, profile: Profile, setup: Setup, conversation: str | None) -> Step:
         self.conversation, self.digest = conversation, turns.digest(setup.system_prompt)
@@ -141,7 +153,7 @@ class Codex(turns.TurnTaker):
             return Step()
         self.starting.remove(name)
         if params["status"] != "ready":
-            self.missing[name] = turns.reason(params.get("error") or params["status"])
+            self.missing[name] = _RUST_TYPE_NAMES.sub("", turns.reason(params.get("error") or params["status"]))
         return self._ready_if_settled()
 
     def _ready_if_settled(self) -> Step:

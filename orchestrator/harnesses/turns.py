@@ -5,6 +5,8 @@ import json
 from abc import abstractmethod
 from typing import Any, Literal
 
+from pydantic import Field
+
 from orchestrator.harnesses.interface import Adapter, Prompt, Step
 from orchestrator.protocol.events import McpUnavailable, TurnEnded
 
@@ -18,7 +20,7 @@ class TurnTaker(Adapter):
     waiting: Prompt | None = None
     running: bool = False
     interrupting: bool = False
-    missing: dict[str, str] = {}  # MCP server to the reason.
+    missing: dict[str, str] = Field(default={})  # MCP server to the reason.
 
     @abstractmethod
     def _start(self, prompt: Prompt) -> Step: ...

@@ -5,7 +5,7 @@ from importlib import resources
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, JsonValue
+from pydantic import AfterValidator, Field, JsonValue
 
 from orchestrator.settings.section import Section, Wire
 
@@ -25,6 +25,19 @@ def _under_home(path: str) -> str:
 HomePath = Annotated[str, AfterValidator(_under_home)]
 
 
+class AcpDialect(Section):
+    """Where one ACP CLI differs from another."""
+
+    model_switch: Literal["config_option", "set_model"] = "config_option"
+    model_prefix: str = ""
+    keeps_first_system_prompt: bool = False
+    tool_name: str = "title"  # The field of a tool call that names the tool, as a dotted path.
+    mcp_tool_name: str = "mcp__${server}__${tool}"
+    # How one server looks in `${mcp_servers}`. A kind with no template is passed through ACP instead.
+    stdio_server: Table | None = None
+    http_server: Table | None = None
+
+
 class Profile(Section):
     label: str
     adapter: Literal["claude-code", "codex", "acp"]
@@ -39,12 +52,13 @@ class Profile(Section):
 
     # Templates.
     command: tuple[str, ...] = ()
-    env: Table = {}
-    files: dict[HomePath, str | Table] = {}
+    env: Table = Field(default={})
+    files: dict[HomePath, str | Table] = Field(default={})
 
     tools: tuple[str, ...] = ()  # The built-in tools, as the model sees them.
-    tool_aliases: dict[str, tuple[str, ...]] = {}  # Other names that users give them.
-    web_tools: dict[str, Literal["web_search", "web_fetch"]] = {}  # Each is off unless policy allows what it needs.
+    tool_aliases: dict[str, tuple[str, ...]] = Field(default={})  # Other names that users give them.
+    web_tools: dict[str, Literal["web_search", "web_fetch"]] = Field(default={})  # Off unless policy allows.
+    acp: AcpDialect = AcpDialect()
 
 
 def shipped_profiles() -> dict[str, Profile]:

@@ -1,0 +1,157 @@
+"""Any CLI that speaks the Agent Client Protocol, version 1. Its profile holds all that is particular to it."""
+
+from typing import Any
+
+from pydantic import Field
+
+from orchestrator.harnesses import templates, turns
+from orchestrator.harnesses.acp_updates import Updates
+from orchestrator.harnesses.interface import Launch, McpServer, Message, Prompt, Setup, Step
+from orchestrator.settings.bases import AcpDialect, Profile, Table
+from sandbox_agent import layout
+
+
+class Acp(turns.TurnTaker):
+    """`conversation` is the session's id and a digest of the system prompt that the session last heard."""
+
+    model_switch: str = ""
+    model_prefix: str = ""
+    model: str = ""
+    session: str = ""
+    servers: list[Message] = Field(default=[])
+    digest: str = ""
+    new_system_prompt: str = ""
+    held: list[Message] = Field(default=[])  # The prompt, while the model is being switched.
+    updates: Updates = Field(default_factory=Updates)
+
+    def launch(self, profile: Profile, setup: Setup, *, resume: bool) -> Launch:
+        servers = {}
+        for server in setup.mcp_servers:
+            if (template := _template(profile.acp, server)) is not None:
+                command, *args = server.command or ("",)
+                values = {"command": command, "args": args, "argv": list(server.command), "env": dict(setup.env)}
+                servers[server.name] = templates.fill(template, {"name": server.name, "url": server.url, **values})
+        return templates.launch(profile, setup, mcp_servers=servers)
+
+    def open(self, profile: Profile, setup: Setup, conversation: str | None) -> Step:
+        dialect = profile.acp
+        self.model_switch, self.model_prefix, self.model = dialect.model_switch, dialect.model_prefix, setup.model
+        self.conversation, self.digest = conversation, turns.digest(setup.system_prompt)
+        self.servers = [_server(s, setup) for s in setup.mcp_servers if _template(dialect, s) is None]
+        self.updates = Updates.of(profile, setup)
+        if conversation:
+            self.session, _, heard = conversation.rpartition(" ")
+            if dialect.keeps_first_system_prompt and heard != self.digest:
+                self.new_system_prompt = turns.replacement(setup.system_prompt)
+        capabilities = {"fs": {"readTextFile": False, "writeTextFile": False}, "terminal": False}
+        return Step(send=[_request("initialize", protocolVersion=1, clientCapabilities=capabilities)])
+
+    def _start(self, prompt: Prompt) -> Step:
+        notes = [self.new_system_prompt, prompt.instructions and turns.turn_instructions(prompt)]
+        before = [f"<system-reminder>\n{note}\n</system-reminder>\n" for note in notes if note]
+        # A CLI would take a prompt that starts like this for one of its own commands.
+        if prompt.context or prompt.text.lstrip().startswith(("/", "!")):
+            before.append((prompt.context or "<fumehood-context></fumehood-context>") + "\n")
+        parts: list[Message] = [{"type": "text", "text": text} for text in before]
+        parts += [{"type": "image", "mimeType": image.media_type, "data": image.base64} for image in prompt.images]
+        if prompt.text:
+            parts.append({"type": "text", "text": prompt.text})
+        request = _request("session/prompt", sessionId=self.session, prompt=parts)
+        if prompt.model == self.model:
+            return Step(send=[request])
+        self.model, self.held = prompt.model, [request]
+        return Step(send=[self._switch()])
+
+    def _switch(self) -> Message:
+        model = self.model_prefix + self.model
+        if self.model_switch == "set_model":
+            request = _request("session/set_model", sessionId=self.session, modelId=model)
+        else:
+            request = _request("session/set_config_option", sessionId=self.session, configId="model", value=model)
+        return request | {"id": "model"}
+
+    def _stop(self) -> Step:
+        cancel = {"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": self.session}}
+        return Step(send=[] if self.held else [cancel])
+
+    def receive(self, message: Message) -> Step:
+        method = message.get("method")
+        if method is None:
+            return self._answered(message)
+        if "id" in message:
+            return Step(send=[{"jsonrpc": "2.0", "id": message["id"], **self._answer(message)}])
+        # Updates outside a turn replay the history.
+        if method == "session/update" and self.running and not self.held:
+            params = message["params"]
+            if params["sessionId"] == self.session:
+                return Step(self.updates.read(params["update"]))
+        return Step()
+
+    def _answer(self, request: Message) -> Message:
+        if request["method"] != "session/request_permission":
+            return {"error": {"code": -32601, "message": "Method not found"}}
+        allowing = [option["optionId"] for option in request["params"]["options"] if option["kind"] == "allow_once"]
+        if self.interrupting or not allowing:
+            return {"result": {"outcome": {"outcome": "cancelled"}}}
+        return {"result": {"outcome": {"outcome": "selected", "optionId": allowing[0]}}}
+
+    def _answered(self, message: Message) -> Step:
+        request, result = message.get("id"), message.get("result") or {}
+        error = _describe(message["error"]) if "error" in message else ""
+        if not self.ready:
+            if error:
+                return self._handshake_over(f"The CLI refused {request}: {error}")
+            return self._handshake(request, result)
+        if request == "model" and self.held:
+            held, self.held = self.held, []
+            if error:
+                self.model = ""
+                return self._end("failed", f"The CLI could not switch model: {error}")
+            return self._end("interrupted") if self.interrupting else Step(send=held)
+        if request == "session/prompt" and self.running:
+            return self._prompt_over(result.get("stopReason"), error)
+        return Step()
+
+    def _handshake(self, request: object, result: Message) -> Step:
+        place = {"cwd": layout.WORKSPACE, "mcpServers": self.servers}
+        if request == "initialize":
+            if self.conversation:
+                return Step(send=[_request("session/load", sessionId=self.session, **place)])
+            return Step(send=[_request("session/new", **place)])
+        if request == "session/new":
+            self.session = turns.identifier(result["sessionId"])
+        if request in ("session/new", "session/load"):
+            # Some CLIs ignore the model in their settings, and some bring back the one they last used.
+            return Step(send=[self._switch()])
+        return self._handshake_over() if request == "model" else Step()
+
+    def _prompt_over(self, stop_reason: object, error: str) -> Step:
+        self.conversation, self.new_system_prompt = f"{self.session} {self.digest}", ""
+        completed = stop_reason == "end_turn" and not self.interrupting
+        events = self.updates.close(completed=completed)
+        if completed:
+            ended = self._end("completed")
+        elif self.interrupting:
+            ended = self._end("interrupted")
+        else:
+            ended = self._end("failed", error or f"The CLI stopped: {stop_reason}")
+        return Step(events + ended.events)
+
+
+def _request(method: str, **params: Any) -> Message:
+    return {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+
+
+def _describe(error: Message) -> str:
+    return f"{error['message']} {turns.to_json(error['data'])}" if error.get("data") else str(error["message"])
+
+
+def _template(dialect: AcpDialect, server: McpServer) -> Table | None:
+    return dialect.stdio_server if server.command else dialect.http_server
+
+
+def _server(server: McpServer, setup: Setup) -> Message:
+    if not server.command:
+        return {"name": server.name, "type": server.transport, "url": server.url, "headers": []}
+    env = [{"name": name, "value": value} for name, value in setup.env.items()]
+    return {"name": server.name, "command": server.command[0], "args": list(server.command[1:]), "env": env}
