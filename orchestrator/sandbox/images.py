@@ -32,6 +32,7 @@ INPUTS = "fumehood.inputs"  # A digest of everything one build was given.
 
 _LINES_IN_ERROR = 20
 _OUR_IMAGE = re.compile(r"^\s*(?:FROM|ARG|COPY)\b.*?\bfumehood/([\w.-]+)", re.IGNORECASE | re.MULTILINE)
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
 _TERMINAL_CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -99,7 +100,7 @@ class _Builder:
         context = dict(sources.recipe(name))
         arguments = {}
         if name == BASE:
-            context["build-ca.crt"] = self._ca_bundle()
+            context["build-ca.crt"] = _certificates(self.options.ca_bundle) if self.options.ca_bundle else b""
             parent = arguments["FROM_IMAGE"] = self._operating_system()
         else:
             parent = self.tools(BASE)
@@ -157,16 +158,13 @@ class _Builder:
                 "Set build.from_image (FUMEHOOD_BUILD__FROM_IMAGE) to a Debian image that this engine has or can pull."
             ) from error
 
-    def _ca_bundle(self) -> bytes:
-        path = self.options.ca_bundle
-        if path is None:
-            return b""
-        # Certificates only: a PEM file may hold a private key too, and this one goes into the image.
-        pattern = rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----"
-        certificates = re.findall(pattern, _read(path, "build.ca_bundle").replace(b"\r", b""))
-        if not certificates:
-            raise ImageError(f"build.ca_bundle, {path}, holds no PEM certificate.")
-        return b"\n".join([*certificates, b""])
+
+def _certificates(bundle: Path) -> bytes:
+    """The certificates alone: a PEM file may hold a private key too, and the result goes into an image."""
+    found = _CERTIFICATE.findall(_read(bundle.expanduser(), "build.ca_bundle").replace(b"\r", b""))
+    if not found:
+        raise ImageError(f"build.ca_bundle, {bundle}, holds no PEM certificate.")
+    return b"\n".join([*found, b""])
 
 
 def _why_stale(labels: dict[str, str]) -> str | None:
@@ -205,5 +203,7 @@ def _docker_errors() -> Iterator[None]:
         yield
     except APIError as error:
         raise ImageError(f"Docker refused: {error.explanation}") from error
-    except (RequestException, HTTPError, DockerException) as error:
+    except (RequestException, HTTPError) as error:
         raise ImageError(f"Docker does not answer. Start it, or point DOCKER_HOST at an engine. ({error})") from error
+    except (DockerException, OSError) as error:  # Such as a credential helper that fails, or an unreadable file.
+        raise ImageError(str(error)) from error

@@ -17,10 +17,9 @@ from docker.errors import APIError
 
 from orchestrator.sandbox import images
 from orchestrator.settings.build import BuildSettings
-from tests.testbed import debian
+from tests.testbed import USUAL_IMAGES, debian
 from tests.testbed.engine import Engine, SetupError, answers
 
-USUAL_IMAGES = ("claude-code", "codex", "goose")
 ENV_FILE = Path(__file__).parents[2] / ".testbed" / "env"
 # Outside the checkout, so that every clone shares its images. On the machine's network, so that builds can download.
 PRIVATE = Engine(Path("/var/lib/fumehood-testbed"), prefix=())
@@ -84,6 +83,8 @@ def operating_system(client, private):
 def build_settings(client, private):
     """What suits this engine and machine, except where FUMEHOOD_BUILD__* says otherwise."""
     given = {name: os.environ.get(f"FUMEHOOD_BUILD__{name.upper()}") for name in BuildSettings.model_fields}
+    if given["from_image"] == debian.OS_IMAGE:  # From an earlier .testbed/env; it may have to be built again.
+        given["from_image"] = None
     has_bridge = any(network["Name"] == "bridge" for network in client.api.networks())
     return BuildSettings(
         from_image=given["from_image"] or operating_system(client, private),

@@ -1,0 +1,12 @@
+FROM fumehood/base:tools
+ARG VERSION=1.0.102
+# Left alone, every first start unpacks 235 MB into the home folder. COPILOT_CLI_DIST_DIR is undocumented: check it
+# on each upgrade.
+RUN npm-unpack @github/copilot-linux-ARCH@$VERSION /opt/copilot; \
+    ln -s /opt/copilot/copilot /usr/local/bin/; \
+    HOME=/tmp/home COPILOT_OFFLINE=true COPILOT_AUTO_UPDATE=false copilot --help > /dev/null; \
+    mv /tmp/home/.cache/copilot/pkg/linux-*/$VERSION /opt/copilot/dist; \
+    chmod -R a+rX /opt/copilot/dist; \
+    rm -r /tmp/home
+ENV COPILOT_CLI_DIST_DIR=/opt/copilot/dist
+LABEL fumehood.cli.version=$VERSION
