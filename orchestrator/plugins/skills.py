@@ -94,7 +94,8 @@ def _split(content: bytes) -> tuple[str | None, str]:
     closing = opening and CLOSING.search(text, opening.end())
     if not opening or not closing:
         return None, text
-    return text[opening.end() : closing.start()], text[closing.end() :]
+    lines = text[opening.end() : closing.start()].split("\n")
+    return "\n".join(line.rstrip(" \t") for line in lines), text[closing.end() :]
 
 
 def _load(frontmatter: str) -> Json:

@@ -51,7 +51,7 @@ def _tool_request(tool: str, rest: str) -> list[Step]:
     if match := re.match(r"with the text (\S+)", rest):
         return [Step("call", (tool, json.dumps({"text": match[1]})))]
     if match := re.match(r'with the argument "(\w+)" set to ([\w-]+)', rest):
-        return [Step("call", (tool, json.dumps({match[1]: match[2]})), again_on="again"), _say("DONE")]
+        return [Step("call", (tool, json.dumps({match[1]: match[2]})), again_on=f"{tool} again"), _say("DONE")]
     if match := re.search(r'kind "(\w+)".*? prompt "([^"]+)"(.*)', rest):
         question: dict[str, object] = {"kind": match[1], "prompt": match[2]}
         if options := re.findall(r'"(\w+)"', match[3]):

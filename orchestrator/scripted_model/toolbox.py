@@ -65,7 +65,7 @@ class Toolbox:
     def search(self, name: str) -> Call | None:
         """A call that asks the CLI to load a tool it keeps hidden."""
         tool = next((tool for tool in self._tools if tool.kind == "tool_search"), None)
-        return tool and Call(tool, {"query": name})
+        return Call(tool, {"query": name}) if tool else None
 
     def digest(self, output: str) -> tuple[str, Call | None]:
         """A result's own text and, if its command is still running, the call that waits for more."""

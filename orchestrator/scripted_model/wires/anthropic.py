@@ -60,7 +60,7 @@ def whole(reply: Reply, request: Json, input_tokens: int) -> Json:
 
 def stream(reply: Reply, request: Json, input_tokens: int) -> Iterator[Frame]:
     message = whole(reply, request, input_tokens)
-    opening = message | {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 0}}
+    opening: Json = message | {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 0}}
     yield event("message_start", {"message": opening})
     empty: Json = {"text": "", "thinking": "", "signature": "", "input": {}}
     for index, (block, content) in enumerate(zip(reply.blocks, message["content"], strict=True)):

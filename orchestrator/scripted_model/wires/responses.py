@@ -67,7 +67,7 @@ def stream(reply: Reply, request: Json, input_tokens: int) -> Iterator[Frame]:
 
 
 def _events(reply: Reply, response: Json) -> Iterator[tuple[str, Json]]:
-    opening = response | {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+    opening: Json = response | {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
     yield "response.created", {"response": opening}
     yield "response.in_progress", {"response": opening}
     for index, (block, item) in enumerate(zip(reply.blocks, response["output"], strict=True)):
@@ -82,7 +82,7 @@ def _events(reply: Reply, response: Json) -> Iterator[tuple[str, Json]]:
 def _item_events(block: Block, item: Json, index: int) -> Iterator[tuple[str, Json]]:
     field, stem = STREAMED[item["type"]]
     part_stem = PART_EVENTS.get(field)
-    opening = item | {field: [] if part_stem else "", "status": "in_progress"}
+    opening: Json = item | {field: [] if part_stem else "", "status": "in_progress"}
     yield "response.output_item.added", {"output_index": index, "item": opening}
     place: Json = {"item_id": item["id"], "output_index": index}
     if part_stem:
