@@ -50,8 +50,8 @@ lock: | $(BIN)/pip
 
 $(INSTALLED): requirements-dev.txt pyproject.toml | $(BIN)/pip
 	@echo "Installing Python packages in .venv"
-	@$(BIN)/pip install --quiet --disable-pip-version-check --require-hashes -r requirements-dev.txt
-	@$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation --editable .
+	@$(BIN)/pip install -qq --disable-pip-version-check --require-hashes -r requirements-dev.txt
+	@$(BIN)/pip install -qq --disable-pip-version-check --no-deps --no-build-isolation --editable .
 	@touch $@
 
 $(BIN)/pip:

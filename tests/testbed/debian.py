@@ -26,12 +26,14 @@ def announce(plan):
 
 
 def install_engine():
-    if shutil.which("dockerd"):
-        return
-    _run("apt-get", "update")
-    # Older Ubuntu releases have no gVisor.
-    gvisor = ["runsc"] if _run("apt-cache", "search", "--names-only", "^runsc$") else []
-    _install("docker.io", "iproute2", *gvisor)
+    packages = {"dockerd": "docker.io", "ip": "iproute2", "runsc": "runsc"}
+    missing = [package for program, package in packages.items() if not shutil.which(program)]
+    if missing:
+        _run("apt-get", "update")
+    if "runsc" in missing and not _run("apt-cache", "search", "--names-only", "^runsc$"):
+        missing.remove("runsc")  # Older Ubuntu releases have no gVisor.
+    if missing:
+        _install(*missing)
 
 
 def build_os_image(client):
