@@ -16,6 +16,8 @@ WRAPPED = re.compile(
 PROMPT_TAGS = ("user_input", "user_query")
 CLI_NOTICES = (
     "[Request interrupted by user",
+    "[Image: source:",
+    "Image file at path /",
     "Your response above was cut off",
     "Output token limit hit",
     "Continue from where you left off",

@@ -43,6 +43,7 @@ def run_to_the_end(prompt, folder):
         "<environment_context>\n<cwd>/workspace</cwd>\n</environment_context>",
         "# AGENTS.md instructions for /workspace\n\n<INSTRUCTIONS>\nsay no\n</INSTRUCTIONS>",
         "[Request interrupted by user for tool use]",
+        "[Image: source: /tmp/1.png]",
         "Your response above was cut off mid-stream. Go on.",
     ],
 )
