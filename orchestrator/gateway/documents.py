@@ -48,7 +48,8 @@ def serialise(document: object) -> bytes:
 def lenient(raw: bytes) -> Json:
     """A reply's object, or an empty one."""
     try:
-        return table(json.loads(raw))
+        # The hook is Python code, which lets other threads run during a long parse.
+        return table(json.loads(raw, object_hook=(lambda each: each) if len(raw) > THREAD_BYTES else None))
     except (ValueError, RecursionError):
         return {}
 
@@ -61,12 +62,13 @@ def tables(value: object) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def admit(raw: bytes, memory: Share) -> None:
+def admit(raw: bytes, memory: Share) -> int:
     """Charges for the parsed form of `raw` before it exists."""
     values = raw.count(b",") + raw.count(b"[") + raw.count(b"{")
     if values > MAX_VALUES:
         raise Reject(413, f"a message holds more than {MAX_VALUES} JSON values")
-    memory.add(len(raw) + values * BYTES_PER_VALUE)
+    memory.add(charge := len(raw) + values * BYTES_PER_VALUE)
+    return charge
 
 
 async def compute(size: int, work: Callable[[], T]) -> T:
@@ -97,6 +99,16 @@ class Secrets:
             rb"\\\\|\\u00(?!22|5[cC])([2-7][0-9a-fA-F])", lambda m: bytes([int(m[1], 16)]) if m[1] else m[0], data
         )
         return self._remove(plain, 0)
+
+    def from_values(self, value: object, depth: int = 32) -> object:
+        """Like `from_error`, but it leaves the JSON around the strings whole."""
+        if isinstance(value, str):
+            return self.from_error(value.encode(errors="replace")).decode(errors="replace")
+        if isinstance(value, dict):
+            return {key: self.from_values(item, depth - 1) for key, item in value.items()} if depth else None
+        if isinstance(value, list):
+            return [self.from_values(item, depth - 1) for item in value] if depth else None
+        return value
 
     def _remove(self, data: bytes, shortest: int) -> bytes:
         for form in self._forms:

@@ -13,7 +13,6 @@ import httpcore
 import httpx
 
 from orchestrator.gateway.addresses import endpoint, listed
-from orchestrator.gateway.errors import Reject
 from orchestrator.gateway.interface import Grant
 from orchestrator.settings.gateway import GatewaySettings, join_authority
 
@@ -36,9 +35,9 @@ class Unreachable(OSError):
 
 
 class PrivateAddress(Exception):
-    def denial(self, grant: Grant, target: str) -> Reject:
+    def reason(self, grant: Grant, target: str) -> str:
         where = f"private_addresses of the egress policy '{grant.policy_name}'"
-        return Reject(403, f"{target} has a private address that is not in {where}")
+        return f"{target} has a private address that is not in {where}"
 
 
 def failure(error: Exception) -> str:
@@ -70,7 +69,7 @@ async def dial(address: str, port: int) -> Pipe:
     return await asyncio.open_connection(address, port)
 
 
-def _literal(host: str) -> IPv4Address | IPv6Address | None:
+def literal(host: str) -> IPv4Address | IPv6Address | None:
     with suppress(ValueError):
         return ip_address(host)
     return None
@@ -94,14 +93,14 @@ class Network:
 
     async def connect(self, host: str, port: int, guard: Guard) -> Pipe:
         """Resolves once and dials what it judged. Raises `PrivateAddress` or `Unreachable`."""
-        literal = _literal(host)
-        local = host == "localhost" or (literal is not None and literal.is_loopback)
+        address = literal(host)
+        local = host == "localhost" or (address is not None and address.is_loopback)
         proxy = None if local or listed(self._settings.no_proxy, host, port, any_port=True) else self._proxy
         try:
             async with asyncio.timeout(self._settings.connect_seconds):
                 if proxy is None:
                     return await self._first(await self._addresses(host, guard), port, self._dialer)
-                by_name = literal is None and (guard is None or self._settings.proxy_resolves)
+                by_name = address is None and (guard is None or self._settings.proxy_resolves)
                 targets = [host] if by_name else await self._addresses(host, guard)
                 return await self._first(targets, port, lambda target, port: self._through(proxy, target, port))
         except Unreachable:
@@ -142,14 +141,14 @@ class Network:
             method,
             httpcore.URL(scheme=url.raw_scheme, host=host, port=port, target=url.raw_path),
             headers=request.headers.raw,
-            content=request.stream,  # type: ignore[arg-type]
+            content=content,  # type: ignore[arg-type]
             extensions={"timeout": {"read": silence, "write": self._settings.silence_seconds}},
         ) as reply:
             yield httpx.Response(reply.status, headers=reply.headers, stream=_Body(reply))
 
     async def _addresses(self, host: str, guard: Guard) -> list[str]:
         try:
-            found = [ip_address(text) for text in ([host] if _literal(host) else await self._resolver(host))]
+            found = [ip_address(text) for text in ([host] if literal(host) else await self._resolver(host))]
         except (OSError, ValueError):
             found = []
         if not found:

@@ -2,15 +2,20 @@
 
 import traceback
 from contextlib import closing, suppress
+from urllib.parse import unquote
 
 import structlog
 
+from orchestrator.gateway.egress import EgressProxy
 from orchestrator.gateway.errors import Ended, Reject
 from orchestrator.gateway.exchange import Exchange
 from orchestrator.gateway.interface import Sandbox, Stream
 from orchestrator.gateway.limits import Limits
+from orchestrator.gateway.mcp.bridge import Bridges
+from orchestrator.gateway.mcp.relay import McpRelay
 from orchestrator.gateway.models import ModelRelay
 from orchestrator.gateway.network import Dialer, Network, Resolver, dial, resolve
+from orchestrator.gateway.packages import PackageRelay
 from orchestrator.settings.gateway import GatewaySettings
 from sandbox_agent.layout import GATEWAY_URL
 
@@ -22,6 +27,10 @@ class Gateway:
         self._network = Network(settings, resolver, dialer)
         self._limits = Limits(settings)
         self._models = ModelRelay(settings, self._network, self._limits)
+        self._bridges = Bridges(settings, self._limits)
+        self._mcp = McpRelay(settings, self._network, self._limits, self._bridges)
+        self._packages = PackageRelay(settings, self._network, self._limits)
+        self._egress = EgressProxy(settings, self._network, self._limits)
 
     async def serve(self, stream: Stream, sandbox: Sandbox) -> None:
         """Handles one connection to its end. The caller closes the stream."""
@@ -39,7 +48,12 @@ class Gateway:
                 log.error("gateway request failed", error=type(error).__name__, at=f"{place.filename}:{place.lineno}")
                 await exchange.refuse(Reject(500, "the gateway failed"))
 
+    async def release(self, sandbox: Sandbox) -> None:
+        """For a sandbox that has gone: closes its streams to SSE servers now, and not when they time out."""
+        await self._bridges.close(sandbox)
+
     async def aclose(self) -> None:
+        await self._bridges.close()
         await self._network.aclose()
 
     async def _route(self, exchange: Exchange) -> None:
@@ -47,7 +61,15 @@ class Gateway:
         target = (
             exchange.target[len(GATEWAY_URL) :] if exchange.target.startswith(f"{GATEWAY_URL}/") else exchange.target
         )
-        if target.startswith("/model/"):
+        if exchange.method == "CONNECT":
+            await self._egress.connect(exchange)
+        elif not target.startswith("/"):
+            await self._egress.forward(exchange)
+        elif target.startswith("/mcp/"):
+            await self._mcp.handle(exchange, unquote(target.removeprefix("/mcp/")))
+        elif target.startswith(("/pypi/", "/npm/")):
+            await self._packages.handle(exchange, target)
+        elif target.startswith("/model/"):
             await self._models.handle(exchange, target.removeprefix("/model"))
         else:
             raise Reject(404, "the gateway serves /model, /mcp, /pypi and /npm")

@@ -128,6 +128,7 @@ class GatewaySettings(Section):
     retry_delay_seconds: PositiveFloat = 0.5
     retry_seconds: PositiveFloat = 60
     mcp_handshake_seconds: PositiveFloat = 10
+    mcp_idle_seconds: PositiveFloat = 600
 
     max_body: Size = _default(64 * MIB)
     connections_per_sandbox: PositiveInt = 256

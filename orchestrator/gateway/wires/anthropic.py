@@ -30,6 +30,8 @@ BETAS = {
     *("claude-code", "interleaved-thinking", "fine-grained-tool-streaming", "context-management", "effort"),
     *("prompt-caching", "prompt-caching-scope", "structured-outputs", "token-counting", "token-efficient-tools"),
     *("thinking-binding-controls", "redact-thinking", "adaptive-thinking", "advanced-tool-use", "computer-use"),
+    *("thinking-token-count", "thinking-display-updates", "per-turn-control"),
+    *("mid-conversation-system", "mid-conversation-system-clear-at", "mid-conversation-tool-changes"),
 }
 BETAS_FOR = {"web-search": "web_search", "web-fetch": "web_fetch", "mcp-client": "hosted_mcp"}
 BETAS_FOR |= {"files-api": "stored_files", "code-execution": "code_execution"}

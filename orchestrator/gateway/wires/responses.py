@@ -159,7 +159,7 @@ def _mend_choice(body: Json, offered: list[Json]) -> None:
 
 
 def output_cap(body: Json) -> tuple[int | None, int]:
-    asked = whole_number(body, "max_output_tokens")
+    asked = whole_number(body, "max_output_tokens") or None  # Some servers read 0 as no cap.
     return asked, 16 if asked is None else min(16, asked)
 
 

@@ -2,15 +2,26 @@
 
 import asyncio
 import json
+import os
+import ssl
+import subprocess
 from contextlib import AsyncExitStack, suppress
 
 import httpx
+import trustme
 
-from orchestrator.gateway import Gateway
+from orchestrator.gateway import Gateway, environment
 from orchestrator.gateway.interface import Grant, Refusal, Reservation
 from orchestrator.settings.gateway import EgressPolicy, GatewaySettings, Provider
+from sandbox_agent.layout import GATEWAY_URL
 
 KEY = "sk-planted/0123456789+abcdef"
+NO_SYSTEM_CONFIG = {
+    "PIP_CONFIG_FILE": os.devnull,
+    "UV_NO_CONFIG": "1",
+    "npm_config_globalconfig": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+}
 PATHS = {
     "anthropic": "/model/v1/messages?beta=true",
     "responses": "/model/v1/responses",
@@ -190,3 +201,34 @@ async def until(condition):
     async with asyncio.timeout(10):
         while not condition():  # noqa: ASYNC110
             await asyncio.sleep(0.005)
+
+
+async def run(box, folder, *command, **variables):
+    """A real tool, with only the sandbox's variables. Every way out of it leads to the gateway under test."""
+    given = {name: value.replace(GATEWAY_URL, box.url) for name, value in environment(box.grant.policy).items()}
+    process = await asyncio.create_subprocess_exec(
+        *command,
+        cwd=folder,
+        env={"PATH": os.environ["PATH"], "HOME": str(folder), **NO_SYSTEM_CONFIG, **given, **variables},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    output, _ = await process.communicate()
+    return process.returncode, output.decode()
+
+
+def certified(name, folder):
+    """A server's TLS context, whose authority is written to ca.pem."""
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert(name).configure_cert(context)
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    return context
+
+
+def client_hello(name):
+    incoming, outgoing, context = ssl.MemoryBIO(), ssl.MemoryBIO(), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    with suppress(ssl.SSLWantReadError):
+        context.wrap_bio(incoming, outgoing, server_hostname=name).do_handshake()
+    return outgoing.read()

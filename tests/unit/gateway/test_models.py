@@ -1,13 +1,11 @@
 import asyncio
 import json
-import ssl
 
 import httpx
 import pytest
-import trustme
 
 from orchestrator.gateway.interface import CallReport, Usage
-from tests.unit.gateway.rig import KEY, LAST, PATHS, STREAM, FakeTurn, chunk, grant, http, sse, until
+from tests.unit.gateway.rig import KEY, LAST, PATHS, STREAM, FakeTurn, certified, chunk, grant, http, sse, until
 from tests.unit.gateway.samples import EVENTS, LIMIT_REASONS, REQUESTS, USAGE
 
 pytestmark = pytest.mark.anyio
@@ -189,10 +187,7 @@ async def test_one_tenant_cannot_take_every_call(rig):
 
 
 async def test_a_private_ca_is_trusted_only_when_set(rig, tmp_path):
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("provider.test").configure_cert(context)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    await rig.upstream("provider.test", answer(), tls=context)
+    await rig.upstream("provider.test", answer(), tls=certified("provider.test", tmp_path))
     box = await rig.sandbox(turn=FakeTurn(base_url="https://provider.test"))
     assert "ca_file" in (await call(box)).text
     rig.configure(ca_file=tmp_path / "ca.pem")

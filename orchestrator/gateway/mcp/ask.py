@@ -1,0 +1,98 @@
+"""The built-in MCP server, whose one tool puts a question to the user. No I/O."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, Field, StringConstraints, ValidationError, model_validator
+
+from orchestrator.gateway.documents import Json
+from orchestrator.gateway.interface import Question, Turn
+from orchestrator.gateway.mcp import messages
+
+MAX_PROMPT, MAX_OPTIONS, MAX_ID, MAX_LABEL = 4000, 20, 100, 500
+
+# Written out, because some providers take no $ref or anyOf in a tool's schema.
+TOOL = {
+    "name": "ask_user",
+    "description": (
+        "Ask the user one question, when you cannot go on without the answer. "
+        "This ends your turn. The answer comes as the next message."
+    ),
+    "inputSchema": {
+        "type": "object",
+        "properties": {
+            "kind": {
+                "type": "string",
+                "enum": ["choice", "confirm", "free_text", "secret"],
+                "description": "choice: one of the options. confirm: yes or no. secret: a password or a token.",
+            },
+            "prompt": {"type": "string", "description": f"The question, in at most {MAX_PROMPT} characters."},
+            "options": {
+                "type": "array",
+                "description": f"Needed for choice, optional for confirm. At most {MAX_OPTIONS}.",
+                "items": {
+                    "type": "object",
+                    "properties": {"id": {"type": "string"}, "label": {"type": "string"}},
+                    "required": ["id", "label"],
+                },
+            },
+        },
+        "required": ["kind", "prompt"],
+    },
+}
+
+
+class _Option(BaseModel):
+    id: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_ID)]
+    label: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_LABEL)]
+
+
+class _Arguments(BaseModel):
+    kind: Literal["choice", "confirm", "free_text", "secret"]
+    prompt: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_PROMPT)]
+    options: Annotated[list[_Option], Field(max_length=MAX_OPTIONS, fail_fast=True)] = Field(default=[])
+
+    @model_validator(mode="after")
+    def _options_fit(self) -> Self:
+        if self.kind == "choice" and not self.options:
+            raise ValueError("a choice needs options")
+        if self.kind in ("free_text", "secret") and self.options:
+            raise ValueError(f"{self.kind} takes no options")
+        if len({option.id for option in self.options}) < len(self.options):
+            raise ValueError("each option needs its own id")
+        return self
+
+
+def answer(request: Json, turn: Turn | None) -> Json:
+    params = request.get("params", {})
+    value: Json
+    match request["method"]:
+        case "initialize":
+            wanted = params.get("protocolVersion")
+            version = wanted if wanted in messages.VERSIONS else messages.VERSIONS[-1]
+            value = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": messages.IDENTITY}
+        case "ping":
+            value = {}
+        case "tools/list":
+            value = {"tools": [TOOL]}
+        case "tools/call" if turn and params.get("name") == TOOL["name"]:
+            value = _ask(params.get("arguments"), turn)
+        case _:
+            return messages.error(request, "this server has only the tool ask_user", messages.NO_SUCH_METHOD)
+    return messages.result(request, value)
+
+
+def _ask(arguments: object, turn: Turn) -> Json:
+    if isinstance(arguments, dict):
+        options = arguments.get("options") or []
+        if isinstance(options, list):  # Models often give plain strings.
+            options = [{"id": each, "label": each} if isinstance(each, str) else each for each in options]
+        arguments = arguments | {"options": options}
+    try:
+        asked = _Arguments.model_validate(arguments)
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        text = f"Nothing was asked. {'.'.join(map(str, first['loc'])) or 'arguments'}: {first['msg']}"
+        return {"content": [{"type": "text", "text": text}], "isError": True}
+    turn.ask(Question(asked.kind, asked.prompt, tuple((option.id, option.label) for option in asked.options)))
+    text = "The question was sent. Stop now and wait: the user's answer will come as the next message."
+    return {"content": [{"type": "text", "text": text}], "isError": False}

@@ -1,0 +1,227 @@
+"""Which MCP messages a sandbox may send, and what it sees of the replies."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from functools import partial
+
+from orchestrator.gateway.addresses import ASK_SERVER, endpoint, label, mcp_refusal
+from orchestrator.gateway.documents import Json, admit, compute, serialise, table, tables
+from orchestrator.gateway.errors import Ended, Reject, printable
+from orchestrator.gateway.exchange import EVENTS, JSON, Exchange
+from orchestrator.gateway.interface import Decision, Grant
+from orchestrator.gateway.limits import Limits, Share
+from orchestrator.gateway.mcp import ask, messages
+from orchestrator.gateway.mcp.bridge import Bridges
+from orchestrator.gateway.mcp.remote import SESSION, VERSION, Remote, ServerFailed, decoded
+from orchestrator.gateway.network import FAILURES, Network, PrivateAddress, failure
+from orchestrator.gateway.tools import DisabledTools
+from orchestrator.settings.gateway import GatewaySettings
+
+# A CLI that is refused these at start-up goes without the server for good. None is an answer to the server.
+BETWEEN_TURNS = {
+    *("initialize", "server/discover", "notifications/initialized", "notifications/cancelled", "ping", None),
+    *("tools/list", "prompts/list", "resources/list", "resources/templates/list"),
+}
+FAREWELL_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class McpRelay:
+    settings: GatewaySettings
+    network: Network
+    limits: Limits
+    bridges: Bridges
+
+    async def handle(self, exchange: Exchange, name: str) -> None:
+        grant = exchange.grant()
+        if name != ASK_SERVER and name not in grant.mcp:
+            raise Reject(404, "this harness has no such remote MCP server")
+        if exchange.method not in ("POST", "DELETE"):
+            await exchange.respond(405, headers=[("allow", "POST, DELETE")])
+            return
+        with self.limits.buffered.hold(exchange.sandbox, 0) as memory:
+            raw = await exchange.body(self.settings.max_body, memory)
+            if exchange.method == "DELETE":
+                await _Call(self, exchange, grant, name, {}, memory).end_session()
+                return
+            admit(raw, memory)
+            message = await compute(len(raw), lambda: messages.read(raw))
+            await _Call(self, exchange, grant, name, message, memory).run()
+
+
+class _Call:
+    def __init__(
+        self, relay: McpRelay, exchange: Exchange, grant: Grant, name: str, message: Json, memory: Share
+    ) -> None:
+        self._relay = relay
+        self._exchange = exchange
+        self._sandbox = exchange.sandbox
+        self._grant = grant
+        self._name = name
+        self._message = message
+        self._method = message.get("method")
+        self._memory = memory
+        self._turn = exchange.running_turn()
+        self._disabled = DisabledTools(grant)
+        self._headers = {
+            key: value
+            for key, value in exchange.headers.items()
+            if key in (SESSION, VERSION, "mcp-name") or key.startswith("mcp-param-")
+        } | ({"mcp-method": self._method} if self._method else {})
+
+    async def run(self) -> None:
+        try:
+            self._check()
+            if self._name != ASK_SERVER:
+                await self._forward()
+            elif messages.is_request(self._message):
+                reply = ask.answer(self._message, self._turn)
+                await self._exchange.respond_json(200, self._without_disabled(reply))
+            else:
+                await self._exchange.respond(202)
+        except Reject as reject:
+            await self._refuse(reject)
+
+    async def end_session(self) -> None:
+        if self._name != ASK_SERVER and not mcp_refusal(self._grant, self._name):
+            if self._grant.mcp[self._name].transport == "sse":
+                await self._relay.bridges.close(self._sandbox, self._headers.get(SESSION, ""))
+            else:
+                with suppress(*FAILURES, PrivateAddress), self._relay.limits.tunnels.hold(self._sandbox):
+                    async with asyncio.timeout(FAREWELL_SECONDS), self._remote().request("DELETE", self._headers):
+                        pass
+        await self._exchange.respond(200)
+
+    def _check(self) -> None:
+        if reason := mcp_refusal(self._grant, self._name):
+            self._sandbox.mcp_unavailable(self._name, reason)
+            raise self._deny(self._name, reason)
+        if self._method not in BETWEEN_TURNS and self._turn is None:
+            raise Reject(403, "no turn is running")
+        target = self._name
+        if self._method == "tools/call":
+            tool = self._message.get("params", {}).get("name")
+            if not isinstance(tool, str):
+                raise Reject(400, "a tool call needs a name")
+            target = f"{self._name}/{printable(tool)}"
+            if any(self._disabled.covers(each, self._name) for each in (tool, self._headers.get("mcp-name"))):
+                raise self._deny(target, f"the tool {target} is disabled for this harness")
+        if self._name != ASK_SERVER and self._method not in BETWEEN_TURNS:
+            self._sandbox.decided(Decision("mcp", target, True))
+
+    def _deny(self, target: str, reason: str) -> Reject:
+        self._sandbox.decided(Decision("mcp", target, False, reason))
+        return Reject(403, reason)
+
+    def _remote(self) -> Remote:
+        guard = self._grant.policy.private_addresses
+        return Remote(self._grant.mcp[self._name], guard, self._relay.network, self._relay.settings.max_body)
+
+    def _send(self, remote: Remote, message: Json, headers: dict[str, str]) -> AsyncGenerator[bytes, None]:
+        if self._grant.mcp[self._name].transport == "sse":
+            return self._relay.bridges.send(self._sandbox, remote, message, headers, self._memory)
+        return remote.send(message, headers, self._memory)
+
+    async def _forward(self) -> None:
+        if self._method == "server/discover" and self._grant.mcp[self._name].transport == "sse":
+            raise Reject(400, "this server needs the initialize handshake")
+        remote, in_turn = self._remote(), self._method not in BETWEEN_TURNS
+        seconds = None if in_turn else self._relay.settings.mcp_handshake_seconds
+        with self._relay.limits.tunnels.hold(self._sandbox):
+            try:
+                async with self._exchange.watch(self._turn if in_turn else None), asyncio.timeout(seconds):
+                    reply = await self._await_reply(remote, stream_at_once=in_turn)
+            except Ended:
+                if in_turn and messages.is_request(self._message):
+                    await self._cancel(remote)
+                raise Reject(403, "the turn has ended") from None
+            except PrivateAddress as private:
+                reason = private.reason(self._grant, label(*endpoint(remote.url)))
+                self._sandbox.mcp_unavailable(self._name, reason)
+                raise self._deny(self._name, reason) from None
+            except ServerFailed as failed:
+                if failed.status not in (400, 404) or self._method == "initialize":
+                    raise self._unavailable(str(failed)) from None
+                # These tell the CLI to start a new session, or to try another protocol version.
+                said = messages.error(self._message, str(failed))
+                said["error"] = table(failed.reply).get("error", said["error"])
+                body = self._cleaned(said, remote)
+                await self._exchange.respond(failed.status, body, [JSON])
+                return
+            except FAILURES as error:
+                late = isinstance(error, TimeoutError)
+                reason = "it did not answer within gateway.mcp_handshake_seconds" if late else failure(error)
+                raise self._unavailable(reason) from None
+        await self._finish(reply, remote.session)
+
+    async def _await_reply(self, remote: Remote, *, stream_at_once: bool) -> bytes:
+        """Passes on what the server sends before its reply. Gives b"" if the message needs no reply."""
+        async with aclosing(self._send(remote, self._message, self._headers)) as received:
+            async for raw in received:
+                if not messages.is_request(self._message):
+                    return b""
+                message = await decoded(raw, self._memory)
+                if message and messages.answers(message, self._message):
+                    if "error" in message and self._method in ("initialize", "tools/list"):
+                        self._listing_failed(message, remote)
+                    return await compute(len(raw), partial(self._cleaned, message, remote))
+                if (message or stream_at_once) and not self._exchange.answered:
+                    await self._exchange.start(200, [EVENTS, *_session(remote.session)])
+                if message:
+                    await self._exchange.send(_event(self._cleaned(message, remote)))
+        raise ServerFailed("its reply held no answer")
+
+    def _listing_failed(self, reply: Json, remote: Remote) -> None:
+        error = table(reply["error"])
+        if self._method == "initialize" or error.get("code") != messages.NO_SUCH_METHOD:
+            words = printable(remote.error_secrets.from_values(str(error.get("message"))), 300)
+            self._sandbox.mcp_unavailable(self._name, f"it refused {self._method}: {words}")
+
+    async def _cancel(self, remote: Remote) -> None:
+        """A server need not take a closed connection as a cancellation."""
+        note = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": self._message["id"]}}
+        headers = {key: value for key, value in self._headers.items() if key in (SESSION, VERSION)}
+        with suppress(*FAILURES, ServerFailed, PrivateAddress):
+            async with asyncio.timeout(FAREWELL_SECONDS), aclosing(self._send(remote, note, headers)) as received:
+                await anext(received)
+
+    def _unavailable(self, reason: str) -> Reject:
+        if self._method != "server/discover":  # Only a probe: the CLI goes on to `initialize`.
+            self._sandbox.mcp_unavailable(self._name, reason)
+        return Reject(502, f"the MCP server '{self._name}' is unavailable: {reason}")
+
+    def _without_disabled(self, message: Json) -> Json:
+        result = table(message.get("result"))
+        if self._method == "tools/list" and "tools" in result:
+            listed = tables(result["tools"])
+            result["tools"] = [tool for tool in listed if not self._disabled.covers(tool.get("name"), self._name)]
+        return message
+
+    def _cleaned(self, message: Json, remote: Remote) -> bytes:
+        if "error" in message:
+            message["error"] = remote.error_secrets.from_values(message["error"])
+        elif table(message.get("result")).get("isError"):
+            message["result"] = remote.error_secrets.from_values(message["result"])
+        return remote.secrets.from_content(serialise(self._without_disabled(message)))
+
+    async def _refuse(self, reject: Reject) -> None:
+        # An error status would send some CLIs looking for a login page, and lose the words.
+        if not messages.is_request(self._message):
+            raise reject
+        await self._finish(serialise(messages.error(self._message, f"Fumehood: {reject}")))
+
+    async def _finish(self, reply: bytes, session: str = "") -> None:
+        if self._exchange.answered:
+            await self._exchange.end(_event(reply))
+        else:
+            await self._exchange.respond(200 if reply else 202, reply, [*([JSON] if reply else []), *_session(session)])
+
+
+def _session(session: str) -> list[tuple[str, str]]:
+    return [(SESSION, session)] if session and session.isascii() else []
+
+
+def _event(data: bytes) -> bytes:
+    return b"event: message\ndata: " + data + b"\n\n"
