@@ -4,12 +4,14 @@ import asyncio
 import random
 import re
 import time
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
 from typing import Literal
 
 import httpx
 
 from orchestrator.gateway import sse
+from orchestrator.gateway.batches import batches
 from orchestrator.gateway.documents import Secrets, compute, lenient, table
 from orchestrator.gateway.errors import Reject, printable
 from orchestrator.gateway.exchange import EVENTS, JSON, Exchange
@@ -93,7 +95,8 @@ class ProviderCall:
                 if not accepted:
                     await self._turned_down(response)
                 elif "text/event-stream" in response.headers.get("content-type", "").lower():
-                    await self._stream(response)
+                    async with aclosing(batches(response.aiter_bytes())) as chunks:
+                        await self._stream(chunks)
                 else:
                     await self._whole(response)
         except TimeoutError:
@@ -123,10 +126,9 @@ class ProviderCall:
         self.settle("rejected", message)
         await self._exchange.respond(status, body, [JSON, ("x-should-retry", "false")])
 
-    async def _stream(self, response: httpx.Response) -> None:
+    async def _stream(self, chunks: AsyncIterator[bytes]) -> None:
         reply, splitter = self._reply, sse.EventSplitter(self._settings.max_body, self._memory)
         await self._exchange.start(200, [EVENTS])
-        chunks = response.aiter_bytes()
         ready: list[bytes] = []
         async for chunk in chunks:
             ready = reply.feed(splitter.feed(chunk))

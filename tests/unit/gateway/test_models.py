@@ -129,6 +129,14 @@ async def test_streams_live_and_lets_go_of_the_provider(rig, cause):
     assert box.turn.reports == [CallReport("abandoned", Usage(30, 30, 20), estimated=True)]
 
 
+async def test_events_that_arrive_together_are_written_together(rig):
+    events = [*EVENTS["anthropic"][:2], *[EVENTS["anthropic"][2]] * 5000, *EVENTS["anthropic"][3:]]
+    box, _ = await start(rig, STREAM + b"".join(chunk(sse(event)) for event in events) + LAST)
+    async with box.http.stream("POST", PATHS["anthropic"], json=REQUESTS["anthropic"]) as response:
+        writes = [data async for data in response.aiter_raw()]
+    assert b"".join(writes) == sse(*events) and len(writes) < 500
+
+
 async def test_a_reply_that_is_not_streamed(rig):
     message = {"content": [{"type": "tool_use", "name": "run"}], "usage": {"input_tokens": 3, "output_tokens": 4}}
     box, _ = await start(rig, http(200, message), http(200, b"<html>"), http(200, {"input_tokens": 9}))
