@@ -14,8 +14,6 @@ from sandbox_agent import layout
 class Acp(turns.TurnTaker):
     """`conversation` is the session's id and a digest of the system prompt that the session last heard."""
 
-    model_switch: str = ""
-    model_prefix: str = ""
     model: str = ""
     session: str = ""
     servers: list[Message] = Field(default=[])
@@ -35,10 +33,10 @@ class Acp(turns.TurnTaker):
 
     def open(self, profile: Profile, setup: Setup, conversation: str | None) -> Step:
         dialect = profile.acp
-        self.model_switch, self.model_prefix, self.model = dialect.model_switch, dialect.model_prefix, setup.model
+        self.model = setup.model
         self.conversation, self.digest = conversation, turns.digest(setup.system_prompt)
         self.servers = [_server(s, setup) for s in setup.mcp_servers if _template(dialect, s) is None]
-        self.updates = Updates.of(profile, setup)
+        self.updates = Updates(dialect=dialect, servers=[server.name for server in setup.mcp_servers])
         if conversation:
             self.session, _, heard = conversation.rpartition(" ")
             if dialect.keeps_first_system_prompt and heard != self.digest:
@@ -63,8 +61,9 @@ class Acp(turns.TurnTaker):
         return Step(send=[self._switch()])
 
     def _switch(self) -> Message:
-        model = self.model_prefix + self.model
-        if self.model_switch == "set_model":
+        dialect = self.updates.dialect
+        model = dialect.model_prefix + self.model
+        if dialect.model_switch == "set_model":
             request = _request("session/set_model", sessionId=self.session, modelId=model)
         else:
             request = _request("session/set_config_option", sessionId=self.session, configId="model", value=model)
@@ -73,6 +72,9 @@ class Acp(turns.TurnTaker):
     def _stop(self) -> Step:
         cancel = {"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": self.session}}
         return Step(send=[] if self.held else [cancel])
+
+    def retrying(self) -> Step:
+        return Step(self.updates.abandon())
 
     def receive(self, message: Message) -> Step:
         method = message.get("method")
@@ -127,7 +129,8 @@ class Acp(turns.TurnTaker):
 
     def _prompt_over(self, stop_reason: object, error: str) -> Step:
         self.conversation, self.new_system_prompt = f"{self.session} {self.digest}", ""
-        completed = stop_reason == "end_turn" and not self.interrupting
+        error = error or self.updates.error
+        completed = stop_reason == "end_turn" and not error and not self.interrupting
         events = self.updates.close(completed=completed)
         if completed:
             ended = self._end("completed")

@@ -1,53 +1,56 @@
 """Turns ACP's `session/update` notifications into events."""
 
-from typing import Any, Self
+import re
+from typing import Any
 
 from pydantic import BaseModel, Field
 
-from orchestrator.harnesses import templates, turns
-from orchestrator.harnesses.interface import Message, Setup
+from orchestrator.harnesses import turns
+from orchestrator.harnesses.interface import Message
 from orchestrator.protocol.events import AgentEvent, TextAbandoned, TextDelta, TextDone, TextKind, ToolCall, ToolResult
-from orchestrator.settings.bases import Profile
+from orchestrator.settings.bases import AcpDialect
 
 _CHUNKS: dict[str, TextKind] = {"agent_message_chunk": "message", "agent_thought_chunk": "reasoning"}
 _MAX_OPEN_CALLS = 256
+_MAX_NAME = 256
 
 
 class Updates(BaseModel):
     """ACP confirms no text, so a block ends when something else begins."""
 
-    name_path: list[str] = Field(default=[])
-    mcp_names: dict[str, tuple[str, str]] = Field(default={})  # Server to what surrounds a tool's name.
+    dialect: AcpDialect = AcpDialect()
+    servers: list[str] = Field(default=[])
+    error: str = ""  # The CLI reported this as text, and the model has not been heard since.
     block: int = 0
     kind: TextKind | None = None
     announced: dict[str, str] = Field(default={})  # Call id to name, until the arguments are known.
     started: list[str] = Field(default=[])
 
-    @classmethod
-    def of(cls, profile: Profile, setup: Setup) -> Self:
-        before, _, after = profile.acp.mcp_tool_name.partition("${tool}")
-        servers = sorted((server.name for server in setup.mcp_servers), key=len, reverse=True)
-        names = {name: tuple(templates.fill([before, after], {"server": name})) for name in servers}
-        return cls(name_path=profile.acp.tool_name.split("."), mcp_names=names)
-
     def read(self, update: Message) -> list[AgentEvent]:
         if kind := _CHUNKS.get(update["sessionUpdate"]):
-            if not (text := update["content"].get("text")):
-                return []
-            events = []
-            if kind != self.kind:
-                events, self.kind = self._end_block(), kind
-            return [*events, TextDelta(kind, str(self.block), text)]
+            return self._text(kind, update["content"].get("text", ""))
         return self._tool(update) if update["sessionUpdate"] in ("tool_call", "tool_call_update") else []
 
+    def abandon(self) -> list[AgentEvent]:
+        return [TextAbandoned()] if self._end_block() else []
+
     def close(self, *, completed: bool) -> list[AgentEvent]:
-        events = self._end_block()
-        if completed:
+        events = self._end_block() if completed else self.abandon()
+        if completed:  # Some CLIs never report the end of a call.
             events += [ToolResult(call, "") for call in self.started]
-        elif events:
-            events = [TextAbandoned()]
-        self.announced, self.started = {}, []
+        self.announced, self.started, self.error = {}, [], ""
         return events
+
+    def _text(self, kind: TextKind, text: str) -> list[AgentEvent]:
+        if _is(self.dialect.error_pattern, text):
+            self.error = turns.reason(text)
+            return self.abandon()
+        if not text or _is(self.dialect.notice_pattern, text):
+            return []
+        events = []
+        if kind != self.kind:
+            events, self.kind, self.error = self._end_block(), kind, ""
+        return [*events, TextDelta(kind, str(self.block), text)]
 
     def _end_block(self) -> list[AgentEvent]:
         if not self.kind:
@@ -65,25 +68,39 @@ class Updates(BaseModel):
                 raise ValueError("the CLI has too many tool calls open")
             events += self._end_block()
             name = self.announced.pop(call, "") or self._name(update)
-            if not (finished or update.get("rawInput")):
+            arguments = update.get("rawInput") or {}
+            # A pending call may show only its folder so far.
+            known = bool(set(arguments) - {"cwd"}) if status == "pending" else arguments or update.get("title")
+            if not (finished or known):
                 self.announced[call] = name
                 return events
+            if "rawInput" not in update and "title" in update:
+                arguments = {"summary": update["title"]}
             self.started.append(call)
-            events.append(ToolCall(call, name or "tool", turns.to_json(update.get("rawInput") or {})))
+            self.error = ""
+            events.append(ToolCall(call, name or "tool", turns.to_json(arguments)))
         if finished:
             self.started.remove(call)
             events.append(ToolResult(call, _output(update)))
         return events
 
     def _name(self, update: Message) -> str:
-        found: Any = update
-        for key in self.name_path:
-            found = (found or {}).get(key)
-        name = str(found or "")[:200]
-        for server, (before, after) in self.mcp_names.items():
+        if name := self.dialect.tool_name_by_kind.get(update.get("kind", "")):
+            return name
+        field: Any = update
+        for key in self.dialect.tool_name_field.split("."):
+            field = (field or {}).get(key)
+        found = re.match(self.dialect.tool_name_pattern, str(field or "")[:_MAX_NAME])
+        name = found[0] if found else ""
+        for server in sorted(self.servers, key=len, reverse=True):
+            before, _, after = self.dialect.mcp_tool_name.replace("${server}", server).partition("${tool}")
             if name.startswith(before) and name.endswith(after):
                 return f"mcp__{server}__{name.removeprefix(before).removesuffix(after)}"
         return name
+
+
+def _is(pattern: str | None, text: str) -> bool:
+    return bool(pattern and re.match(pattern, text))
 
 
 def _output(update: Message) -> str:

@@ -105,5 +105,9 @@ class Adapter(BaseModel, ABC):
     def interrupt(self) -> Step:
         """End the turn and kill its running tools."""
 
+    def retrying(self) -> Step:
+        """The gateway got a model call after one that was cut. Some CLIs then repeat their text without a word."""
+        return Step()
+
     @abstractmethod
     def receive(self, message: Message) -> Step: ...

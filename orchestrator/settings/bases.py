@@ -1,5 +1,6 @@
 """A base: one harness CLI, as an image plus a profile. docs/harnesses.md is the reference."""
 
+import re
 import tomllib
 from importlib import resources
 from pathlib import Path, PurePosixPath
@@ -22,6 +23,15 @@ def _under_home(path: str) -> str:
     return str(pure)
 
 
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_compiles)]
 HomePath = Annotated[str, AfterValidator(_under_home)]
 
 
@@ -31,8 +41,14 @@ class AcpDialect(Section):
     model_switch: Literal["config_option", "set_model"] = "config_option"
     model_prefix: str = ""
     keeps_first_system_prompt: bool = False
-    tool_name: str = "title"  # The field of a tool call that names the tool, as a dotted path.
+    # ACP has no field for a tool's name: it is what the pattern matches in the field at this dotted path.
+    tool_name_field: str = "title"
+    tool_name_pattern: Pattern = r"[\w.-]+"
+    tool_name_by_kind: dict[str, str] = Field(default={})
     mcp_tool_name: str = "mcp__${server}__${tool}"
+    # Chunks of text that the CLI passes off as the model's.
+    notice_pattern: Pattern | None = None
+    error_pattern: Pattern | None = None
     # How one server looks in `${mcp_servers}`. A kind with no template is passed through ACP instead.
     stdio_server: Table | None = None
     http_server: Table | None = None
