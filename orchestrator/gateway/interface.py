@@ -47,6 +47,7 @@ class Usage:
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    reasoning_tokens: int = 0  # Part of the output, where the provider tells it apart.
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,9 +4,10 @@ from typing import Any
 
 from pydantic import Field
 
-from orchestrator.harnesses import templates, turns
+from orchestrator.harnesses import stdio_watch, templates, turns
 from orchestrator.harnesses.acp_updates import Updates
 from orchestrator.harnesses.interface import Launch, McpServer, Message, Prompt, Setup, Step
+from orchestrator.protocol.events import McpUnavailable
 from orchestrator.settings.bases import AcpDialect, Profile, Table
 from sandbox_agent import layout
 
@@ -24,18 +25,21 @@ class Acp(turns.TurnTaker):
 
     def launch(self, profile: Profile, setup: Setup, *, resume: bool) -> Launch:
         servers = {}
-        for server in setup.mcp_servers:
+        for server in map(stdio_watch.watched, setup.mcp_servers):
             if (template := _template(profile.acp, server)) is not None:
                 command, *args = server.command or ("",)
                 values = {"command": command, "args": args, "argv": list(server.command), "env": dict(setup.env)}
                 servers[server.name] = templates.fill(template, {"name": server.name, "url": server.url, **values})
-        return templates.launch(profile, setup, mcp_servers=servers)
+        launch = templates.launch(profile, setup, mcp_servers=servers)
+        return stdio_watch.installed(launch) if any(server.command for server in setup.mcp_servers) else launch
 
     def open(self, profile: Profile, setup: Setup, conversation: str | None) -> Step:
         dialect = profile.acp
         self.model = setup.model
         self.conversation, self.digest = conversation, turns.digest(setup.system_prompt)
-        self.servers = [_server(s, setup) for s in setup.mcp_servers if _template(dialect, s) is None]
+        self.servers = [
+            _server(stdio_watch.watched(s), setup) for s in setup.mcp_servers if _template(dialect, s) is None
+        ]
         self.updates = Updates(dialect=dialect, servers=[server.name for server in setup.mcp_servers])
         if conversation:
             self.session, _, heard = conversation.rpartition(" ")
@@ -82,12 +86,20 @@ class Acp(turns.TurnTaker):
             return self._answered(message)
         if "id" in message:
             return Step(send=[{"jsonrpc": "2.0", "id": message["id"], **self._answer(message)}])
+        if method == stdio_watch.METHOD:
+            return self._unavailable(message["params"]["server"], turns.reason(message["params"]["reason"]))
         # Updates outside a turn replay the history.
         if method == "session/update" and self.running and not self.held:
             params = message["params"]
             if params["sessionId"] == self.session:
                 return Step(self.updates.read(params["update"]))
         return Step()
+
+    def _unavailable(self, server: str, reason: str) -> Step:
+        if server in self.missing or server not in self.updates.servers:
+            return Step()
+        self.missing[server] = reason
+        return Step([McpUnavailable(server, reason)] if self.running else [])
 
     def _answer(self, request: Message) -> Message:
         if request["method"] != "session/request_permission":

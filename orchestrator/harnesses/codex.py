@@ -200,6 +200,8 @@ def _call(item: Message) -> tuple[str, object] | None:
             return "view_image", {"path": item["path"]}
         case "webSearch":
             return "web_search", {"query": item["query"]}
+        case "subAgentActivity" if item["kind"] == "started":
+            return "spawn_agent", {"agent": item["agentPath"]}
         case "collabAgentToolCall":
             return item["tool"], {"prompt": item.get("prompt")}
     return None

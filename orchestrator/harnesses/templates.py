@@ -5,21 +5,18 @@ argument, or be read as another placeholder.
 """
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from orchestrator.harnesses.interface import Launch, Setup
 from orchestrator.harnesses.tools import switched_off
-from orchestrator.settings.bases import Profile
+from orchestrator.settings.bases import PLACEHOLDER, Profile
 from sandbox_agent import layout
 
 Values = Mapping[str, Any]
 
-_PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
 
-
-def launch(profile: Profile, setup: Setup, **more: Any) -> Launch:
+def launch(profile: Profile, setup: Setup, mcp_servers: Values | None = None) -> Launch:
     off = switched_off(profile, setup)
     values = {
         "gateway": f"{layout.GATEWAY_URL}/model",
@@ -29,7 +26,7 @@ def launch(profile: Profile, setup: Setup, **more: Any) -> Launch:
         "each_model": list(dict.fromkeys((setup.model, *setup.models))),
         "each_disabled_tool": off,
         "each_enabled_tool": [tool for tool in (*profile.tools, *profile.web_tools) if tool not in off],
-        **more,
+        "mcp_servers": mcp_servers or {},
     }
     return Launch(
         argv=tuple(_text(argument) for argument in fill(list(profile.command), values)),
@@ -45,15 +42,15 @@ def fill(template: Any, values: Values) -> Any:
         return [fill(item, v) for item in template for v in _repeats(item, values)]
     if not isinstance(template, str):
         return template
-    if whole := _PLACEHOLDER.fullmatch(template):
+    if whole := PLACEHOLDER.fullmatch(template):
         return values[whole[1]]
-    return _PLACEHOLDER.sub(lambda found: _text(values[found[1]]), template)
+    return PLACEHOLDER.sub(lambda found: _text(values[found[1]]), template)
 
 
 def _repeats(template: Any, values: Values) -> Iterator[Values]:
     """A key or list entry that holds an `each_` placeholder appears once for each of its items."""
     for text in template.values() if isinstance(template, dict) else [template]:
-        for name in _PLACEHOLDER.findall(text) if isinstance(text, str) else ():
+        for name in PLACEHOLDER.findall(text) if isinstance(text, str) else ():
             if name.startswith("each_") and isinstance(values[name], list):
                 yield from ({**values, name: item} for item in values[name])
                 return

@@ -28,6 +28,10 @@ class Materialised:
     stdio_commands: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
+def launcher_command(name: str) -> tuple[str, ...]:
+    return (*LAUNCHER, f"{LAUNCHER_ENTRIES}/{name}.json")
+
+
 def cli_name(server_name: str) -> str:
     """ASCII letters, digits, '-' and single '_': the CLIs put '__' between a server's name and a tool's."""
     name = re.sub(r"[^A-Za-z0-9-]+", "_", server_name).strip("_-")
@@ -106,7 +110,7 @@ def materialise(skills: Mapping[str, Bundle], plugins: list[tuple[Plugin, Bundle
             name = cli_name(server["name"])
             entry_path = f"{LAUNCHER_ENTRIES}/{name}.json"
             result.files[entry_path] = json.dumps(_launcher_entry(plugin, root, server)).encode(), _mode(False)
-            result.stdio_commands[name] = (*LAUNCHER, entry_path)
+            result.stdio_commands[name] = launcher_command(name)
     return result
 
 

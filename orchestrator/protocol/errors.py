@@ -40,6 +40,7 @@ class UhpError(Exception):
         detail: dict[str, Any] | None = None,
         status: int | None = None,
         retry_after: int | None = None,
+        headers: dict[str, str] | None = None,
     ) -> None:
         super().__init__(message)
         self.code = code
@@ -47,7 +48,7 @@ class UhpError(Exception):
         self.param = param
         self.detail = detail
         self.status = status or STATUS_BY_CODE[code]
-        self.retry_after = retry_after
+        self.headers = (headers or {}) | ({"retry-after": str(retry_after)} if retry_after else {})
 
     def to_json(self) -> dict[str, Any]:
         kind = TYPE_BY_STATUS.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")

@@ -4,15 +4,18 @@ import re
 import tomllib
 from importlib import resources
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, JsonValue
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from orchestrator.settings.section import Section, Wire
 
 Feature = Literal["system_prompt", "skills", "stdio_mcp", "remote_mcp", "images", "instructions"]
 Table = dict[str, JsonValue]
 
+PLACEHOLDER = re.compile(r"\$\{([a-z_]+)\}")
+_LAUNCH_VALUES = "gateway home model system_prompt mcp_servers each_model each_disabled_tool each_enabled_tool"
+_SERVER_VALUES = "name url command args argv env"
 _LISTED_FIRST = ("claude-code", "codex")
 
 
@@ -67,7 +70,7 @@ class Profile(Section):
     restart_after_interrupt: bool = False
 
     # Templates.
-    command: tuple[str, ...] = ()
+    command: tuple[str, ...] = Field(min_length=1)
     env: Table = Field(default={})
     files: dict[HomePath, str | Table] = Field(default={})
 
@@ -75,6 +78,17 @@ class Profile(Section):
     tool_aliases: dict[str, tuple[str, ...]] = Field(default={})  # Other names that users give them.
     web_tools: dict[str, Literal["web_search", "web_fetch"]] = Field(default={})  # Off unless policy allows.
     acp: AcpDialect = AcpDialect()
+
+    @model_validator(mode="after")
+    def _placeholders_are_known(self) -> Self:
+        for templates, known in (
+            ((self.command, self.env, self.files), _LAUNCH_VALUES.split()),
+            ((self.acp.stdio_server, self.acp.http_server), _SERVER_VALUES.split()),
+        ):
+            for name in PLACEHOLDER.findall(repr(templates)):
+                if name not in known:
+                    raise ValueError(f"${{{name}}} is not a placeholder there; use one of {', '.join(known)}")
+        return self
 
 
 def shipped_profiles() -> dict[str, Profile]:

@@ -123,7 +123,8 @@ class _Reply(Reply):
         if usage := table(body.get("usage")):
             details = usage.get("prompt_tokens_details")
             cached = count(details, "cached_tokens"), count(details, "cache_write_tokens")
-            self.usage = Usage(count(usage, "prompt_tokens"), count(usage, "completion_tokens"), *cached)
+            reasoning = count(usage.get("completion_tokens_details"), "reasoning_tokens")
+            self.usage = Usage(count(usage, "prompt_tokens"), count(usage, "completion_tokens"), *cached, reasoning)
 
 
 def reply() -> Reply:

@@ -155,6 +155,7 @@ class _Reply(Reply):
                 count(usage, "promptTokenCount") + count(usage, "toolUsePromptTokenCount"),
                 count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount"),
                 count(usage, "cachedContentTokenCount"),
+                reasoning_tokens=count(usage, "thoughtsTokenCount"),
             )
 
 

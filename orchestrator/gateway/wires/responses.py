@@ -211,7 +211,8 @@ class _Reply(Reply):
         if usage := table(response.get("usage")):
             details = usage.get("input_tokens_details")
             cached = count(details, "cached_tokens"), count(details, "cache_write_tokens")
-            self.usage = Usage(count(usage, "input_tokens"), count(usage, "output_tokens"), *cached)
+            reasoning = count(usage.get("output_tokens_details"), "reasoning_tokens")
+            self.usage = Usage(count(usage, "input_tokens"), count(usage, "output_tokens"), *cached, reasoning)
 
 
 def reply() -> Reply:

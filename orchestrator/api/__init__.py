@@ -1,0 +1,1 @@
+"""The HTTP API: routes by resource, authentication, the error envelope and event streams."""

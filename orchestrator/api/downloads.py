@@ -1,0 +1,58 @@
+"""Stored bytes on their way out. They are hostile, so a browser may save them but never run them."""
+
+import mimetypes
+import re
+from collections.abc import Iterator
+from urllib.parse import quote
+
+from starlette.responses import StreamingResponse
+
+from orchestrator.protocol.errors import UhpError
+from orchestrator.store.blobs import Blobs
+from orchestrator.store.tables import FileRow
+
+_TYPES = mimetypes.MimeTypes()  # Python's own table, so that the answer does not depend on the host.
+_TYPES.add_type("text/markdown", ".md")
+for _suffix, _kind in {
+    "docx": "wordprocessingml.document",
+    "xlsx": "spreadsheetml.sheet",
+    "pptx": "presentationml.presentation",
+}.items():
+    _TYPES.add_type(f"application/vnd.openxmlformats-officedocument.{_kind}", f".{_suffix}")
+
+
+def attachment(
+    content: Iterator[bytes], filename: str, headers: dict[str, str], status: int = 200
+) -> StreamingResponse:
+    name = filename.rpartition("/")[2]
+    media_type = _TYPES.types_map[True].get("." + name.rpartition(".")[2].lower(), "application/octet-stream")
+    fallback = re.sub(r"[^A-Za-z0-9._ -]", "_", name)
+    disposition = f"attachment; filename=\"{fallback}\"; filename*=UTF-8''{quote(name, safe='')}"
+    return StreamingResponse(
+        content, status, {"content-type": media_type, "content-disposition": disposition, **headers}
+    )
+
+
+def download(blobs: Blobs, file: FileRow, wanted: str | None, if_range: str | None) -> StreamingResponse:
+    """A file id never changes its bytes, so it serves as the ETag."""
+    headers = {"accept-ranges": "bytes", "etag": f'"{file.id}"'}
+    part = _range(wanted, file.size) if if_range in (None, headers["etag"]) else None
+    start, end = part or (0, file.size)
+    headers["content-length"] = str(end - start)
+    if part:
+        headers["content-range"] = f"bytes {start}-{end - 1}/{file.size}"
+    content = blobs.read(file.owner, file.blob, file.offset + start, end - start)
+    return attachment(content, file.filename, headers, 206 if part else 200)
+
+
+def _range(header: str | None, size: int) -> tuple[int, int] | None:
+    """HTTP lets a server ignore any other form, such as several ranges."""
+    match = re.fullmatch(r"bytes=([0-9]{0,19})-([0-9]{0,19})", (header or "").strip(), re.IGNORECASE)
+    first, last = match.groups() if match else ("", "")
+    if not (first or last) or (first and last and int(last) < int(first)):
+        return None
+    start, end = (int(first), min(size, int(last or size) + 1)) if first else (max(0, size - int(last)), size)
+    if start >= end:
+        message, headers = f"The file has only {size} bytes.", {"content-range": f"bytes */{size}"}
+        raise UhpError("fumehood_range_not_satisfiable", message, headers=headers)
+    return start, end

@@ -1,0 +1,113 @@
+"""What every answer has, whichever route made it: the protocol version, safe headers, and errors in one shape."""
+
+import secrets
+
+import structlog
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from orchestrator.api.bodies import JsonResponse
+from orchestrator.api.context import Caller
+from orchestrator.protocol.errors import UhpError
+from orchestrator.protocol.validation import invalid
+from orchestrator.sandbox.engine import EngineError
+from orchestrator.store.database import StoreUnavailable
+
+log = structlog.get_logger()
+
+VERSIONS = ("2026-10-19", "2026-10-04", "2026-09-28", "2026-09-12", "2026-08-11")
+_DEFAULT_HEADERS = {
+    "x-content-type-options": "nosniff",
+    "x-frame-options": "DENY",
+    "content-security-policy": "default-src 'none'; frame-ancestors 'none'; sandbox",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-store",
+}
+
+
+def error_response(error: UhpError) -> Response:
+    headers = {"www-authenticate": "Bearer"} if error.status == 401 else {}
+    return JsonResponse({"error": error.to_json()}, error.status, headers | error.headers)
+
+
+def handle_errors(app: FastAPI) -> None:
+    for kind in (UhpError, HTTPException, RequestValidationError, StoreUnavailable, EngineError, ClientDisconnect):
+        app.add_exception_handler(kind, _handle)
+
+
+async def _handle(request: Request, error: Exception) -> Response:
+    response = error_response(_as_refusal(error, request.state.correlation_id))
+    if isinstance(error, HTTPException):
+        response.headers.update(error.headers or {})
+    return response
+
+
+def _as_refusal(error: Exception, correlation_id: str) -> UhpError:
+    detail = {"correlation_id": correlation_id}
+    match error:
+        case UhpError():
+            return error
+        case RequestValidationError():
+            problem = error.errors()[0]
+            return invalid(str(problem["loc"][-1]), f"{problem['loc'][-1]} is not valid: {problem['msg'].lower()}.")
+        case HTTPException(status_code=405):
+            return UhpError("fumehood_method_not_allowed", "This path does not take that method.")
+        case HTTPException():
+            return UhpError("fumehood_not_found", "There is no such path.")
+        case ClientDisconnect():
+            return invalid(None, "The request's body was cut off.")
+        case EngineError():
+            log.warning("the engine is unavailable", reason=str(error))
+            return UhpError("harness_unavailable", str(error), detail=detail, retry_after=5)
+        case StoreUnavailable():
+            log.error("the store is unavailable", reason=str(error))
+            return UhpError("harness_unavailable", f"Nothing was changed: {error}.", detail=detail, retry_after=30)
+    log.error("a request failed", exc_info=error)
+    return UhpError("fumehood_internal_error", "The server failed; its log has the cause.", detail=detail)
+
+
+class Envelope:
+    def __init__(self, app: ASGIApp, *, secure: bool) -> None:
+        self._app = app
+        self._headers = _DEFAULT_HEADERS | ({"strict-transport-security": "max-age=31536000"} if secure else {})
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        correlation_id = scope.setdefault("state", {})["correlation_id"] = secrets.token_hex(8)
+        structlog.contextvars.clear_contextvars()
+        structlog.contextvars.bind_contextvars(correlation_id=correlation_id)
+        version = Headers(scope=scope).get("uhp-version", VERSIONS[0]).strip()
+        started = False
+
+        async def send_with_headers(message: Message) -> None:
+            nonlocal started
+            if message["type"] == "http.response.start":
+                started, headers = True, MutableHeaders(scope=message)
+                headers["uhp-version"] = version if version in VERSIONS else VERSIONS[0]
+                headers["x-request-id"] = correlation_id
+                for name, value in self._headers.items():
+                    headers.setdefault(name, value)
+                _audit(scope, message["status"], headers)
+            await send(message)
+
+        try:
+            if version not in VERSIONS:
+                message = "This server does not serve that UHP-Version."
+                raise UhpError("unsupported_protocol_version", message, detail={"supported": VERSIONS})
+            await self._app(scope, receive, send_with_headers)
+        except Exception as error:
+            if started:
+                raise
+            await error_response(_as_refusal(error, correlation_id))(scope, receive, send_with_headers)
+
+
+def _audit(scope: Scope, status: int, headers: Headers) -> None:
+    """Every attempt to change something, and every download. No text of the client's goes in."""
+    caller: Caller | None = scope["state"].get("caller")
+    if caller and (scope["method"] not in ("GET", "HEAD") or "content-disposition" in headers):
+        facts = {"action": scope["route"].name, "object": caller.object_id, "key": caller.key_id, "status": status}
+        caller.parts.services.audit.record(caller.tenant, caller.session_id, "api", **facts)

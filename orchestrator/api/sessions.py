@@ -1,0 +1,117 @@
+"""Sessions and their turns."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from sqlalchemy import literal, tuple_
+from sqlmodel import Session as Transaction
+from sqlmodel import col, select
+
+from orchestrator.api.bodies import JsonResponse
+from orchestrator.api.context import Authenticated, Caller
+from orchestrator.api.responses import cancel
+from orchestrator.protocol.ids import container_of
+from orchestrator.protocol.response import answer_text, citations_of
+from orchestrator.store.tables import Json, ResponseRow, SessionRow
+from orchestrator.tasks.records import find_session, turns_of
+
+router = APIRouter(tags=["sessions"])
+
+
+@router.get("/v1/sessions")
+async def list_sessions(
+    caller: Authenticated,
+    limit: Annotated[int, Query(ge=1, le=100)] = 20,
+    cursor: Annotated[str, Query(pattern=r"^([0-9]{1,19}\.\w{1,64})?$")] = "",
+    harness: str = "",
+) -> JsonResponse:
+    """Newest first."""
+    order = (col(SessionRow.created_at_ns), col(SessionRow.id))
+    query = select(SessionRow).where(SessionRow.tenant == caller.tenant, col(SessionRow.expired).is_(False))
+    if harness:
+        query = query.where(SessionRow.harness_id == harness)
+    if cursor:
+        created, last_id = cursor.split(".")
+        query = query.where(tuple_(*order) < tuple_(literal(min(int(created), 2**63 - 1)), literal(last_id)))
+    query = query.order_by(*(column.desc() for column in order)).limit(limit + 1)
+    rows = await caller.read(lambda tx: tx.exec(query).all())
+    last = rows[limit - 1] if len(rows) > limit else None
+    next_cursor = last and f"{last.created_at_ns}.{last.id}"
+    return JsonResponse({"sessions": [session_json(row) for row in rows[:limit]], "next_cursor": next_cursor})
+
+
+@router.get("/v1/sessions/{session_id}")
+async def read_session(caller: Authenticated, session_id: str) -> JsonResponse:
+    return JsonResponse(session_json(await owned_session(caller, session_id)))
+
+
+@router.get("/v1/sessions/{session_id}/turns")
+async def list_turns(caller: Authenticated, session_id: str) -> JsonResponse:
+    return await caller.read(
+        lambda tx: JsonResponse({"turns": turns_json(tx, find_session(tx, caller.tenant, session_id))})
+    )
+
+
+@router.post("/v1/sessions/{session_id}/cancel")
+async def cancel_session(caller: Authenticated, session_id: str) -> JsonResponse:
+    await owned_session(caller, session_id)
+    await cancel(caller, session_id)
+    return JsonResponse({"id": session_id, "status": (await owned_session(caller, session_id)).status})
+
+
+@router.delete("/v1/sessions/{session_id}")
+@router.delete("/v1/traces/{session_id}", name="delete_trace")
+async def delete_session(caller: Authenticated, session_id: str) -> JsonResponse:
+    await caller.read(lambda tx: find_session(tx, caller.tenant, session_id, even_expired=True))
+    caller.session_id = session_id
+    async with caller.parts.runner.seize(session_id):
+        await caller.parts.runner.erase(session_id)
+    return JsonResponse({"id": session_id, "object": "session", "deleted": True})
+
+
+async def owned_session(caller: Caller, session_id: str) -> SessionRow:
+    row = await caller.read(lambda tx: find_session(tx, caller.tenant, session_id))
+    caller.session_id = row.id
+    return row
+
+
+def session_json(row: SessionRow) -> Json:
+    return {
+        "id": row.id,
+        "object": "session",
+        "harness_id": row.harness_id,
+        "container_id": container_of(row.id),
+        "title": row.title,
+        "status": row.status,
+        "created_at": row.created_at_ns // 10**9,
+        "updated_at": row.updated_at,
+    } | ({"branched_from": row.branched_from} if row.branched_from else {})
+
+
+def turns_json(tx: Transaction, session: SessionRow) -> list[Json]:
+    return [_turn_json(row) for row in turns_of(tx, session.id, session.turns)]
+
+
+def _turn_json(row: ResponseRow) -> Json:
+    output = row.body["output"]
+    results = {item["call_id"]: item["output"] for item in output if item["type"] == "function_call_output"}
+    return {
+        "id": row.id,
+        "status": row.status,
+        "user": row.user_text,
+        "assistant": answer_text(row.body),
+        "tools": [
+            {key: item[key] for key in ("call_id", "name", "arguments")}
+            | ({"output": results[item["call_id"]]} if item["call_id"] in results else {})
+            for item in output
+            if item["type"] == "function_call"
+        ],
+        "files": [
+            {"id": cited["file_id"], "filename": cited["filename"], "container_id": cited["container_id"]}
+            for cited in citations_of(row.body)
+        ],
+        "created_at": row.created_at,
+        "completed_at": row.completed_at,
+        "imported": row.imported,
+        "branchable": row.workspace is not None,
+    }

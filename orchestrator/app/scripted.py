@@ -1,0 +1,36 @@
+"""The scripted model in place of every provider. The gateway reaches it as it would a real one."""
+
+import secrets
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import get_args
+
+from pydantic import SecretStr
+
+from orchestrator.app.listening import listening
+from orchestrator.scripted_model import create_app
+from orchestrator.settings.gateway import Provider
+from orchestrator.settings.section import Wire
+from orchestrator.settings.server import Settings
+
+MODEL = "scripted"
+
+
+@asynccontextmanager
+async def scripted_providers(settings: Settings) -> AsyncIterator[dict[str, Provider]]:
+    """It answers under every configured model's name too, so that clients need no change."""
+    key = secrets.token_hex(16)
+    listener = socket.create_server(("127.0.0.1", 0))
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    real = settings.all_providers().values()
+    async with listening(create_app(api_key=key, pace=settings.scripted_pace), listener):
+        yield {
+            f"scripted {wire}": Provider(
+                wires=(wire,),
+                base_url=f"{url}/v1" if wire in ("responses", "chat") else url,
+                models=(*(model for provider in real if wire in provider.wires for model in provider.models), MODEL),
+                api_key=SecretStr(key),
+            )
+            for wire in get_args(Wire)
+        }

@@ -1,0 +1,97 @@
+"""The server's life, from its checks at start to an orderly stop."""
+
+import asyncio
+import json
+import resource
+import secrets
+import signal
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, closing, suppress
+from dataclasses import dataclass
+
+from orchestrator.api.application import create_api
+from orchestrator.app.listening import listening
+from orchestrator.app.wiring import assemble
+from orchestrator.settings.gateway import join_authority
+from orchestrator.settings.sandbox import is_loopback
+from orchestrator.settings.server import Settings, SettingsError
+from orchestrator.settings.tenants import DEFAULT_TENANT
+from orchestrator.store.site import LOCAL_CLIENT, Store, write_private
+from orchestrator.tenants import keys
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    url: str
+    local_key: str  # Lasts as long as this run, for commands on the server's own machine.
+    minted_key: str | None  # Only on a first start with no key set.
+
+
+async def serve(settings: Settings, *, scripted: bool, on_start: Callable[[Started], Awaitable[None]]) -> None:
+    """Returns on SIGINT or SIGTERM. Running turns go on in their sandboxes, for the next start to take up."""
+    _check_transport(settings)
+    with suppress(ValueError, OSError):  # The usual 1,024 descriptors are fewer than the gateway's limits allow.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with AsyncExitStack() as stack:
+        store = stack.enter_context(
+            closing(Store(settings.data_dir, settings.limits.min_free_disk_bytes, serving=True))
+        )
+        listener = stack.enter_context(_bind(settings))
+        providers = settings.all_providers()
+        if scripted:
+            from orchestrator.app.scripted import scripted_providers
+
+            providers = await stack.enter_async_context(scripted_providers(settings))
+        local_key = secrets.token_urlsafe(32)
+        unstored_keys = {keys.digest(local_key): "local"}
+        if settings.api_key:
+            unstored_keys[keys.digest(settings.api_key.get_secret_value())] = "settings"
+        parts = await stack.enter_async_context(assemble(settings, store, providers, unstored_keys, scripted=scripted))
+        tls = {"ssl_certfile": settings.tls_cert, "ssl_keyfile": settings.tls_key}
+        await stack.enter_async_context(listening(create_api(parts), listener, **tls))
+        stack.push_async_callback(parts.runner.suspend)  # First, so that waiting clients get an answer.
+        url = _local_url(settings, listener)
+        write_private(store.folder / LOCAL_CLIENT, json.dumps({"url": url, "key": local_key}).encode())
+        stack.callback((store.folder / LOCAL_CLIENT).unlink, missing_ok=True)
+        greeting = asyncio.ensure_future(on_start(Started(url, local_key, _first_key(settings, store))))
+        await stop.wait()
+        greeting.cancel()
+
+
+def _check_transport(settings: Settings) -> None:
+    if settings.tls_cert:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+        except OSError as error:
+            raise SettingsError(f"tls_cert and tls_key should be a PEM certificate and its key: {error}") from None
+    elif not is_loopback(settings.host) and not settings.plain_http_behind:
+        raise SettingsError(
+            f"Refusing to serve plain HTTP on {settings.host}, where keys would cross the network in clear. Set "
+            'tls_cert and tls_key; or plain_http_behind = "tls-proxy" if a proxy in front does TLS, or "loopback-port" '
+            "in a container whose port is published on loopback only."
+        )
+
+
+def _bind(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        where = join_authority(settings.host, settings.port)
+        raise SettingsError(f"Cannot listen on {where} (host, port): {error.strerror}.") from None
+
+
+def _local_url(settings: Settings, listener: socket.socket) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+    scheme = "https" if settings.tls_cert else "http"
+    return f"{scheme}://{join_authority(host, listener.getsockname()[1])}{settings.base_path}"
+
+
+def _first_key(settings: Settings, store: Store) -> str | None:
+    with store.db.transaction() as tx:
+        return None if settings.api_key or keys.listing(tx) else keys.create(tx, DEFAULT_TENANT, "first start")[1]

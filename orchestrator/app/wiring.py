@@ -1,0 +1,103 @@
+"""Builds the server's parts from its settings, runs their background work, and takes them down in order."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from weakref import WeakValueDictionary
+
+import structlog
+from sqlmodel import select
+
+from orchestrator.api.context import Parts
+from orchestrator.gateway import Gateway
+from orchestrator.protocol.errors import UhpError
+from orchestrator.sandbox.docker_engine import DockerEngine
+from orchestrator.sandbox.image_sources import agent_version
+from orchestrator.sessions.blueprint import Blueprints
+from orchestrator.sessions.catalog import Catalog
+from orchestrator.sessions.fleet import Fleet
+from orchestrator.sessions.harnesses import Harnesses
+from orchestrator.sessions.live import Services
+from orchestrator.settings.gateway import Provider
+from orchestrator.settings.server import Settings
+from orchestrator.settings.tenants import DEFAULT_TENANT, TenantSettings
+from orchestrator.store.database import StoreUnavailable
+from orchestrator.store.site import Store
+from orchestrator.store.tables import PlanRow, SandboxRow, SessionRow
+from orchestrator.tasks.admission import Admission
+from orchestrator.tasks.reconciler import Reconciler
+from orchestrator.tasks.recovery import Recovery
+from orchestrator.tasks.runner import Runner
+from orchestrator.tenants.audit import Audit
+from orchestrator.tenants.budgets import Account
+
+log = structlog.get_logger()
+
+# Transfers wait on sandboxes in threads, and a few slow ones must not keep the rest from the engine and the disk.
+THREADS_PER_SANDBOX = 2
+SPARE_THREADS = 32
+
+
+@asynccontextmanager
+async def assemble(
+    settings: Settings,
+    store: Store,
+    providers: Mapping[str, Provider],
+    unstored_keys: dict[str, str],
+    *,
+    scripted: bool,
+) -> AsyncIterator[Parts]:
+    started_at = time.time()
+    threads = ThreadPoolExecutor(SPARE_THREADS + THREADS_PER_SANDBOX * settings.capacity.sandboxes)
+    asyncio.get_running_loop().set_default_executor(threads)
+    engine = DockerEngine(settings.docker, settings.sandbox, store.instance)
+    host_memory = await engine.check()
+    services = Services(settings, store, engine, Gateway(settings.gateway), Audit(store), _accounts(settings, store))
+    catalog = Catalog(settings, engine, providers)
+    await catalog.refresh()
+    _report_images(catalog)
+    harnesses, blueprints = Harnesses(settings, store, catalog), Blueprints(settings, store, catalog)
+    await harnesses.provide_ready_made()
+    fleet = Fleet(services, host_memory)
+    harnesses.on_change = fleet.forget_harness
+    runner = Runner(services, fleet)
+    admission = Admission(services, catalog, harnesses, blueprints, fleet, runner, scripted, WeakValueDictionary())
+    recovery = Recovery(services, catalog, blueprints, fleet, runner)
+    reconciler = Reconciler(services, catalog, harnesses, fleet, runner, recovery, started_at)
+    await recovery.at_start()
+    with suppress(UhpError):
+        fleet.keep_warm(blueprints.of(await store.db.read(lambda tx: harnesses.default(tx, DEFAULT_TENANT))))
+    chores = (services.audit.run, fleet.refill, fleet.capacity.run, reconciler.run, reconciler.reassure_agents)
+    try:
+        # A chore that fails ends the server: without it, a promise would lapse unnoticed.
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(chore()) for chore in chores]
+            yield Parts(services, catalog, harnesses, fleet, runner, admission, unstored_keys)
+            for task in tasks:
+                task.cancel()
+    finally:
+        await runner.suspend()
+        await fleet.close()
+        await services.gateway.aclose()
+        with suppress(StoreUnavailable, OSError):
+            await services.audit.flush()
+            await services.audit.anchor()
+
+
+def _accounts(settings: Settings, store: Store) -> dict[str, Account]:
+    """A tenant that has left the settings may still have turns to conclude and sandboxes to park."""
+    with store.db.transaction(writes=False) as tx:
+        live = tx.exec(select(SessionRow.tenant).where(SessionRow.id == SandboxRow.session_id)).all()
+        departed = {*live, *(row.plan["tenant"] for row in tx.exec(select(PlanRow)))}
+    tenants = dict.fromkeys(departed, TenantSettings()) | settings.tenants
+    return {name: Account(name, budgets, store.db) for name, budgets in tenants.items()}
+
+
+def _report_images(catalog: Catalog) -> None:
+    if not catalog.built():
+        log.warning("no image is built", advice="run `fumehood images build`")
+    for base in catalog.built():
+        if catalog.images[base].agent_version != agent_version():
+            log.warning("an image is from another release", base=base, advice=f"run `fumehood images build {base}`")

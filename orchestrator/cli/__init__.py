@@ -1,0 +1,26 @@
+"""The `fumehood` command. Each command imports what it needs when it runs, so that the others start quickly."""
+
+import sys
+
+import typer
+
+from orchestrator.cli import audit, images, keys, serve
+from orchestrator.cli.terminal import Failure, complain
+
+app = typer.Typer(
+    help="A Unified Harness Protocol server that runs each agent session in a sealed container.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # A rich traceback could show a key among the locals.
+)
+app.command()(serve.serve)
+app.add_typer(images.app, name="images")
+app.add_typer(keys.app, name="keys")
+app.add_typer(audit.app, name="audit")
+
+
+def main() -> None:
+    try:
+        app()
+    except Failure as failure:
+        complain(str(failure))
+        sys.exit(1)

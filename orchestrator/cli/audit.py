@@ -1,0 +1,66 @@
+"""fumehood audit"""
+
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from orchestrator.cli.site import Config, configured, opened
+from orchestrator.cli.terminal import Failure, complain, say
+
+app = typer.Typer(help="Read and check the audit record.", no_args_is_help=True)
+
+_HELP = "A session's id, or tenant_NAME for what a tenant did outside sessions."
+Chain = Annotated[str | None, typer.Argument(help=f"{_HELP} Default: all.")]
+
+
+@app.command()
+def show(chain: Annotated[str, typer.Argument(help=_HELP)], config: Config = None) -> None:
+    """Print one chain for reading."""
+    for entry in _entries(config, chain):
+        at = datetime.fromtimestamp(entry.pop("at"), UTC)
+        hidden = ("chain", "number", "tenant", "kind", "mac")
+        facts = " ".join(f"{key}={json.dumps(value)}" for key, value in entry.items() if key not in hidden)
+        say(f"{entry['number']:>5}  {at:%Y-%m-%d %H:%M:%S}Z  {entry['kind']:<13} {facts}")
+
+
+@app.command()
+def export(chain: Chain = None, config: Config = None) -> None:
+    """Print entries as JSON Lines."""
+    for entry in _entries(config, chain):
+        print(json.dumps(entry))
+
+
+@app.command()
+def verify(chain: Chain = None, config: Config = None) -> None:
+    """Check that no entry was changed, moved or removed."""
+    from orchestrator.tenants.audit import Audit
+
+    with configured(config) as settings, opened(settings) as store:
+        audit = Audit(store)
+        chains = _chosen(audit.chains(), chain)
+        problems = {name: problem for name in chains if (problem := audit.verify(name))}
+    for name, problem in problems.items():
+        complain(f"{name}: {problem}")
+    if problems:
+        raise Failure(f"{len(problems)} of {len(chains)} chains are broken.")
+    say(f"Chains checked: {len(chains)}. All are intact.")
+
+
+def _entries(config: Path | None, chain: str | None) -> Iterator[dict[str, Any]]:
+    from orchestrator.tenants.audit import Audit, to_json
+
+    with configured(config) as settings, opened(settings) as store:
+        audit = Audit(store)
+        for name in _chosen(audit.chains(), chain):
+            with store.db.transaction(writes=False) as tx:
+                yield from map(to_json, audit.entries(tx, name))
+
+
+def _chosen(chains: list[str], chain: str | None) -> list[str]:
+    if chain and chain.strip() not in chains:
+        raise Failure(f"There is no audit chain {chain}.")
+    return [chain.strip()] if chain else chains

@@ -1,0 +1,210 @@
+"""Turns what an agent does into a response's items and stream events. Both come from here, so they always agree."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from orchestrator.protocol.events import TextAbandoned, TextDelta, TextDone, TextKind, ToolCall, ToolResult
+from orchestrator.protocol.ids import new_id
+
+Json = dict[str, Any]
+Output = TextDelta | TextDone | TextAbandoned | ToolCall | ToolResult
+
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+MAX_OPEN_BLOCKS = 64
+# A confirmed message stays open under this key until something follows it, so that files can be cited on the last.
+_CONFIRMED = "confirmed"
+
+
+def event_type(line: str) -> str:
+    return line[len('{"type":"') : line.index('"', len('{"type":"'))]
+
+
+def message_text(item: Json) -> str:
+    return "".join(part["text"] for part in item["content"])
+
+
+def assistant_message(text: str) -> Json:
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    return {"id": new_id("msg"), "type": "message", "status": "completed", "role": "assistant", "content": content}
+
+
+class Assembler:
+    """`open_blocks` and the events so far are its whole state."""
+
+    def __init__(self) -> None:
+        self.open_blocks: dict[str, int] = {}
+        self.count = 0
+        self.size = 0
+        self._items: list[Json] = []
+        self._streamed: dict[int, list[str]] = {}
+        self._lines: list[str] = []
+
+    def replay(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            event = json.loads(line)
+            self.count += 1
+            self.size += len(line)
+            if event["type"] == "response.output_item.added":
+                self._items.append(event["item"])
+                self._streamed[event["output_index"]] = []
+            elif event["type"] == "response.output_item.done":
+                self._items[event["output_index"]] = event["item"]
+                del self._streamed[event["output_index"]]
+            elif event["type"].endswith("_text.delta"):
+                self._streamed[event["output_index"]].append(event["delta"])
+
+    @property
+    def has_result(self) -> bool:
+        return _CONFIRMED in self.open_blocks or any(item["status"] == "completed" for item in self._items)
+
+    def take(self) -> list[str]:
+        """The events since the last call, as JSON."""
+        lines, self._lines = self._lines, []
+        return lines
+
+    def output(self) -> list[Json]:
+        return [
+            _with_text(item, "".join(self._streamed[index])) if index in self._streamed else item
+            for index, item in enumerate(self._items)
+        ]
+
+    def announce(self, kind: str, response: Json) -> None:
+        self._emit(kind, response=response)
+
+    def feed(self, event: Output) -> None:
+        match event:
+            case TextDelta(kind, key, text):
+                self._append(kind, key, text)
+            case TextDone(kind, key, text):
+                self._confirm(kind, key, text)
+            case TextAbandoned():
+                for key in [key for key in self.open_blocks if key != _CONFIRMED]:
+                    self._abandon(key)
+            case ToolCall(call_id, name, arguments):
+                item = {"id": new_id("fc"), "type": "function_call", "call_id": call_id, "name": name}
+                index = self._add(item | {"arguments": ""})
+                self._emit_in(index, "function_call_arguments.delta", delta=arguments)
+                self._emit_in(index, "function_call_arguments.done", name=name, arguments=arguments)
+                self._done(index, item | {"arguments": arguments})
+            case ToolResult(call_id, output):
+                item = {"id": new_id("fco"), "type": "function_call_output", "call_id": call_id}
+                self._done(self._add(item | {"output": ""}), item | {"output": output})
+
+    def finish(self, citations: Sequence[Json] = (), question: Json | None = None) -> None:
+        """Closes every item. Text that the CLI never confirmed is kept, as incomplete."""
+        if question:
+            options = "".join(f"\n- {option['id']}: {option['label']}" for option in question.get("options", ()))
+            self._confirm("message", new_id("question"), question["prompt"] + options)
+        cited = self.open_blocks.get(_CONFIRMED)
+        if cited is None and citations:
+            messages = [index for index in self.open_blocks.values() if self._items[index]["type"] == "message"]
+            cited = messages[-1] if messages else self._open("message", _CONFIRMED)
+        for key, index in list(self.open_blocks.items()):
+            self._close(key, "completed" if key == _CONFIRMED else "incomplete", citations if index == cited else ())
+        if question:
+            self._done(self._add(question), question)
+
+    def _append(self, kind: TextKind, key: str, text: str) -> None:
+        if not text:
+            return
+        key = f"{kind}:{key[:200]}"
+        index = self.open_blocks.get(key)
+        if index is None:
+            if len(self.open_blocks) >= MAX_OPEN_BLOCKS:
+                self._close(next(iter(self.open_blocks)), "incomplete")
+            index = self._open(kind, key)
+        self._streamed[index].append(text)
+        if kind == "message":
+            self._emit_in(index, "output_text.delta", content_index=0, delta=text, logprobs=())
+        else:
+            self._emit_in(index, "reasoning_summary_text.delta", summary_index=0, delta=text)
+
+    def _confirm(self, kind: TextKind, key: str, text: str | None) -> None:
+        block = f"{kind}:{key[:200]}"
+        if text is not None:
+            streamed = "".join(self._streamed[self.open_blocks[block]]) if block in self.open_blocks else ""
+            if not text.startswith(streamed):
+                self._abandon(block)
+                streamed = ""
+            self._append(kind, key, text[len(streamed) :])
+        if block not in self.open_blocks:
+            return
+        if kind == "reasoning":
+            self._close(block, "completed")
+        else:
+            self._close_confirmed()
+            self.open_blocks[_CONFIRMED] = self.open_blocks.pop(block)
+
+    def _abandon(self, key: str) -> None:
+        # Clients join the text of all messages, so text that is no part of the answer has to go.
+        self._streamed[self.open_blocks[key]].clear()
+        self._close(key, "incomplete")
+
+    def _open(self, kind: TextKind, key: str) -> int:
+        if kind == "message":
+            index = self._add({"id": new_id("msg"), "type": "message", "role": "assistant", "content": []})
+            part = {"type": "output_text", "text": "", "annotations": []}
+            self._emit_in(index, "content_part.added", content_index=0, part=part)
+        else:
+            index = self._add({"id": new_id("rs"), "type": "reasoning", "summary": []})
+            part = {"type": "summary_text", "text": ""}
+            self._emit_in(index, "reasoning_summary_part.added", summary_index=0, part=part)
+        self.open_blocks[key] = index
+        return index
+
+    def _close_confirmed(self) -> None:
+        if _CONFIRMED in self.open_blocks:
+            self._close(_CONFIRMED, "completed")
+
+    def _close(self, key: str, status: str, citations: Sequence[Json] = ()) -> None:
+        index = self.open_blocks.pop(key)
+        text = "".join(self._streamed[index])
+        item = _with_text(self._items[index], text)
+        if item["type"] == "message":
+            part = item["content"][0]
+            for number, citation in enumerate(citations):
+                start = text.find(citation["filename"])
+                span = (start, start + len(citation["filename"])) if start >= 0 else (len(text), len(text))
+                part["annotations"].append(annotation := citation | {"start_index": span[0], "end_index": span[1]})
+                self._emit_in(
+                    index,
+                    "output_text.annotation.added",
+                    content_index=0,
+                    annotation_index=number,
+                    annotation=annotation,
+                )
+            self._emit_in(index, "output_text.done", content_index=0, text=text, logprobs=())
+            self._emit_in(index, "content_part.done", content_index=0, part=part)
+        else:
+            self._emit_in(index, "reasoning_summary_text.done", summary_index=0, text=text)
+            self._emit_in(index, "reasoning_summary_part.done", summary_index=0, part=item["summary"][0])
+        self._done(index, item, status)
+
+    def _add(self, item: Json) -> int:
+        self._close_confirmed()
+        index = len(self._items)
+        self._items.append(item | {"status": "in_progress"})
+        self._streamed[index] = []
+        self._emit("output_item.added", output_index=index, item=self._items[index])
+        return index
+
+    def _done(self, index: int, item: Json, status: str = "completed") -> None:
+        self._items[index] = item | {"status": status}
+        del self._streamed[index]
+        self._emit("output_item.done", output_index=index, item=self._items[index])
+
+    def _emit_in(self, index: int, kind: str, **fields: Any) -> None:
+        self._emit(kind, item_id=self._items[index]["id"], output_index=index, **fields)
+
+    def _emit(self, kind: str, **fields: Any) -> None:
+        line = _encode({"type": f"response.{kind}", "sequence_number": self.count, **fields})
+        self._lines.append(line)
+        self.count += 1
+        self.size += len(line)
+
+
+def _with_text(item: Json, text: str) -> Json:
+    if item["type"] == "message":
+        return item | {"content": [{"type": "output_text", "text": text, "annotations": []}]}
+    return item | {"summary": [{"type": "summary_text", "text": text}]}

@@ -1,0 +1,90 @@
+"""A harness as clients write it: snake_case, or camelCase as it was read. Unknown fields are refused."""
+
+import re
+from typing import Annotated, Any, ClassVar, Literal
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
+from pydantic.alias_generators import to_camel
+
+from orchestrator.protocol.task import Count
+from orchestrator.protocol.validation import parse
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+HeaderName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
+HeaderValue = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[\t -~]*$", max_length=16384)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid")
+    read_only: ClassVar[tuple[str, ...]] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_written(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        written = {key: item for key, item in value.items() if key not in cls.read_only}
+        for name in cls.model_fields:
+            if (camel := to_camel(name)) != name and camel in written:
+                written.setdefault(name, written.pop(camel))
+        return {key: item for key, item in written.items() if item is not None or key not in cls.model_fields}
+
+
+class McpServerWrite(_Strict):
+    name: Name
+    url: Annotated[str, StringConstraints(strip_whitespace=True, max_length=4096)]
+    transport: Literal["http", "sse"] = "http"
+    enabled: bool = True
+    headers: dict[HeaderName, HeaderValue] | None = None
+    auth: HeaderValue | None = None
+    fumehood_credentials: list[str] = []  # On a read, which of `auth` and `headers` are stored.
+
+    @field_validator("url")
+    @classmethod
+    def _is_remote(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"[\0- ]", url):
+            raise ValueError("it should be an http or https URL")
+        if "@" in parts.netloc:
+            raise ValueError("credentials belong in auth or headers, where they are kept secret")
+        return url
+
+
+class SkillWrite(_Strict):
+    name: Name
+    enabled: bool = True
+    files: list[Any] | None = None
+    content: str | None = None
+    blob: str | None = None
+
+
+class PluginWrite(_Strict):
+    read_only = ("manifest", "mcpServers", "mcp_servers", "skills", "skipped")
+
+    name: str | None = None
+    enabled: bool = True
+    files: list[Any] | None = None
+    blob: str | None = None
+
+
+class HarnessWrite(_Strict):
+    read_only = ("id", "object", "createdAt", "created_at", "baseLabel", "base_label")
+
+    name: Annotated[str, StringConstraints(max_length=200)] = ""
+    base: str | None = None
+    default_model: str = ""
+    system_prompt: Annotated[str, StringConstraints(max_length=1_000_000)] = ""
+    mcp_servers: list[McpServerWrite] = Field(default=[], max_length=100)
+    skills: list[SkillWrite] = Field(default=[], max_length=500)
+    plugins: list[PluginWrite] = Field(default=[], max_length=100)
+    disabled_tools: list[Name] = Field(default=[], max_length=1000)
+    max_step: Count | None = None
+    timeout_seconds: Count | None = None
+    environment: str = ""
+    fumehood_egress: str = ""
+
+
+def read_harness(body: Any) -> HarnessWrite:
+    known = [name for model in (HarnessWrite, McpServerWrite, SkillWrite) for name in model.model_fields]
+    return parse(HarnessWrite, body, status=422, known=known)

@@ -1,0 +1,212 @@
+"""Reading the body of `POST /v1/responses`."""
+
+import base64
+import binascii
+import re
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+from urllib.parse import unquote_to_bytes
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from orchestrator.protocol.ids import new_id
+from orchestrator.protocol.validation import invalid, parse
+
+Json = dict[str, Any]
+Count = Annotated[int, Field(ge=1, lt=2**31)]
+
+# The OpenAI SDK will not stream without a model, so this name means "the harness's own".
+DEFAULT_MODEL = "default"
+MAX_INPUT_ITEMS = 10_000
+_UNUSED_METADATA = ("environment", "memory")
+
+
+class _Lenient(BaseModel):
+    model_config = ConfigDict(strict=True, extra="allow")
+
+
+class TaskMetadata(_Lenient):
+    harness_id: str | None = None
+
+
+class TaskRequest(_Lenient):
+    input: Any = Field(
+        json_schema_extra={"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "object"}}]}
+    )
+    model: str | None = None
+    metadata: TaskMetadata | None = None
+    stream: bool | None = None
+    background: bool | None = None
+    previous_response_id: str | None = None
+    branch: bool | None = None
+    instructions: str | None = None
+    store: bool | None = None
+    max_output_tokens: Count | None = None
+    max_step: Count | None = None
+    timeout_seconds: Count | None = None
+
+
+class _Part(_Lenient):
+    type: Literal["input_text", "output_text", "input_file", "input_image"]
+    text: str | None = None
+    filename: str | None = None
+    file_id: str | None = None
+    file_data: str | None = None
+    image_url: str | None = None
+
+
+class _Message(_Lenient):
+    role: Literal["user", "assistant", "system", "developer"]
+    content: Any
+
+
+class Answer(_Lenient):
+    input_request_id: str
+    answer: str
+
+
+class Resume(_Lenient):
+    note: str | None = None
+
+
+@dataclass(slots=True)
+class Attachment:
+    param: str
+    is_image: bool
+    filename: str | None
+    file_id: str  # Made up here for inline data, which is stored under it.
+    data: bytes | None
+
+
+@dataclass(slots=True)
+class Task:
+    request: TaskRequest
+    text: str = ""
+    instructions: list[str] = field(default_factory=list)
+    attachments: list[Attachment] = field(default_factory=list)
+    history: list[tuple[str, str]] = field(default_factory=list)  # (user, assistant)
+    answer: Answer | None = None
+    resume: Resume | None = None
+    items: list[Json] = field(default_factory=list)  # What `input_items` returns.
+    ignored: list[str] = field(default_factory=list)
+
+    @property
+    def harness_id(self) -> str | None:
+        return self.request.metadata.harness_id if self.request.metadata else None
+
+    @property
+    def model(self) -> str | None:
+        return None if self.request.model == DEFAULT_MODEL else self.request.model or None
+
+
+def read_task(body: Any) -> Task:
+    request = parse(TaskRequest, body)
+    task = Task(request, ignored=list(request.model_extra or ()))
+    metadata = (request.metadata and request.metadata.model_extra) or {}
+    task.ignored += [f"metadata.{key}" for key in _UNUSED_METADATA if key in metadata]
+    if request.instructions:
+        task.instructions.append(request.instructions)
+    items = [{"role": "user", "content": request.input}] if isinstance(request.input, str) else request.input
+    if not isinstance(items, list) or len(items) > MAX_INPUT_ITEMS:
+        raise invalid("input", f"input should be a string or a list of at most {MAX_INPUT_ITEMS} items.")
+    messages = [message for index, item in enumerate(items) if (message := _read_item(task, item, f"input.{index}"))]
+    _split_history(task, messages)
+    _check_combination(task, len(items))
+    return task
+
+
+def _read_item(task: Task, item: Any, at: str) -> tuple[str, str] | None:
+    kind = item.get("type", "message") if isinstance(item, dict) else "message"
+    if kind == "input_response":
+        if task.answer:
+            raise invalid(at, "A task can answer only one question.")
+        task.answer = parse(Answer, item, at)
+        task.items.append(
+            {"id": new_id("inres"), "type": kind, **task.answer.model_dump(include={*Answer.model_fields})}
+        )
+    elif kind == "resume":
+        task.resume = parse(Resume, item, at)
+        task.items.append(
+            {"id": new_id("resume"), "type": kind} | ({"note": task.resume.note} if task.resume.note else {})
+        )
+    elif kind == "message":
+        return _read_message(task, parse(_Message, item, at), at)
+    else:
+        raise invalid(f"{at}.type", f"{at}.type should be message, input_response or resume.")
+    return None
+
+
+def _read_message(task: Task, message: _Message, at: str) -> tuple[str, str] | None:
+    text_type = "output_text" if message.role == "assistant" else "input_text"
+    content = [{"type": text_type, "text": message.content}] if isinstance(message.content, str) else message.content
+    if not isinstance(content, list) or len(content) > MAX_INPUT_ITEMS:
+        raise invalid(f"{at}.content", f"{at}.content should be a string or a list of at most {MAX_INPUT_ITEMS} parts.")
+    parts = [_read_part(task, part, f"{at}.content.{index}") for index, part in enumerate(content)]
+    task.items.append({"id": new_id("msg"), "type": "message", "role": message.role, "content": parts})
+    text = "\n\n".join(part["text"] for part in parts if "text" in part)
+    if message.role in ("user", "assistant"):
+        return message.role, text
+    task.instructions.append(text)
+    return None
+
+
+def _read_part(task: Task, raw: Any, at: str) -> Json:
+    part = parse(_Part, raw, at)
+    if part.type in ("input_text", "output_text"):
+        if part.text is None:
+            raise invalid(f"{at}.text", f"{at}.text is required.")
+        return {"type": part.type, "text": part.text}
+    is_image = part.type == "input_image"
+    source = "image_url" if is_image and part.file_data is None else "file_data"
+    inline = getattr(part, source)
+    if (inline is None) == (part.file_id is None):
+        raise invalid(at, f"{at} needs either file_id or {source}, as a data URL; other URLs are not fetched.")
+    if inline is not None and not is_image and not part.filename:
+        raise invalid(f"{at}.filename", f"{at}.filename is required with file_data.")
+    data = None if inline is None else _decode_data_url(inline, f"{at}.{source}")
+    file_id = new_id("file") if part.file_id is None else part.file_id
+    task.attachments.append(Attachment(at, is_image, part.filename, file_id, data))
+    return {"type": part.type, "file_id": file_id} | ({"filename": part.filename} if part.filename else {})
+
+
+def _decode_data_url(url: str, at: str) -> bytes:
+    header = re.match(r"\s*data:[^,]{0,500}?(;base64)?,", url, re.IGNORECASE)
+    if not header:
+        raise invalid(
+            at, f"{at} should be a data URL, such as data:text/plain;base64,aGk=; other URLs are not fetched."
+        )
+    if not header[1]:
+        return unquote_to_bytes(url[header.end() :])
+    try:
+        # Command-line encoders wrap their lines.
+        return base64.b64decode("".join(url[header.end() :].split()), validate=True)
+    except (binascii.Error, ValueError):
+        raise invalid(at, f"{at} is not valid base64.") from None
+
+
+def _split_history(task: Task, messages: list[tuple[str, str]]) -> None:
+    """The user messages at the end are the task; whatever came before an assistant message is history."""
+    if messages and messages[-1][0] == "assistant":
+        raise invalid("input", "The last message of input should be the user's.")
+    asked: list[str] = []
+    for role, text in messages:
+        if role == "user":
+            asked.append(text)
+        elif asked or not task.history:
+            task.history.append(("\n\n".join(asked), text))
+            asked = []
+        else:
+            task.history[-1] = (task.history[-1][0], f"{task.history[-1][1]}\n\n{text}")
+    task.text = "\n\n".join(asked)
+
+
+def _check_combination(task: Task, item_count: int) -> None:
+    request = task.request
+    if request.branch and (not request.previous_response_id or task.answer or task.resume):
+        raise invalid("branch", "branch needs previous_response_id, and cannot go with an answer or a resume.")
+    if (task.answer or task.resume) and not request.previous_response_id:
+        raise invalid("previous_response_id", "An answer or a resume needs previous_response_id.")
+    if task.resume and item_count > 1:
+        raise invalid("input", "A resume must be the only item of input.")
+    if not (task.text.strip() or task.attachments or task.answer or task.resume):
+        raise invalid("input", "input holds no task: give a user message with some text or a file.")

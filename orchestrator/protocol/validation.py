@@ -1,0 +1,31 @@
+"""Pydantic's complaints, as the protocol's error with the field named."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from orchestrator.protocol.errors import UhpError
+
+M = TypeVar("M", bound=BaseModel)
+MAX_ECHO = 100
+
+
+def invalid(param: str | None, message: str, status: int = 400) -> UhpError:
+    return UhpError("invalid_input", message, param=param, status=status)
+
+
+def parse(model: type[M], value: Any, at: str = "", *, status: int = 400, known: Iterable[str] = ()) -> M:
+    """`known` are field names to suggest in place of an unknown one."""
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+    param = ".".join(str(part)[:MAX_ECHO] for part in (at, *problem["loc"]) if part != "")
+    if problem["type"] == "extra_forbidden":
+        near = difflib.get_close_matches(str(problem["loc"][-1])[:MAX_ECHO], known, n=1)
+        raise invalid(param, f"There is no field {param}" + (f"; did you mean {near[0]}?" if near else "."), status)
+    reason = "it should be an object" if problem["type"] == "model_type" else problem["msg"]
+    reason = reason.removeprefix("Value error, ")
+    raise invalid(param or None, f"{param or 'The body'} is not valid: {reason[0].lower()}{reason[1:]}.", status)

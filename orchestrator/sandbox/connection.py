@@ -1,0 +1,128 @@
+"""The server's end of the link, for one attach."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from orchestrator.sandbox.engine import Attachment
+from sandbox_agent import link
+from sandbox_agent.channels import Channel, Channels
+
+HELLO_SECONDS = 30
+# Writers wait at the first figure. Only an agent that provokes replies and never acknowledges reaches the second.
+UNACKNOWLEDGED_PAUSE = 4 << 20
+UNACKNOWLEDGED_LIMIT = 32 << 20
+# A re-attach can bring a window of stale frames for every channel.
+DISCARDED_LIMIT = 64 << 20
+DETACHED = "the link to the sandbox was cut"
+
+
+class Detached(ConnectionError):
+    """The attach ended. The sandbox may still be there."""
+
+
+class Stream:
+    """A channel, for coroutines."""
+
+    def __init__(self, channel: Channel, connection: "Connection") -> None:
+        self.channel = channel
+        self._connection = connection
+        self._changed = asyncio.Event()
+        channel.on_change = self._changed.set
+
+    async def read(self) -> bytes:
+        while not self.channel.received and not self.channel.peer_ended:
+            await self._change()
+        return self.channel.take()
+
+    async def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            await self._connection.room()
+            while not self.channel.credit or self.channel.closed is not None:
+                await self._change()
+            rest = rest[self.channel.send(rest) :]
+
+    def write_eof(self) -> None:
+        self.channel.end()
+
+    def close(self) -> None:
+        self.channel.close()
+
+    async def _change(self) -> None:
+        if self.channel.closed is not None:
+            raise (Detached if self._connection.ended else ConnectionResetError)(self.channel.closed)
+        self._changed.clear()
+        await self._changed.wait()
+
+
+class Connection:
+    def __init__(
+        self, attachment: Attachment, marker: bytes, epoch: int, patience: float, on_tunnel: Callable[[Stream], None]
+    ) -> None:
+        self.ended = False
+        self._attachment = attachment
+        self._link = link.Link(marker, epoch)
+        self._link.send(link.Kind.HELLO, 0, json.dumps({"version": link.VERSION, "patience": patience}).encode())
+        self._channels = Channels(
+            self._link, is_server=True, on_open=lambda channel, _: on_tunnel(Stream(channel, self))
+        )
+        self._has_output = asyncio.Event()
+        self._has_room = asyncio.Event()
+        self._channels.on_output = self._has_output.set
+
+    def call(self, name: str, **arguments: Any) -> Stream:
+        if self.ended:
+            raise Detached(DETACHED)
+        return Stream(self._channels.open(json.dumps({"call": name, **arguments}).encode()), self)
+
+    async def room(self) -> None:
+        while self._link.unacknowledged_bytes > UNACKNOWLEDGED_PAUSE and not self.ended:
+            self._has_room.clear()
+            await self._has_room.wait()
+
+    async def run(self, on_hello: Callable[[], None]) -> None:
+        """Returns when the attach ends, and raises `Violation` if the agent misbehaves. It always drains the stream."""
+        writer = asyncio.create_task(self._write())
+        try:
+            async with asyncio.timeout(HELLO_SECONDS) as waiting:
+                while data := await self._attachment.read():
+                    for frame in self._link.receive(data):
+                        if frame.kind != link.Kind.HELLO:
+                            self._channels.handle(frame)
+                            continue
+                        if frame.payload != json.dumps({"version": link.VERSION}).encode():
+                            raise link.Violation("its agent speaks another version of the link")
+                        waiting.reschedule(None)
+                        on_hello()
+                    if self._link.unacknowledged_bytes > UNACKNOWLEDGED_LIMIT:
+                        raise link.Violation("it stopped acknowledging frames")
+                    if self._link.discarded_bytes > DISCARDED_LIMIT:
+                        raise link.Violation("it flooded the link with bytes that are not frames")
+                    self._has_room.set()
+                    self._has_output.set()
+                    await asyncio.sleep(0)  # A buffered read does not yield, and other sandboxes are waiting.
+        except TimeoutError:
+            raise link.Violation("its agent did not answer") from None
+        finally:
+            self.ended = True
+            writer.cancel()
+            self._attachment.close()
+            self._channels.drop_all(DETACHED)
+            self._has_room.set()
+
+    async def _write(self) -> None:
+        loop = asyncio.get_running_loop()
+        with suppress(OSError):
+            while True:
+                self._has_output.clear()
+                if data := self._link.outgoing(time.monotonic()):
+                    await self._attachment.write(data)
+                deadline = self._link.deadline
+                timer = deadline and loop.call_later(deadline - time.monotonic(), self._has_output.set)
+                await self._has_output.wait()
+                if timer:
+                    timer.cancel()

@@ -1,0 +1,1 @@
+"""Giving a session a ready sandbox: bases, harnesses, the pool, parking."""

@@ -1,0 +1,119 @@
+"""From a stored harness to all that a sandbox needs: the CLI's set-up, its files, and what it may reach."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+
+from orchestrator import gateway, plugins
+from orchestrator.gateway.interface import Grant, McpRoute
+from orchestrator.harnesses import blocked_names, unblockable
+from orchestrator.harnesses.interface import McpServer, Setup
+from orchestrator.plugins.compose import launcher_command
+from orchestrator.protocol.errors import UhpError
+from orchestrator.sessions.catalog import Catalog
+from orchestrator.sessions.harness_config import HarnessConfig, config_of
+from orchestrator.settings.bases import Profile
+from orchestrator.settings.server import Settings
+from orchestrator.settings.tenants import DEFAULT_POLICY
+from orchestrator.store.blobs import Blobs
+from orchestrator.store.site import Store
+from orchestrator.store.tables import HarnessRow
+from sandbox_agent import layout
+
+
+@dataclass(frozen=True, slots=True)
+class Blueprint:
+    tenant: str
+    harness_id: str
+    base: str
+    image: str
+    fingerprint: str  # Equal only if a CLI that was started for one serves the other.
+    profile: Profile
+    config: HarnessConfig
+    setup: Setup
+    grant: Grant
+    refused_servers: dict[str, str]  # Name to reason.
+    instructed_tools: list[str]  # Disabled, but only by an instruction.
+
+    @property
+    def runs_plugin_code(self) -> bool:
+        return any(server.transport == "stdio" for server in self.setup.mcp_servers)
+
+    @property
+    def opens_with_turn(self) -> bool:
+        """A stdio server may download itself as it starts, and only a running turn has egress."""
+        policy = self.grant.policy
+        return self.runs_plugin_code and bool(policy.hosts or policy.python_index or policy.npm_registry)
+
+    def files(self, blobs: Blobs) -> dict[str, tuple[bytes, int]]:
+        """Blocks."""
+        skills = {skill.name: skill.bundle.load(blobs) for skill in self.config.skills if skill.enabled}
+        packages = [(stored.plugin, stored.bundle.load(blobs)) for stored in self.config.plugins if stored.enabled]
+        files = plugins.materialise(skills, packages, f"{layout.HOME}/{self.profile.skills_dir}").files
+        return files | {f"{layout.CONFIG}/environment.json": (json.dumps(self.setup.env).encode(), 0o644)}
+
+
+class Blueprints:
+    def __init__(self, settings: Settings, store: Store, catalog: Catalog) -> None:
+        self._settings = settings
+        self._store = store
+        self._catalog = catalog
+
+    def of(self, row: HarnessRow) -> Blueprint:
+        if problem := self._catalog.image_problem(row.base):
+            raise UhpError("harness_unavailable", problem)
+        config, profile = config_of(row), self._catalog.profiles[row.base]
+        enabled = [stored.plugin for stored in config.plugins if stored.enabled]
+        local = [
+            plugins.cli_name(server["name"])
+            for plugin in enabled
+            for server in plugin.mcp_servers
+            if server["transport"] == "stdio"
+        ]
+        models = tuple(self._catalog.available(row.tenant, row.base))
+        grant = replace(self._grant(row, config, profile), local_mcp=frozenset(local), models=models)
+        refused = {name: why for name in grant.mcp if (why := gateway.mcp_refusal(grant, name))}
+        remote = [name for name in grant.mcp if name not in refused]
+        if "remote_mcp" not in profile.unsupported:
+            remote.append(gateway.ASK_SERVER)
+        instructed = unblockable(profile, config.disabled_tools)
+        prohibition = f"Never use these tools: {', '.join(instructed)}." if instructed else ""
+        setup = Setup(
+            model=config.default_model or self._catalog.default_model(row.tenant, row.base),
+            models=models,
+            system_prompt="\n\n".join(filter(None, (config.system_prompt, prohibition))),
+            mcp_servers=(
+                *(McpServer(name, "http", url=gateway.mcp_url(name)) for name in remote),
+                *(McpServer(name, "stdio", command=launcher_command(name)) for name in local),
+            ),
+            disabled_tools=tuple(config.disabled_tools),
+            has_skills=any(skill.enabled for skill in config.skills) or any(plugin.skills for plugin in enabled),
+            provider_tools=grant.policy.provider_tools,
+            env=gateway.environment(grant.policy),
+        )
+        image = self._catalog.images[row.base].id
+        fingerprint = hashlib.sha256(repr((row.id, row.etag, image, setup, profile)).encode()).hexdigest()
+        return Blueprint(
+            row.tenant, row.id, row.base, image, fingerprint, profile, config, setup, grant, refused, instructed
+        )
+
+    def _grant(self, row: HarnessRow, config: HarnessConfig, profile: Profile) -> Grant:
+        policy = config.egress or DEFAULT_POLICY
+        if policy not in (DEFAULT_POLICY, *self._settings.tenants[row.tenant].egress):
+            raise UhpError("insufficient_scope", f"This tenant no longer has the harness's egress policy, {policy}.")
+        credentials = self._store.unseal(row.sealed_credentials)
+        routes = {}
+        for server in config.mcp_servers:
+            if server.enabled:
+                own = credentials.get(server.name, {})
+                headers = {name.lower(): value for name, value in own.get("headers", {}).items()}
+                if token := own.get("auth"):
+                    headers["authorization"] = token if token.lower().startswith("bearer ") else f"Bearer {token}"
+                routes[plugins.cli_name(server.name)] = McpRoute(server.url, server.transport, headers)
+        for stored in config.plugins:
+            for entry in stored.plugin.mcp_servers if stored.enabled else ():
+                if entry["transport"] != "stdio":
+                    route = McpRoute(entry["url"], entry["transport"], entry.get("headers", {}))
+                    routes[plugins.cli_name(entry["name"])] = route
+        blocked = frozenset(blocked_names(profile, config.disabled_tools))
+        return Grant(row.tenant, policy, self._settings.egress[policy], routes, blocked)

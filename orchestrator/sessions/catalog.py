@@ -1,0 +1,73 @@
+"""Which bases can run here, and on which models for each tenant."""
+
+from collections.abc import Mapping
+
+from orchestrator.protocol.errors import UhpError
+from orchestrator.sandbox.engine import Engine, ImageInfo
+from orchestrator.settings.gateway import Provider
+from orchestrator.settings.server import Settings
+
+
+class Catalog:
+    def __init__(self, settings: Settings, engine: Engine, providers: Mapping[str, Provider]) -> None:
+        self.profiles = settings.bases
+        self.images: dict[str, ImageInfo] = {}
+        self._settings = settings
+        self._engine = engine
+        self._providers = providers
+
+    async def refresh(self) -> None:
+        found = {base: await self._engine.image(profile.image) for base, profile in self.profiles.items()}
+        self.images = {base: image for base, image in found.items() if image}
+
+    def built(self) -> list[str]:
+        return [base for base in self.profiles if not self.image_problem(base)]
+
+    def image_problem(self, base: str) -> str | None:
+        image = self.images.get(base)
+        if base not in self.profiles:
+            return f"The base {base} is no longer in the server's settings."
+        if image is None or not image.agent_version:
+            return f"The image of {base} is not built: the operator should run `fumehood images build {base}`."
+        if image.has_volumes:
+            return f"The image of {base} declares a VOLUME, which has no size limit: the operator should remove it."
+        return None
+
+    def models(self, tenant: str, base: str) -> dict[str, Provider | None]:
+        """Each model that speaks the base's wire, with its provider if this tenant has a key for it."""
+        found: dict[str, Provider | None] = {}
+        for name, provider in self._providers.items():
+            if base in self.profiles and self.profiles[base].wire in provider.wires:
+                usable = self._for_tenant(tenant, name, provider)
+                for model in provider.models:
+                    found[model] = found.get(model) or usable
+        return found
+
+    def available(self, tenant: str, base: str) -> list[str]:
+        return [model for model, provider in self.models(tenant, base).items() if provider]
+
+    def default_model(self, tenant: str, base: str) -> str:
+        models = self.available(tenant, base) or list(self.models(tenant, base)) or [""]
+        preferred = self.profiles[base].default_model if base in self.profiles else None
+        return preferred if preferred in models else models[0]
+
+    def provider(self, tenant: str, base: str, model: str) -> Provider:
+        if provider := self.models(tenant, base).get(model):
+            return provider
+        available = self.available(tenant, base)
+        advice = "choose one from detail.available" if available else "the operator has set no provider key for it"
+        raise UhpError(
+            "model_unavailable",
+            f"The model {model[:100]} cannot run on {base}: {advice}.",
+            param="model",
+            detail={"available": available},
+        )
+
+    def _for_tenant(self, tenant: str, name: str, provider: Provider) -> Provider | None:
+        settings = self._settings.tenants[tenant]
+        if own_key := settings.provider_keys.get(name):
+            return provider.model_copy(update={"api_key": own_key})
+        if provider.api_key:
+            return None if settings.own_keys_only else provider
+        # A provider that the operator declared may need no key, as a local model server does not.
+        return provider if name in self._settings.providers else None

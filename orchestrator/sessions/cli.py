@@ -1,0 +1,197 @@
+"""A harness CLI that runs in a sandbox: its adapter, joined to its durable input and output."""
+
+import asyncio
+import json
+import math
+import secrets
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel
+
+from orchestrator.harnesses import load_adapter, new_adapter
+from orchestrator.harnesses.interface import Message, Step
+from orchestrator.protocol.events import AgentEvent
+from orchestrator.sandbox.client import Sandbox, SandboxLost
+from orchestrator.sandbox.connection import DETACHED
+from orchestrator.settings.bases import Profile
+from sandbox_agent.channels import Channel
+from sandbox_agent.durable import DurableStream
+from sandbox_agent.link import Violation
+
+# Small enough that one sandbox's output cannot hold up the event loop.
+DRAIN_BYTES = 128 * 1024
+# Reading a line costs about as much as this many bytes, so a flood of tiny lines uses up its allowance too.
+LINE_COST_BYTES = 256
+MAX_STRAY_LINES = 10_000
+
+
+class CliError(Exception):
+    """The CLI cannot go on. The message is fit for the client."""
+
+
+class CliState(BaseModel):
+    """With the unsent input, all that a later server needs to carry on."""
+
+    name: str
+    fingerprint: str
+    adapter: dict[str, Any]
+    consumed: int = 0
+    input_start: int = 0
+
+
+class Cli:
+    """Use it in rounds: `drain`, store `state` if it has to outlive the server, `release`."""
+
+    def __init__(self, sandbox: Sandbox, profile: Profile, state: CliState, unsent: bytes, line_limit: int) -> None:
+        self.name = state.name
+        self.fingerprint = state.fingerprint
+        self.adapter = load_adapter(profile, state.adapter)
+        self.consumed = state.consumed
+        self.on_change: Callable[[], object] = lambda: None
+        self._sandbox = sandbox
+        self._line_limit = line_limit
+        self._stream = DurableStream(state.consumed, state.input_start, unsent)
+        self._released = self._stream.spool_end
+        self._partial = bytearray()
+        self._allowance = math.inf
+        self._stray_lines = 0
+        self._channel: Channel | None = None
+        self._new_channel: Channel | None = None
+        self._connector: asyncio.Task[None] | None = None
+
+    @classmethod
+    def new(cls, sandbox: Sandbox, profile: Profile, fingerprint: str, line_limit: int) -> "Cli":
+        state = CliState(name=secrets.token_hex(8), fingerprint=fingerprint, adapter=new_adapter(profile).model_dump())
+        return cls(sandbox, profile, state, b"", line_limit)
+
+    def connect(self) -> None:
+        self._connector = asyncio.create_task(self._stay_connected())
+
+    def close(self) -> None:
+        if self._connector:
+            self._connector.cancel()
+        for channel in (self._channel, self._new_channel):
+            if channel:
+                channel.close()
+
+    @property
+    def exited(self) -> bool:
+        channel = self._channel
+        if channel is None or channel.received or channel.closed == DETACHED:
+            return False
+        return channel.peer_ended or channel.closed is not None
+
+    @property
+    def has_output(self) -> bool:
+        return bool(self._channel and self._channel.received)
+
+    @property
+    def all_sent(self) -> bool:
+        return self._stream.all_sent
+
+    @property
+    def has_news(self) -> bool:
+        """Whether anything happened since the last `release`."""
+        return self.consumed > self._stream.stored or self._stream.spool_end > self._released
+
+    def state(self) -> tuple[CliState, bytes]:
+        state = CliState(
+            name=self.name,
+            fingerprint=self.fingerprint,
+            adapter=self.adapter.model_dump(mode="json"),
+            consumed=self.consumed,
+            input_start=self._stream.spool_start,
+        )
+        return state, bytes(self._stream.spool)
+
+    def allow(self, output_bytes: int) -> None:
+        """How much more it may print."""
+        self._allowance, self._stray_lines = output_bytes, 0
+
+    async def catch_up(self) -> None:
+        """Returns once all that it printed before the call has been drained, by whoever does the rounds."""
+        with suppress(TimeoutError, ConnectionError):
+            async with asyncio.timeout(5):
+                await self._sandbox.request("ping")
+                await self._sandbox.request("ping")  # A channel that was opened with the first has its data by now.
+                while self.has_output or self._new_channel:  # noqa: ASYNC110
+                    await asyncio.sleep(0.002)
+
+    def send(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            self._stream.spool += json.dumps(message, separators=(",", ":")).encode() + b"\n"
+
+    def apply(self, step: Step) -> list[AgentEvent]:
+        self.send(step.send)
+        return step.events
+
+    def drain(self) -> list[AgentEvent]:
+        # A new channel starts at the stored offset, so it has to wait until all that was consumed is stored.
+        if self._new_channel and self.consumed == self._stream.stored:
+            self._channel, self._new_channel = self._new_channel, None
+            self._partial.clear()
+            self._stream.attach(self._channel)
+        if not self._channel or not self._channel.received:
+            return []
+        *lines, rest = self._channel.take(DRAIN_BYTES).split(b"\n")
+        if len(self._partial) + len(lines[0] if lines else rest) > self._line_limit:
+            raise CliError(f"The harness printed a line of more than {self._line_limit} bytes (limits.line_bytes).")
+        if lines and self._partial:
+            lines[0], self._partial = bytes(self._partial) + lines[0], bytearray()
+        self._partial += rest
+        events = []
+        for line in lines:
+            self.consumed += len(line) + 1
+            self._allowance -= len(line) + LINE_COST_BYTES
+            if self._allowance < 0 or self._stray_lines > MAX_STRAY_LINES:
+                raise CliError("The harness flooded its output (limits.turn_event_bytes).")
+            events += self._receive(line)
+        if self._channel.received or self._channel.peer_ended:
+            self.on_change()
+        return events
+
+    def release(self) -> None:
+        """Acknowledges the output and lets the input go."""
+        self._stream.mark_stored(self.consumed)
+        self._released = self._stream.spool_end
+        try:
+            self._stream.flush(self._released)
+        except Violation as violation:
+            raise self._sandbox.misbehaved(str(violation)) from None
+        if self._new_channel:
+            self.on_change()
+
+    def _receive(self, line: bytes) -> list[AgentEvent]:
+        try:
+            message = json.loads(line.decode(errors="replace"))
+        except (ValueError, RecursionError):
+            self._stray_lines += 1  # CLIs and their children print notices too.
+            return []
+        try:
+            return self.apply(self.adapter.receive(message)) if isinstance(message, dict) else []
+        except Exception as error:
+            raise CliError("The harness printed a message that does not fit its protocol.") from error
+
+    async def _stay_connected(self) -> None:
+        with suppress(SandboxLost):
+            while True:
+                channel = (await self._sandbox.open("stdio", name=self.name)).channel
+                await self._follow(channel)
+                if channel.closed != DETACHED:
+                    return
+                await asyncio.sleep(0.01)
+
+    async def _follow(self, channel: Channel) -> None:
+        closed = asyncio.Event()
+
+        def changed() -> None:
+            self.on_change()
+            if channel.closed is not None:
+                closed.set()
+
+        channel.on_change = changed
+        self._new_channel = channel
+        changed()
+        await closed.wait()

@@ -1,0 +1,255 @@
+"""Every sandbox of this server: handing one to a turn, parking the idle ones, keeping some warm."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+import structlog
+from sqlmodel import Session as Transaction
+
+from orchestrator.protocol.errors import UhpError
+from orchestrator.sandbox.client import Handle, SandboxLost
+from orchestrator.sessions.blueprint import Blueprint
+from orchestrator.sessions.capacity import Capacity
+from orchestrator.sessions.live import LiveSandbox, Services
+from orchestrator.sessions.pool import Kind, Pool
+from orchestrator.store.database import StoreUnavailable
+from orchestrator.store.tables import SandboxRow, SessionRow
+from orchestrator.workspace.listing import CheckpointError
+
+log = structlog.get_logger()
+
+# A refill waits for running turns, but not for ever: under steady load there is always one.
+REFILL_YIELD_SECONDS = 3
+REFILL_QUIET_SECONDS = 0.05
+REFILL_RETRY_SECONDS = 10
+SHUTDOWN_SECONDS = 30
+
+
+class Fleet:
+    def __init__(self, services: Services, host_memory: int) -> None:
+        self.pool = Pool(services.settings.pool)
+        self.capacity = Capacity(services.settings.capacity, services.engine, host_memory)
+        self.busy: set[LiveSandbox] = set()
+        self.idle: dict[LiveSandbox, asyncio.TimerHandle] = {}  # The longest idle first.
+        self._services = services
+        self._by_session: dict[str, LiveSandbox] = {}
+        self._leaving: dict[LiveSandbox, asyncio.Task[None]] = {}
+        self._unparkable: set[LiveSandbox] = set()
+        self._waiting = 0
+        self._pool_changed = asyncio.Event()
+        self._all_quiet = asyncio.Event()
+        self._all_quiet.set()
+
+    async def acquire(self, session: SessionRow, blueprint: Blueprint) -> LiveSandbox:
+        """The session's sandbox, or a place for one, which may still be starting. Follow it with `release`."""
+        while (live := self._by_session.get(session.id)) and live in self._leaving:
+            await asyncio.wait([self._leaving[live]])
+        self.pool.note_use(blueprint, parked=not live and bool(session.conversation))
+        live = live or await self._claim_or_start(Kind(blueprint, bool(session.conversation)))
+        self._by_session[session.id] = live
+        self.occupy(live)
+        self.capacity.measure_soon(self.busy)
+        self._pool_changed.set()
+        return live
+
+    def of(self, session_id: str) -> LiveSandbox | None:
+        return self._by_session.get(session_id)
+
+    def adopt(self, session: SessionRow, row: SandboxRow, blueprint: Blueprint | None) -> LiveSandbox:
+        live = self._by_session[session.id] = self._new(session.tenant, Handle(**row.handle))
+        live.adopt(session, blueprint)
+        self._rest(live)
+        return live
+
+    def occupy(self, live: LiveSandbox) -> None:
+        self._wake(live)
+        self.busy.add(live)
+        self._all_quiet.clear()
+
+    def release(self, live: LiveSandbox) -> None:
+        live.turn = None
+        self.busy.discard(live)
+        if not self.busy:
+            self._all_quiet.set()
+        if live.sandbox.lost or live.session_id is None:
+            self._leave(live, self._remove(live))
+        else:
+            self._unparkable.discard(live)
+            self._rest(live)
+        self.capacity.changed.set()
+
+    async def discard(self, session_id: str) -> None:
+        """Removes a session's sandbox without saving it. No turn may be running."""
+        while live := self._by_session.get(session_id):
+            await asyncio.wait([self._leaving.get(live) or self._leave(live, self._remove(live))])
+
+    def keep_warm(self, blueprint: Blueprint) -> None:
+        self.pool.note_use(blueprint)
+        self._pool_changed.set()
+
+    def forget_harness(self, harness_id: str) -> None:
+        """A sandbox that is configured for it must not keep its old rights."""
+        self.pool.forget(harness_id)
+        self._drop_unwanted()
+        for live in self.idle:
+            if live.blueprint and live.blueprint.harness_id == harness_id:
+                live.blueprint = None
+
+    async def refill(self) -> None:
+        while True:
+            await self._pool_changed.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(REFILL_YIELD_SECONDS):
+                    await self._quiet()
+            self._pool_changed.clear()
+            self._drop_unwanted()
+            if (kind := self.pool.lacking()) and not self._waiting and self.capacity.has_room(self.busy):
+                if not await self._warm_one(kind):
+                    await asyncio.sleep(REFILL_RETRY_SECONDS)
+                self._pool_changed.set()
+
+    async def close(self) -> None:
+        """Parks the idle sessions. A sandbox with a turn is left running, for the next server."""
+        for live in list(self.pool.warm):
+            self._leave(live, self._remove(live))
+        for live in list(self.idle):
+            self._leave(live, self._park(live))
+        for live in self.busy:
+            if live.session_id is None:
+                self._leave(live, self._remove(live))
+        if self._leaving:
+            await asyncio.wait(self._leaving.values(), timeout=SHUTDOWN_SECONDS)
+        for task in self._leaving.values():
+            task.cancel()
+        for live in self.capacity.sandboxes:
+            self._wake(live)
+            live.forget_cli()
+            await live.sandbox.detach()
+
+    async def _quiet(self) -> None:
+        while True:
+            await self._all_quiet.wait()
+            await asyncio.sleep(REFILL_QUIET_SECONDS)
+            if self._all_quiet.is_set():
+                return
+
+    async def _warm_one(self, kind: Kind) -> bool:
+        live = self._new(kind.blueprint.tenant, Handle(kind.blueprint.image))
+        live.waits_to_resume = kind.resumes
+        live.start()
+        warming = live.warming = asyncio.create_task(live.warm_up(kind.blueprint))
+        self.pool.warm[live] = kind
+        await asyncio.wait([warming])
+        problem = warming.exception() or live.sandbox.lost or (live.cli and live.cli.exited and "its CLI exited")
+        if problem and live in self.pool.warm:
+            log.warning("a sandbox could not be warmed", base=kind.blueprint.base, reason=str(problem))
+            self._leave(live, self._remove(live))
+            return False
+        self.capacity.measure_soon([live])
+        return True
+
+    async def _claim_or_start(self, kind: Kind) -> LiveSandbox:
+        self._waiting += 1
+        try:
+            async with asyncio.timeout(self._services.settings.capacity.wait_seconds):
+                while not (live := self.pool.claim(kind)) and not self.capacity.has_room(self.busy):
+                    self._make_room()
+                    self.capacity.changed.clear()
+                    await self.capacity.changed.wait()
+        except TimeoutError:
+            message = "The server has no room for another sandbox now (capacity): try again shortly."
+            raise UhpError("harness_unavailable", message, retry_after=5) from None
+        finally:
+            self._waiting -= 1
+        if live is None:
+            live = self._new(kind.blueprint.tenant, Handle(kind.blueprint.image))
+            live.start()
+        return live
+
+    def _make_room(self) -> None:
+        if len(self._leaving) >= self._waiting:
+            return
+        if self.pool.warm:
+            spare = next(iter(self.pool.warm))
+            self._leave(spare, self._remove(spare))
+        elif oldest := next((live for live in self.idle if live not in self._unparkable), None):
+            self._leave(oldest, self._park(oldest))
+
+    def _new(self, tenant: str, handle: Handle) -> LiveSandbox:
+        live = LiveSandbox(self._services, tenant, handle)
+        live.sandbox.on_lost = lambda: self._lost(live)
+        self.capacity.add(live)
+        return live
+
+    def _lost(self, live: LiveSandbox) -> None:
+        if live.cli:
+            live.cli.on_change()
+        if live not in self.busy and live not in self._leaving:
+            self._leave(live, self._remove(live))
+
+    def _drop_unwanted(self) -> None:
+        for live in self.pool.unwanted():
+            self._leave(live, self._remove(live))
+
+    def _rest(self, live: LiveSandbox) -> None:
+        delay = self._services.settings.sandbox.park_after_seconds
+        self.idle[live] = asyncio.get_running_loop().call_later(delay, lambda: self._leave(live, self._park(live)))
+        self.capacity.measure_soon([live])
+
+    def _wake(self, live: LiveSandbox) -> None:
+        if timer := self.idle.pop(live, None):
+            timer.cancel()
+
+    def _leave(self, live: LiveSandbox, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        def left(task: asyncio.Task[None]) -> None:
+            del self._leaving[live]
+            self.capacity.changed.set()
+            self._pool_changed.set()
+            if not task.cancelled() and (error := task.exception()):
+                log.error("a sandbox could not be put away", exc_info=error)
+
+        self._wake(live)
+        self.pool.warm.pop(live, None)
+        task = self._leaving[live] = asyncio.create_task(work)
+        task.add_done_callback(left)
+        return task
+
+    async def _park(self, live: LiveSandbox) -> None:
+        try:
+            await live.stop_processes()
+            await live.save()
+        except SandboxLost:
+            pass
+        except (CheckpointError, StoreUnavailable, ConnectionError) as error:
+            log.warning(
+                "a session could not be saved, so its sandbox stays", session=live.session_id, reason=str(error)
+            )
+            self._unparkable.add(live)
+            self._rest(live)
+            return
+        if live.blueprint:
+            self.pool.note_parking(live.blueprint.harness_id)
+        await self._remove(live)
+
+    async def _remove(self, live: LiveSandbox) -> None:
+        def forget(tx: Transaction) -> None:
+            if (row := tx.get(SandboxRow, live.session_id)) and row.handle["name"] == live.sandbox.handle.name:
+                tx.delete(row)
+
+        try:
+            live.sandbox.condemn(SandboxLost("was removed"))
+            # The engine may be creating the container at this moment.
+            await asyncio.gather(*filter(None, (live.starting, live.warming)), return_exceptions=True)
+            live.forget_cli()
+            await live.sandbox.remove()
+            await self._services.gateway.release(live)
+            if live.session_id:
+                self._services.audit.record(live.tenant, live.session_id, "sandbox_stop")
+                with suppress(StoreUnavailable):  # The next server finds that the container has gone.
+                    await self._services.store.db.write(forget)
+        finally:
+            self._unparkable.discard(live)
+            self.capacity.remove(live)
+            self._by_session = {session: other for session, other in self._by_session.items() if other is not live}

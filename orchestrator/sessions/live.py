@@ -1,0 +1,283 @@
+"""A running sandbox and what is in it: perhaps a CLI, perhaps a session's files, perhaps a turn."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import asdict, dataclass
+from typing import Protocol
+
+from sqlmodel import Session as Transaction
+
+from orchestrator.gateway import Gateway
+from orchestrator.gateway import interface as gateway
+from orchestrator.protocol.events import McpUnavailable
+from orchestrator.protocol.redaction import Redactor
+from orchestrator.sandbox.client import Handle, LinkOptions, Sandbox, Status
+from orchestrator.sandbox.engine import Engine
+from orchestrator.sessions.blueprint import Blueprint
+from orchestrator.sessions.cli import Cli, CliError
+from orchestrator.settings.server import Settings
+from orchestrator.store.site import Store
+from orchestrator.store.tables import SandboxRow, SessionRow
+from orchestrator.tenants.audit import Audit
+from orchestrator.tenants.budgets import Account
+from orchestrator.workspace.checkpoint import Checkpoint, Checkpointer
+from sandbox_agent import layout
+
+WARM_UP_SECONDS = 120
+SPOOL_SLACK_BYTES = 4 << 20
+MAX_MISSING_SERVERS = 200
+MAX_IDLE_DECISIONS = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    settings: Settings
+    store: Store
+    engine: Engine
+    gateway: Gateway
+    audit: Audit
+    accounts: dict[str, Account]
+
+
+class CliExited(Exception):
+    def __init__(self, status: Status) -> None:
+        self.status = status
+
+
+class RunningTurn(gateway.Turn, Protocol):
+    def decided(self, decision: gateway.Decision) -> None: ...
+
+
+class LiveSandbox:
+    def __init__(self, services: Services, tenant: str, handle: Handle) -> None:
+        limits = services.settings.sandbox
+        options = LinkOptions(services.store.boot, limits.abandoned_after_seconds, limits.engine_grace_seconds)
+        self.sandbox = Sandbox(services.engine, handle, options, lambda stream: services.gateway.serve(stream, self))
+        self.tenant = tenant
+        self.blueprint: Blueprint | None = None
+        self.cli: Cli | None = None
+        self.turn: RunningTurn | None = None
+        self.missing_servers: dict[str, str] = {}
+        self.starting: asyncio.Task[None] | None = None
+        self.warming: asyncio.Task[None] | None = None
+        self.waits_to_resume = False
+        # Set only once the session's files are all here: a checkpoint taken earlier would lose the rest.
+        self.session_id: str | None = None
+        self.redactor = Redactor(())
+        self._services = services
+        self._checkpointer: Checkpointer | None = None
+        self._checkpointing = asyncio.Lock()
+        self._conversation: str | None = None
+        self._opened = False
+        self._idle_decisions = 0
+
+    @property
+    def grant(self) -> gateway.Grant | None:
+        return self.blueprint.grant if self.blueprint else None
+
+    @property
+    def conversation(self) -> str | None:
+        if self.cli and self.cli.adapter.broken:
+            return None  # It cannot be resumed, so the next turn starts afresh from the stored text.
+        return (self.cli and self.cli.adapter.conversation) or self._conversation
+
+    def decided(self, decision: gateway.Decision) -> None:
+        if self.turn and not self.turn.stopped.is_set():
+            self._audit(decision)
+            self.turn.decided(decision)
+            return
+        self._idle_decisions += 1
+        if self._idle_decisions <= MAX_IDLE_DECISIONS:
+            self._audit(decision)
+        elif self._idle_decisions == MAX_IDLE_DECISIONS + 1:
+            self._services.audit.record(self.tenant, self.session_id, "egress_unrecorded")
+
+    def _audit(self, decision: gateway.Decision) -> None:
+        self._services.audit.record(
+            self.tenant,
+            self.session_id,
+            "egress",
+            way=decision.kind,
+            target=self.redactor.text(decision.target)[:300],
+            allowed=decision.allowed,
+            policy=self.grant and self.grant.policy_name,
+        )
+
+    def mcp_unavailable(self, server: str, reason: str) -> None:
+        if len(self.missing_servers) < MAX_MISSING_SERVERS:
+            self.missing_servers.setdefault(server[:200], self.redactor.text(reason)[:500])
+
+    def start(self) -> None:
+        self.starting = asyncio.create_task(self.sandbox.start())
+
+    async def started(self) -> None:
+        """Raises `EngineError`."""
+        if self.starting:
+            await asyncio.shield(self.starting)
+
+    async def warm_up(self, blueprint: Blueprint) -> None:
+        """Does all that can be done before the session is known."""
+        await self.started()
+        cli = await self._start_cli(blueprint, resume=self.waits_to_resume)
+        if not self.waits_to_resume and not blueprint.opens_with_turn:
+            self._open(cli, blueprint)
+        await self._pump(cli, lambda: cli.all_sent and (not self._opened or cli.adapter.ready))
+
+    def adopt(self, session: SessionRow, blueprint: Blueprint | None) -> None:
+        self.blueprint = blueprint
+        self._hold(session, self._checkpointer_for(session))
+        self._opened = True
+        self.sandbox.adopt()
+
+    async def make_ready(self, session: SessionRow, blueprint: Blueprint) -> None:
+        """Leaves a CLI that can take the session's next prompt. Raises `CliExited` or `CliError`."""
+        self._idle_decisions = 0
+        await self.started()
+        if self.warming:
+            await asyncio.wait([self.warming])
+            if self.warming.exception():
+                self.forget_cli()
+            self.warming = None
+        if self.session_id is None:
+            await self._restore(session, blueprint)
+        try:
+            await self._shake_hands(blueprint)
+        except (CliExited, CliError):
+            if not self.waits_to_resume:
+                raise
+            # The agent can damage its own transcript. The stored turns then stand in for it.
+            self.forget_conversation()
+            await self._shake_hands(blueprint)
+
+    async def _shake_hands(self, blueprint: Blueprint) -> None:
+        cli = self.cli
+        if not cli or not self._still_fits(cli, blueprint):
+            cli = await self._start_cli(blueprint, resume=self.conversation is not None)
+        self.blueprint = blueprint
+        if not self._opened:
+            self._open(cli, blueprint)
+        await self._pump(cli, lambda: cli.adapter.ready)
+        if self.sandbox.lost:
+            raise self.sandbox.lost
+        if cli.adapter.broken:
+            raise CliError(f"The harness could not start: {cli.adapter.broken}")
+        if not cli.adapter.ready:
+            raise CliExited(await self.sandbox.status())
+
+    async def stop_processes(self) -> None:
+        self.forget_cli()
+        await self.sandbox.request("kill")
+
+    def forget_cli(self) -> None:
+        self._conversation = self.conversation
+        if self.cli:
+            self.cli.close()
+        self.cli = None
+
+    def forget_conversation(self) -> None:
+        self.forget_cli()
+        self._conversation = None
+
+    def record(self, tx: Transaction) -> None:
+        assert self.session_id
+        tx.merge(SandboxRow(session_id=self.session_id, handle=asdict(self.sandbox.handle)))
+
+    @asynccontextmanager
+    async def checkpoint(self) -> AsyncIterator[Checkpoint]:
+        """The body records it. Raises `CheckpointError` or `SandboxLost`."""
+        assert self._checkpointer
+        async with self._checkpointing:
+            room = await self._services.accounts[self.tenant].storage_left()
+            taken = await self._checkpointer.take(self.sandbox, self.conversation, room, self.redactor)
+            yield taken
+            self._checkpointer.last = taken
+
+    async def save(self) -> None:
+        """Takes and records a checkpoint that ends no turn."""
+        store = self._services.store
+        async with self.checkpoint() as taken:
+            garbage = await store.db.write(
+                lambda tx: taken.record(tx, tx.get_one(SessionRow, self.session_id), ends_turn=False)
+            )
+        if garbage and self.session_id:
+            await asyncio.to_thread(store.blobs.remove, self.session_id, garbage)
+
+    def _checkpointer_for(self, session: SessionRow) -> Checkpointer:
+        settings = self._services.settings
+        saved = settings.bases[session.base].saved if session.base in settings.bases else ()
+        return Checkpointer(self._services.store.blobs, settings.sandbox, session, saved)
+
+    def _hold(self, session: SessionRow, checkpointer: Checkpointer) -> None:
+        self._checkpointer = checkpointer
+        self._conversation = session.conversation
+        self.session_id = session.id
+        self.redactor = Redactor(self._services.store.unseal(session.sealed_answers).values())
+
+    async def _restore(self, session: SessionRow, blueprint: Blueprint) -> None:
+        checkpointer = self._checkpointer_for(session)
+        if self.cli and checkpointer.last.home.snapshot.packs and not self.waits_to_resume:
+            self.forget_conversation()
+            await self.sandbox.request("clear", keep=[])
+        await checkpointer.restore(self.sandbox)
+        self._hold(session, checkpointer)
+        handle = self.sandbox.handle
+        self._services.audit.record(self.tenant, session.id, "sandbox_start", base=blueprint.base, image=handle.image)
+
+    def _still_fits(self, cli: Cli, blueprint: Blueprint) -> bool:
+        try:
+            cli.allow(self._services.settings.limits.line_bytes)
+            while cli.has_output or cli.has_news:  # What was printed between turns belongs to neither.
+                self._note_missing(cli)
+        except CliError:
+            return False
+        if not self._opened and self.waits_to_resume != (self.conversation is not None):
+            return False
+        # A CLI goes without a failed server for good, so only a restart can reconnect it.
+        return cli.fingerprint == blueprint.fingerprint and not (
+            cli.exited or cli.adapter.broken or self.missing_servers
+        )
+
+    async def _start_cli(self, blueprint: Blueprint, *, resume: bool) -> Cli:
+        """The home folder is rebuilt first, so that nothing the agent planted there can configure the CLI."""
+        self.forget_cli()
+        self.blueprint, self.missing_servers, self._opened = blueprint, {}, False
+        self.waits_to_resume = resume
+        profile, line_limit = blueprint.profile, self._services.settings.limits.line_bytes
+        cli = Cli.new(self.sandbox, profile, blueprint.fingerprint, line_limit)
+        launch = cli.adapter.launch(profile, blueprint.setup, resume=resume)
+        transcripts = [f"{layout.HOME}/{path}" for path in profile.saved] if resume else []
+        files, _ = await asyncio.gather(
+            asyncio.to_thread(blueprint.files, self._services.store.blobs),
+            self.sandbox.request("clear", keep=[layout.PLUGIN_DATA, *transcripts]),
+        )
+        await self.sandbox.put(files | {path: (text.encode(), 0o644) for path, text in launch.files.items()})
+        await self.sandbox.spawn(cli.name, launch.argv, launch.env, line_limit + SPOOL_SLACK_BYTES)
+        cli.send(launch.send)
+        cli.connect()
+        self.cli = cli
+        return cli
+
+    def _open(self, cli: Cli, blueprint: Blueprint) -> None:
+        self._opened = True
+        cli.apply(cli.adapter.open(blueprint.profile, blueprint.setup, self._conversation))
+
+    def _note_missing(self, cli: Cli) -> None:
+        for event in cli.drain():
+            if isinstance(event, McpUnavailable):
+                self.mcp_unavailable(event.server, event.reason)
+        cli.release()
+
+    async def _pump(self, cli: Cli, done: Callable[[], bool]) -> None:
+        changed = asyncio.Event()
+        cli.on_change = changed.set
+        try:
+            async with asyncio.timeout(WARM_UP_SECONDS):
+                while True:
+                    changed.clear()
+                    self._note_missing(cli)
+                    if self.sandbox.lost or cli.exited or done():
+                        return
+                    await changed.wait()
+        except TimeoutError:
+            raise CliError(f"The harness did not start within {WARM_UP_SECONDS} seconds.") from None

@@ -1,0 +1,23 @@
+"""Limits on requests and turns."""
+
+from pydantic import ByteSize, Field, PositiveInt
+
+from orchestrator.settings.section import GIB, KIB, MIB, Section, Size
+
+
+class Limits(Section):
+    turn_seconds: PositiveInt = 30 * 60
+    max_turn_seconds: PositiveInt = 24 * 3600
+    turn_event_bytes: Size = ByteSize(256 * MIB)
+    turn_decisions: PositiveInt = 20_000
+    line_bytes: Size = ByteSize(64 * MIB)
+    request_bytes: Size = ByteSize(64 * MIB)
+    json_depth: int = Field(default=100, ge=10, le=190)
+    upload_bytes: Size = ByteSize(1 * GIB)
+    image_bytes: Size = ByteSize(20 * MIB)
+    attachments: PositiveInt = 500
+    history_bytes: Size = ByteSize(512 * KIB)
+    package_bytes: Size = ByteSize(64 * MIB)
+    package_files: PositiveInt = 5000
+    citations: PositiveInt = 100
+    min_free_disk_bytes: Size = ByteSize(256 * MIB)

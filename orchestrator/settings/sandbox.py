@@ -1,0 +1,71 @@
+"""The engine, a sandbox's limits, and how many sandboxes there may be."""
+
+import os
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+
+from pydantic import ByteSize, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from orchestrator.settings.section import GIB, MIB, Section, Size
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _standard_cert_path() -> Path | None:
+    if os.environ.get("DOCKER_TLS_VERIFY"):
+        return Path(os.environ.get("DOCKER_CERT_PATH") or Path.home() / ".docker")
+    return None
+
+
+class DockerSettings(Section):
+    host: str = Field(default_factory=lambda: os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock")
+    cert_path: Path | None = Field(default_factory=_standard_cert_path)
+
+    @model_validator(mode="after")
+    def _is_reached_safely(self) -> Self:
+        url = urlsplit(self.host)
+        if url.scheme != "unix" and not (url.scheme == "tcp" and url.hostname and url.port):
+            raise ValueError("host (or DOCKER_HOST) must be unix://PATH or tcp://HOST:PORT")
+        if url.scheme == "tcp" and not self.cert_path and not is_loopback(url.hostname or ""):
+            raise ValueError("a remote engine needs TLS: set cert_path to a folder with ca.pem, cert.pem and key.pem")
+        return self
+
+
+class SandboxSettings(Section):
+    runtime: str | None = None
+    memory_bytes: Size = ByteSize(4 * GIB)
+    workspace_bytes: Size = ByteSize(2 * GIB)
+    workspace_files: PositiveInt = 200_000
+    scratch_bytes: Size = ByteSize(512 * MIB)  # Each of /tmp and the home folder.
+    cpus: PositiveFloat = 2
+    processes: PositiveInt = 1024
+    park_after_seconds: PositiveFloat = 300
+    abandoned_after_seconds: PositiveFloat = 3600
+    engine_grace_seconds: NonNegativeFloat = 8
+
+    @model_validator(mode="after")
+    def _files_fit_in_memory(self) -> Self:
+        if self.workspace_bytes + 2 * self.scratch_bytes >= self.memory_bytes:
+            raise ValueError(
+                "files are held in memory, so memory_bytes must exceed workspace_bytes + 2 * scratch_bytes"
+            )
+        return self
+
+
+class CapacitySettings(Section):
+    memory_bytes: Size | None = None  # None is four fifths of the engine's host.
+    reserve_bytes: Size = ByteSize(512 * MIB)
+    sandboxes: PositiveInt = 200
+    wait_seconds: NonNegativeFloat = 10
+
+
+class PoolSettings(Section):
+    size: NonNegativeInt = 2
+    harnesses: PositiveInt = 3

@@ -1,0 +1,204 @@
+"""The settings as a whole: `fumehood.toml`, with `FUMEHOOD_` variables over it."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    SecretStr,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import SettingsError as SourceError
+
+from orchestrator.settings.bases import Profile, shipped_profiles
+from orchestrator.settings.build import BuildSettings
+from orchestrator.settings.gateway import EgressPolicy, GatewaySettings, HeaderValue, Provider, Url
+from orchestrator.settings.limits import Limits
+from orchestrator.settings.sandbox import CapacitySettings, DockerSettings, PoolSettings, SandboxSettings
+from orchestrator.settings.section import Wire
+from orchestrator.settings.tenants import DEFAULT_POLICY, DEFAULT_TENANT, TenantSettings
+
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$")]
+VENDOR_WIRES: dict[str, tuple[Wire, ...]] = {
+    "anthropic": ("anthropic",),
+    "openai": ("responses", "chat"),
+    "gemini": ("gemini",),
+}
+MIN_KEY_LENGTH = 16
+
+
+class SettingsError(Exception):
+    """Names the key at fault, and never its value."""
+
+
+def _default_data_dir() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "fumehood"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="FUMEHOOD_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+        str_strip_whitespace=True,
+        hide_input_in_errors=True,
+    )
+
+    data_dir: Path = Field(default_factory=_default_data_dir)
+    host: str = "127.0.0.1"
+    port: int = Field(default=8750, ge=0, le=65535)
+    base_path: str = ""
+    public_url: str | None = Field(default=None, pattern=r"^https?://[^\s/?#]+/?$")
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    plain_http_behind: Literal["tls-proxy", "loopback-port"] | None = None
+    api_key: SecretStr | None = None
+    retention_days: PositiveFloat | None = None
+    reconcile_seconds: PositiveFloat = 60
+    scripted_pace: NonNegativeFloat = 0.02
+
+    anthropic_api_key: HeaderValue | None = None
+    anthropic_base_url: Url = "https://api.anthropic.com"
+    anthropic_models: tuple[str, ...] = ("claude-sonnet-4-6", "claude-opus-4-6", "claude-haiku-4-5")
+    openai_api_key: HeaderValue | None = None
+    openai_base_url: Url = "https://api.openai.com/v1"
+    openai_models: tuple[str, ...] = ("gpt-6.2-sol", "gpt-5.5")
+    gemini_api_key: HeaderValue | None = None
+    gemini_base_url: Url = "https://generativelanguage.googleapis.com/"
+    gemini_models: tuple[str, ...] = ("gemini-2.5-pro", "gemini-2.5-flash")
+
+    providers: dict[Name, Provider] = Field(default={})
+    bases: dict[Name, Profile] = Field(default={}, validate_default=True)
+    egress: dict[Name, EgressPolicy] = Field(default={}, validate_default=True)
+    tenants: dict[Name, TenantSettings] = Field(default={}, validate_default=True)
+    limits: Limits = Limits()
+    sandbox: SandboxSettings = SandboxSettings()
+    capacity: CapacitySettings = CapacitySettings()
+    pool: PoolSettings = PoolSettings()
+    gateway: GatewaySettings = GatewaySettings()
+    docker: DockerSettings = Field(default={}, validate_default=True)
+    build: BuildSettings = BuildSettings()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, file_secret_settings, init_settings
+
+    def all_providers(self) -> dict[str, Provider]:
+        """The operator's own first, so that they win a model name that a vendor has too."""
+        vendors = {
+            name: Provider(
+                wires=wires,
+                base_url=getattr(self, f"{name}_base_url"),
+                models=getattr(self, f"{name}_models"),
+                api_key=getattr(self, f"{name}_api_key"),
+            )
+            for name, wires in VENDOR_WIRES.items()
+        }
+        return self.providers | vendors
+
+    @field_validator("data_dir")
+    @classmethod
+    def _absolute(cls, path: Path) -> Path:
+        return path.expanduser().absolute()
+
+    @field_validator("base_path")
+    @classmethod
+    def _leading_slash_only(cls, path: str) -> str:
+        if not re.fullmatch(r"[A-Za-z0-9._~/-]*", path):
+            raise ValueError("must be a URL path such as /uhp")
+        return f"/{path.strip('/')}".rstrip("/")
+
+    @field_validator("api_key")
+    @classmethod
+    def _long_enough(cls, key: SecretStr | None) -> SecretStr | None:
+        if key and not re.fullmatch(rf"[!-~]{{{MIN_KEY_LENGTH},}}", key.get_secret_value()):
+            raise ValueError(f"must be at least {MIN_KEY_LENGTH} ASCII characters, with no space")
+        return key
+
+    @field_validator("bases", mode="before")
+    @classmethod
+    def _over_shipped(cls, tables: Any) -> Any:
+        """A table changes the shipped base of its name, or the one that it `extends`, or declares a new one."""
+        if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+            return tables
+        shipped = {name: profile.model_dump() for name, profile in shipped_profiles().items()}
+        merged = dict(shipped)
+        for name, table in tables.items():
+            own = dict(table)
+            parent = own.pop("extends", None)
+            if parent is not None and str(parent) not in shipped:
+                raise ValueError(f"{name}.extends must be one of {', '.join(shipped)}")
+            image = {"image": f"fumehood/{name.lower()}"} if parent is None or "build" in own else {}
+            merged[name] = {"label": name} | shipped.get(parent or name, {}) | image | own
+        return merged
+
+    @field_validator("egress")
+    @classmethod
+    def _with_default_policy(cls, policies: dict[str, EgressPolicy]) -> dict[str, EgressPolicy]:
+        return {DEFAULT_POLICY: EgressPolicy()} | policies
+
+    @field_validator("tenants")
+    @classmethod
+    def _with_default_tenant(cls, tenants: dict[str, TenantSettings]) -> dict[str, TenantSettings]:
+        return {DEFAULT_TENANT: TenantSettings()} | tenants
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        for name in self.providers.keys() & VENDOR_WIRES:
+            raise ValueError(f"providers.{name}: that name is taken; set {name}_base_url and {name}_models instead")
+        providers = self.all_providers()
+        for name, tenant in self.tenants.items():
+            for policy in set(tenant.egress) - self.egress.keys():
+                raise ValueError(f"tenants.{name}.egress: there is no [egress.{policy}]")
+            for provider in tenant.provider_keys.keys() - providers.keys():
+                raise ValueError(f"tenants.{name}.provider_keys.{provider}: there is no such provider")
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise ValueError("tls_cert and tls_key go together")
+        if self.limits.turn_seconds > self.limits.max_turn_seconds:
+            raise ValueError("limits.turn_seconds is above limits.max_turn_seconds")
+        return self
+
+
+def load_settings(path: Path | None = None) -> Settings:
+    """Reads `path`, or `fumehood.toml` in the current folder if there is one."""
+    if path is None and Path("fumehood.toml").exists():
+        path = Path("fumehood.toml")
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
+    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise SettingsError(f"Cannot read {path} as UTF-8 TOML: {error}") from None
+    # BaseSettings would take other letter case as a match, and a leading underscore as an option of its own.
+    for key in table.keys() - Settings.model_fields.keys():
+        raise SettingsError(f"Invalid settings:\n  {key}: there is no such setting")
+    try:
+        return Settings(_secrets_dir=os.environ.get("FUMEHOOD_SECRETS_DIR") or None, **table)
+    except ValidationError as error:
+        raise SettingsError("Invalid settings:\n" + "\n".join(map(_explain, error.errors()))) from None
+    except SourceError as error:
+        raise SettingsError(f"Invalid settings: {error}. Write lists and tables in variables as JSON.") from None
+
+
+def _explain(problem: Any) -> str:
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        message = "there is no such setting"
+    key = ".".join(map(str, problem["loc"]))
+    return f"  {key}: {message}" if key else f"  {message}"

@@ -1,0 +1,20 @@
+"""What one tenant may use. An unset budget is no limit."""
+
+from pydantic import Field, PositiveInt
+
+from orchestrator.settings.gateway import HeaderValue
+from orchestrator.settings.section import Section, Size
+
+DEFAULT_TENANT = "default"
+DEFAULT_POLICY = "default"
+
+
+class TenantSettings(Section):
+    egress: tuple[str, ...] = ()  # Policies that its harnesses may choose, besides `default`.
+    provider_keys: dict[str, HeaderValue] = Field(default={})
+    own_keys_only: bool = False
+    concurrent_tasks: PositiveInt | None = None  # Unset, tenants get equal shares of the host.
+    requests_per_minute: PositiveInt | None = None
+    stored_bytes: Size | None = None
+    tokens_per_day: PositiveInt | None = None
+    tokens_per_task: PositiveInt | None = None

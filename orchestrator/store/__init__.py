@@ -1,0 +1,1 @@
+"""Records in SQL, and content in blobs."""

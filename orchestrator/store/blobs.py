@@ -1,0 +1,161 @@
+"""Immutable content, kept under the id of the session, upload or harness that owns it. These calls block."""
+
+import fcntl
+import math
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from orchestrator.store.database import StoreUnavailable
+
+CHUNK_BYTES = 1 << 20
+DISK_FULL = "the server's disk is full (limits.min_free_disk_bytes)"
+
+
+def sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class Draft:
+    """A blob being written. It is thrown away unless `keep` is called."""
+
+    def __init__(self, blobs: "Blobs", path: Path) -> None:
+        self.name = path.name
+        self.size = 0
+        self._blobs = blobs
+        self._path = path
+        self._file: BinaryIO | None = None
+        self._checked_at = -CHUNK_BYTES
+        self._kept = False
+
+    def write(self, data: bytes) -> None:
+        if self.size + len(data) - self._checked_at >= CHUNK_BYTES:
+            self._blobs.require_room(len(data))
+            self._checked_at = self.size
+        with _as_unavailable():
+            if self._file is None:
+                with suppress(FileExistsError):
+                    self._path.parent.mkdir(mode=0o700)
+                    sync_folder(self._path.parent.parent)
+                self._file = self._path.open("xb")
+            self.size += self._file.write(data)
+
+    def rewind(self, size: int) -> None:
+        if self._file:
+            with _as_unavailable():
+                self._file.truncate(size)
+                self.size = self._file.seek(size)
+
+    def keep(self) -> None:
+        self.write(b"")
+        assert self._file
+        with _as_unavailable():
+            self._file.flush()
+            os.fsync(self._file.fileno())
+            os.utime(self._path)  # Fails if reconciling took a long-stalled draft for garbage.
+            sync_folder(self._path.parent)
+        self._kept = True
+
+    def __enter__(self) -> "Draft":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._file:
+            with suppress(OSError):  # Only a draft that was not kept has anything left to flush.
+                self._file.close()
+            if not self._kept:
+                self._path.unlink(missing_ok=True)
+
+
+class Blobs:
+    def __init__(self, root: Path, min_free_bytes: int) -> None:
+        self.root = root
+        self._min_free_bytes = min_free_bytes
+        root.mkdir(mode=0o700, exist_ok=True)
+
+    def require_room(self, size: int = 0) -> None:
+        """Content stops short of a full disk, which leaves room to record why."""
+        if shutil.disk_usage(self.root).free - size < self._min_free_bytes:
+            raise StoreUnavailable(DISK_FULL)
+
+    def draft(self, owner: str) -> Draft:
+        return Draft(self, self.root / owner / secrets.token_hex(8))
+
+    def put(self, owner: str, data: bytes) -> str:
+        with self.draft(owner) as draft:
+            draft.write(data)
+            draft.keep()
+        return draft.name
+
+    def read(self, owner: str, name: str, offset: int, size: int) -> Iterator[bytes]:
+        if not size:
+            return
+        with (self.root / owner / name).open("rb", buffering=0) as file:
+            file.seek(offset)
+            while size:
+                chunk = file.read(min(size, CHUNK_BYTES))
+                if not chunk:
+                    raise OSError(f"stored content {owner}/{name} is cut short")
+                size -= len(chunk)
+                yield chunk
+
+    def get(self, owner: str, name: str, offset: int, size: int) -> bytes:
+        return b"".join(self.read(owner, name, offset, size))
+
+    def owners(self, written_before: float = math.inf) -> list[str]:
+        return _older(self.root, written_before)
+
+    def names(self, owner: str, written_before: float = math.inf) -> list[str]:
+        return _older(self.root / owner, written_before)
+
+    def remove(self, owner: str, names: list[str]) -> None:
+        """Does nothing while a backup runs; reconciling collects what is left."""
+        with suppress(BlockingIOError), self._locked(fcntl.LOCK_SH | fcntl.LOCK_NB):
+            for name in names:
+                (self.root / owner / name).unlink(missing_ok=True)
+            with suppress(OSError):
+                (self.root / owner).rmdir()
+
+    def remove_owner(self, owner: str) -> None:
+        self.remove(owner, self.names(owner))
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps every process from removing content."""
+        with self._locked(fcntl.LOCK_EX):
+            yield
+
+    @contextmanager
+    def _locked(self, how: int) -> Iterator[None]:
+        descriptor = os.open(self.root, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, how)
+            yield
+        finally:
+            os.close(descriptor)
+
+
+def _older(folder: Path, time: float) -> list[str]:
+    found = []
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):
+                if entry.stat().st_mtime < time:
+                    found.append(entry.name)
+    return found
+
+
+@contextmanager
+def _as_unavailable() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreUnavailable(f"the server could not write to its disk ({error.strerror})") from error

@@ -1,0 +1,194 @@
+"""The tables. A change here needs a migration, and a test that the stored fixture still opens."""
+
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, Index, UniqueConstraint
+from sqlmodel import Field, SQLModel
+
+Json = dict[str, Any]
+
+
+def _json(**options: Any) -> Any:
+    return Field(sa_type=JSON(none_as_null=True), **options)
+
+
+def _big(**options: Any) -> Any:
+    return Field(sa_type=BigInteger, **options)
+
+
+class SiteRow(SQLModel, table=True):
+    __tablename__ = "site"
+
+    instance: str = Field(primary_key=True)
+    boots: int = 0
+
+
+class KeyRow(SQLModel, table=True):
+    __tablename__ = "keys"
+
+    id: str = Field(primary_key=True)
+    tenant: str
+    name: str
+    digest: str = Field(unique=True)
+    created_at: int = _big()
+    revoked_at: int | None = _big(default=None)
+
+
+class HarnessRow(SQLModel, table=True):
+    __tablename__ = "harnesses"
+    __table_args__ = (UniqueConstraint("tenant", "idempotency_key", name="harness_once"),)
+
+    id: str = Field(primary_key=True)
+    tenant: str
+    base: str
+    created_at_ms: int = _big()
+    config: Json | None = _json()  # None marks a ready-made harness as deleted, so that it is not made again.
+    sealed_credentials: str = ""
+    etag: str = ""
+    idempotency_key: str | None = None
+    request_digest: str = ""
+
+
+class SessionRow(SQLModel, table=True):
+    __tablename__ = "sessions"
+    __table_args__ = (
+        Index("sessions_by_tenant", "tenant", "created_at_ns"),
+        Index("sessions_by_harness", "harness_id", "created_at_ns"),
+    )
+
+    id: str = Field(primary_key=True)
+    tenant: str
+    harness_id: str
+    base: str
+    title: str
+    status: str = "in_progress"
+    created_at_ns: int = _big()
+    updated_at: int = _big(index=True)
+    turns: int = 0
+    expired: bool = False
+    share_id: str | None = Field(default=None, unique=True)
+    branched_from: Json | None = _json(default=None)
+
+    # The last checkpoint, and the workspace as the last turn left it.
+    workspace: Json | None = _json(default=None)
+    home: Json | None = _json(default=None)
+    conversation: str | None = None
+    turn_workspace: Json | None = _json(default=None)
+
+    question: Json | None = _json(default=None)
+    resumable_id: str | None = None
+    sealed_answers: str = ""
+
+
+class SandboxRow(SQLModel, table=True):
+    """A container that holds a session's files. One without a row is an orphan."""
+
+    __tablename__ = "sandboxes"
+
+    session_id: str = Field(primary_key=True)
+    handle: Json = _json()
+
+
+class ResponseRow(SQLModel, table=True):
+    __tablename__ = "responses"
+    __table_args__ = (
+        UniqueConstraint("session_id", "number", name="turn_once"),
+        UniqueConstraint("tenant", "idempotency_key", name="task_once"),
+    )
+
+    id: str = Field(primary_key=True)
+    tenant: str
+    session_id: str
+    number: int
+    status: str = "in_progress"
+    created_at: int = _big()
+    completed_at: int | None = _big(default=None)
+    imported: bool = False
+    deleted: bool = False
+    idempotency_key: str | None = None
+    workspace: Json | None = _json(default=None)  # Where a branch starts.
+    size: int = _big(default=0)
+    user_text: str = ""
+    input_items: list[Json] = _json()
+    body: Json = _json()
+
+
+class PlanRow(SQLModel, table=True):
+    """What an unfinished turn is to do. Apart from its progress, so that a long prompt is written once."""
+
+    __tablename__ = "plans"
+
+    response_id: str = Field(primary_key=True)
+    plan: Json = _json()
+
+
+class ProgressRow(SQLModel, table=True):
+    __tablename__ = "progress"
+
+    response_id: str = Field(primary_key=True)
+    state: str
+    unsent_input: bytes = b""
+
+
+class EventsRow(SQLModel, table=True):
+    __tablename__ = "events"
+
+    response_id: str = Field(primary_key=True)
+    last_number: int = Field(primary_key=True)
+    lines: str  # One JSON event to a line.
+
+
+class FileRow(SQLModel, table=True):
+    """An upload, an inline attachment or one version of an artifact: a range of one blob."""
+
+    __tablename__ = "files"
+    __table_args__ = (
+        Index("files_by_session", "session_id", "listed", "filename"),
+        Index("files_by_tenant", "tenant", "session_id", "created_at"),
+    )
+
+    id: str = Field(primary_key=True)
+    tenant: str
+    session_id: str | None = None
+    filename: str
+    purpose: str
+    size: int = _big()
+    blob: str
+    offset: int = _big(default=0)
+    created_at: int = _big()
+    listed: bool = False  # The newest version of an artifact.
+
+    @property
+    def owner(self) -> str:
+        return self.session_id or self.id
+
+
+class BlobRow(SQLModel, table=True):
+    """Content is written before its row and removed after it, so content without a row is garbage."""
+
+    __tablename__ = "blobs"
+    __table_args__ = (Index("blobs_by_pin", "owner", "pinned"),)
+
+    owner: str = Field(primary_key=True)
+    name: str = Field(primary_key=True)
+    tenant: str = Field(index=True)
+    size: int = _big()
+    pinned: bool = True  # Otherwise it lasts only while the session's last checkpoint needs it.
+
+
+class TokensRow(SQLModel, table=True):
+    __tablename__ = "tokens"
+
+    tenant: str = Field(primary_key=True)
+    day: int = Field(primary_key=True)  # Since 1970, in UTC.
+    tokens: int = _big()
+
+
+class AuditRow(SQLModel, table=True):
+    __tablename__ = "audit"
+
+    chain: str = Field(primary_key=True)
+    number: int = Field(primary_key=True)
+    tenant: str
+    entry: str
+    mac: str

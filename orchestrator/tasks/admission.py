@@ -1,0 +1,157 @@
+"""Accepts a task or refuses it. A refused task leaves nothing behind; an accepted one is stored first."""
+
+import asyncio
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+from sqlmodel import Session as Transaction
+from sqlmodel import select
+
+from orchestrator.protocol.errors import UhpError
+from orchestrator.protocol.ids import new_id
+from orchestrator.protocol.task import Task
+from orchestrator.protocol.validation import invalid
+from orchestrator.sessions.blueprint import Blueprints
+from orchestrator.sessions.catalog import Catalog
+from orchestrator.sessions.fleet import Fleet
+from orchestrator.sessions.harnesses import Harnesses, find_harness
+from orchestrator.sessions.live import Services
+from orchestrator.store.tables import FileRow, HarnessRow, ResponseRow, SessionRow
+from orchestrator.tasks import attachments, inheritance
+from orchestrator.tasks.continuation import open_turn
+from orchestrator.tasks.journal import Journal
+from orchestrator.tasks.proposal import Proposal
+from orchestrator.tasks.records import find_file, find_response, find_session
+from orchestrator.tasks.runner import Runner
+from orchestrator.tasks.turn import Turn
+from orchestrator.tenants.budgets import Account
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """The stored objects that a task names."""
+
+    harness: HarnessRow
+    session: SessionRow | None
+    previous: ResponseRow | None
+    files: dict[str, FileRow]
+
+
+@dataclass(frozen=True)
+class Admission:
+    services: Services
+    catalog: Catalog
+    harnesses: Harnesses
+    blueprints: Blueprints
+    fleet: Fleet
+    runner: Runner
+    scripted: bool
+    key_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock]
+
+    async def admit(self, account: Account, task: Task, key: str | None) -> tuple[str, str]:
+        """Returns the ids of the response and its session: those of the first request, if `key` is a repeat."""
+        if len(task.attachments) > (limit := self.services.settings.limits.attachments):
+            raise invalid("input", f"A task may have at most {limit} files and images (limits.attachments).")
+        if key is None:
+            return await self._admit(account, task, None)
+        async with self.key_locks.setdefault((account.name, key), asyncio.Lock()):
+            query = select(ResponseRow.id, ResponseRow.session_id).where(
+                ResponseRow.tenant == account.name, ResponseRow.idempotency_key == key
+            )
+            first = await self.services.store.db.read(lambda tx: tx.exec(query).first())
+            return (first[0], first[1]) if first else await self._admit(account, task, key)
+
+    async def _admit(self, account: Account, task: Task, key: str | None) -> tuple[str, str]:
+        services, store, request = self.services, self.services.store, task.request
+        session_id = new_id("hsess")
+        if (previous_id := request.previous_response_id) is not None and not request.branch:
+            session_id = await store.db.read(
+                lambda tx: find_response(tx, account.name, previous_id, "previous_response_id").session_id
+            )
+        with ExitStack() as undo:
+            # Claimed before it is read, so that what is read cannot change.
+            if claim := self.runner.claim(session_id):
+                undo.callback(self.runner.release, claim)
+            found = await store.db.read(lambda tx: self._look_up(tx, account.name, task))
+            is_new = found.session is None or bool(request.branch)
+            session = _new_session(session_id, found) if is_new or not found.session else found.session
+            if request.branch and found.previous:
+                inheritance.require_branch_point(found.previous)
+            opening = open_turn(task, session, found.previous)
+            if not claim:
+                raise UhpError("session_busy", "The session is running a task: wait for it, or cancel it.")
+            if self.catalog.image_problem(session.base):
+                await self.catalog.refresh()
+            blueprint = self.blueprints.of(found.harness)
+            proposal = Proposal(services, task, session, blueprint, opening, scripted=self.scripted)
+            provider = self.catalog.provider(account.name, session.base, proposal.model)
+            account.start_task(self._fair_share())
+            undo.callback(account.end_task)
+            store.blobs.require_room()
+            await account.require_storage(sum(len(attachment.data or b"") for attachment in task.attachments))
+            live = await self.fleet.acquire(session, blueprint)
+            undo.callback(self.fleet.release, live)
+            if is_new:
+                # A cancelled write may still commit, so then the content is left for reconciling to judge.
+                undo.push(
+                    lambda _, error, __: store.blobs.remove_owner(session_id) if isinstance(error, Exception) else None
+                )
+            await self._store_content(proposal, account, found)
+            await live.started()
+            journal = Journal(services, proposal.plan())
+            session = await journal.begin(lambda tx: proposal.record(tx, journal.plan, key))
+            undo.pop_all()
+        services.audit.record(account.name, session_id, "task_start", response=journal.plan.id, model=proposal.model)
+        self.runner.start(claim, journal, Turn(services, self.fleet, journal, session, blueprint, provider, live))
+        return journal.plan.id, session_id
+
+    def _look_up(self, tx: Transaction, tenant: str, task: Task) -> Found:
+        previous = session = None
+        if task.request.previous_response_id is not None:
+            previous = find_response(tx, tenant, task.request.previous_response_id, "previous_response_id")
+            session = find_session(tx, tenant, previous.session_id)
+        harness_id = task.harness_id or (session and session.harness_id)
+        harness = find_harness(tx, tenant, harness_id) if harness_id else self.harnesses.default(tx, tenant, task.model)
+        files = {
+            each.file_id: find_file(tx, tenant, each.file_id, f"{each.param}.file_id")
+            for each in task.attachments
+            if each.data is None
+        }
+        if session and session.harness_id != harness.id:
+            raise UhpError("harness_mismatch", "The session belongs to another harness.", param="metadata.harness_id")
+        return Found(harness, session, previous, files)
+
+    async def _store_content(self, proposal: Proposal, account: Account, found: Found) -> None:
+        store, task, session = self.services.store, proposal.task, proposal.session
+        if task.request.branch and found.previous:
+            proposal.inherited = await asyncio.to_thread(inheritance.branched, store, session, found.previous)
+            await account.require_storage(proposal.inherited.size)
+        elif proposal.history:
+            proposal.inherited = inheritance.imported(session, proposal.history, proposal.model)
+        if task.attachments:
+            limits = self.services.settings.limits
+            proposal.attached, rows = await asyncio.to_thread(
+                attachments.take_in, store.blobs, limits, session, task.attachments, found.files
+            )
+            proposal.inherited.rows += rows
+
+    def _fair_share(self) -> int | None:
+        tenants = len(self.services.settings.tenants)
+        return max(1, self.fleet.capacity.slots // tenants) if tenants > 1 else None
+
+
+def _new_session(session_id: str, found: Found) -> SessionRow:
+    harness, source = found.harness, found.session
+    return SessionRow(
+        id=session_id,
+        tenant=harness.tenant,
+        harness_id=harness.id,
+        base=harness.base,
+        title=source.title if source else "",
+        created_at_ns=time.time_ns(),
+        updated_at=int(time.time()),
+        # A branch's copied files may hold a secret, which has to stay redacted.
+        sealed_answers=source.sealed_answers if source else "",
+    )

@@ -1,0 +1,145 @@
+"""Ends a turn: its checkpoint, its artifacts and its terminal event are stored in one transaction."""
+
+import asyncio
+import json
+import time
+from contextlib import AsyncExitStack, suppress
+
+from sqlalchemy import delete
+from sqlmodel import Session as Transaction
+from sqlmodel import col
+
+from orchestrator.protocol.ids import container_of, new_id
+from orchestrator.protocol.redaction import Redactor
+from orchestrator.protocol.response import Ending, failed
+from orchestrator.sandbox.client import SandboxLost
+from orchestrator.sessions.live import LiveSandbox, Services
+from orchestrator.store.database import StoreUnavailable
+from orchestrator.store.tables import PlanRow, ProgressRow, ResponseRow, SessionRow
+from orchestrator.tasks import endings
+from orchestrator.tasks.erasure import erase_response
+from orchestrator.tasks.journal import Journal
+from orchestrator.tasks.meter import usage_json
+from orchestrator.tasks.plan import Json
+from orchestrator.workspace import artifacts
+from orchestrator.workspace.checkpoint import Checkpoint, snapshot_of
+from orchestrator.workspace.listing import CheckpointError
+from orchestrator.workspace.manifest import Entry
+
+
+class Conclusion:
+    def __init__(self, services: Services, journal: Journal, live: LiveSandbox | None, ending: Ending) -> None:
+        self._services = services
+        self._journal = journal
+        self._plan = journal.plan
+        self._live = live if live and live.session_id else None
+        self._ending = ending
+        self._branchable = self._live is None and not ending.is_interruption
+        self._metadata = journal.progress.metadata
+
+    async def store(self) -> None:
+        """Does not yield between its transaction and its return, so the caller can free the session first."""
+        store = self._services.store
+        async with AsyncExitStack() as held:
+            checkpoint = await self._take_checkpoint(held)
+            with suppress(StoreUnavailable):
+                await self._services.audit.flush()
+            session = await store.db.read(lambda tx: tx.get_one(SessionRow, self._plan.session_id))
+            checkpoint = checkpoint or Checkpoint.stored(session)
+            before, after = snapshot_of(session.turn_workspace), checkpoint.workspace.snapshot
+            written = []
+            if before != after:
+                attached = self._journal.progress.attached
+                written = await asyncio.to_thread(
+                    artifacts.written_between, store.blobs, session.id, before, after, attached
+                )
+            citations = self._cite(written)
+            body = self._finish_response(session, citations)
+            ids = [citation["file_id"] for citation in citations]
+            garbage = await self._journal.commit(lambda tx: self._record(tx, checkpoint, written, ids, body))
+        self._journal.events.final = body
+        facts = {"response": self._plan.id, "status": self._ending.status, "reason": self._ending.reason}
+        self._services.audit.record(session.tenant, session.id, "task_end", **facts)
+        if garbage:
+            asyncio.get_running_loop().run_in_executor(None, store.blobs.remove, session.id, garbage)
+
+    async def _take_checkpoint(self, held: AsyncExitStack) -> Checkpoint | None:
+        if self._live is None:
+            return None
+        try:
+            checkpoint = await held.enter_async_context(self._live.checkpoint())
+        except SandboxLost as lost:
+            problem = endings.loss(lost)
+        except (CheckpointError, StoreUnavailable) as error:
+            problem = failed(f"The session's files could not be saved: {error}.", "fumehood_checkpoint_failed")
+        else:
+            self._branchable = True
+            return checkpoint
+        if self._ending.status in ("completed", "incomplete"):
+            self._ending = problem
+        elif not self._ending.is_interruption:
+            self._metadata["fumehood_checkpoint_error"] = problem.message
+        return None
+
+    def _cite(self, written: list[Entry]) -> list[Json]:
+        settings, container = self._services.settings, container_of(self._plan.session_id)
+        if len(written) > settings.limits.citations:
+            self._metadata["fumehood_uncited_files"] = len(written) - settings.limits.citations
+        files = f"{(settings.public_url or '').rstrip('/')}{settings.base_path}/v1/containers/{container}/files"
+        return [
+            {
+                "type": "container_file_citation",
+                "container_id": container,
+                "file_id": (file_id := new_id("file")),
+                "filename": artifacts.filename(entry.path),
+                "download_url": f"{files}/{file_id}/content",
+            }
+            for entry in written[: settings.limits.citations]
+        ]
+
+    def _finish_response(self, session: SessionRow, citations: list[Json]) -> Json:
+        journal, progress = self._journal, self._journal.progress
+        redactor = Redactor(self._services.store.unseal(session.sealed_answers).values())
+        ending = self._ending.model_copy(update={"message": redactor.text(self._ending.message)})
+        if ending.is_interruption:
+            # A reply with a tool call may have gone out just before a crash, unrecorded.
+            unknown = journal.recovered and progress.cli is not None
+            facts = {
+                "workspace": "kept" if self._branchable else "checkpoint" if session.workspace else "lost",
+                "effects_may_repeat": progress.used_tools or unknown,
+            }
+            ending = ending.model_copy(update={"detail": (ending.detail or {}) | facts})
+        elif ending.status == "incomplete" and ending.detail:
+            self._metadata["fumehood_limit"] = ending.detail["limit"]
+        if self._live and self._live.missing_servers:
+            missing = [{"name": name, "reason": reason} for name, reason in self._live.missing_servers.items()]
+            refused = self._plan.response["metadata"].get("fumehood_unavailable_mcp_servers", [])
+            self._metadata["fumehood_unavailable_mcp_servers"] = refused + missing
+        if ending.reason != "input_required":
+            progress.question = None
+        journal.assembler.finish(citations, progress.question)
+        body = self._plan.response | ending.fields()
+        body |= {"output": journal.assembler.output(), "usage": usage_json(progress.spending)}
+        body["metadata"] = body["metadata"] | self._metadata
+        journal.assembler.announce(ending.event, body)
+        return body
+
+    def _record(
+        self, tx: Transaction, checkpoint: Checkpoint, written: list[Entry], cited_ids: list[str], body: Json
+    ) -> list[str]:
+        plan, now = self._plan, int(time.time())
+        session, row = tx.get_one(SessionRow, plan.session_id), tx.get_one(ResponseRow, plan.id)
+        garbage = checkpoint.record(tx, session, ends_turn=True)
+        artifacts.record(tx, session, written, cited_ids)
+        session.status, session.updated_at, session.question = body["status"], now, self._journal.progress.question
+        session.resumable_id = plan.id if self._ending.is_interruption else None
+        row.status, row.completed_at, row.body = body["status"], now, body
+        row.workspace = session.workspace if self._branchable else None
+        row.size += self._journal.assembler.size + len(json.dumps(body["output"]))
+        if row.deleted:
+            erase_response(tx, row)
+        if self._live and not self._live.sandbox.lost:
+            self._live.record(tx)
+        tx.connection().execute(delete(PlanRow).where(col(PlanRow.response_id) == plan.id))
+        tx.connection().execute(delete(ProgressRow).where(col(ProgressRow.response_id) == plan.id))
+        return garbage

@@ -1,0 +1,70 @@
+"""How a turn ended, judged from what the CLI, the gateway and the sandbox each report. No I/O."""
+
+from orchestrator.protocol.response import COMPLETED, Ending, failed, incomplete
+from orchestrator.sandbox.client import SandboxLost, Status
+from orchestrator.tasks.journal import Journal
+
+_LIMITS = {
+    "memory": ("ran out of memory", "sandbox.memory_bytes"),
+    "processes": ("reached its limit of processes", "sandbox.processes"),
+    "workspace": ("filled its workspace", "sandbox.workspace_bytes"),
+    "workspace_files": ("reached its limit of files", "sandbox.workspace_files"),
+    "home": ("filled its home folder", "sandbox.scratch_bytes"),
+    "home_files": ("reached its limit of files in the home folder", "sandbox.workspace_files"),
+    "tmp": ("filled /tmp", "sandbox.scratch_bytes"),
+    "tmp_files": ("reached its limit of files in /tmp", "sandbox.workspace_files"),
+}
+
+
+def over_limit(what: str, setting: str) -> Ending:
+    return failed(f"{what} ({setting}).", detail={"limit": setting})
+
+
+def exhaustion(status: Status) -> Ending | None:
+    for name, (what, setting) in _LIMITS.items():
+        if name in status.exhausted:
+            return over_limit(f"The sandbox {what}", setting)
+    return None
+
+
+def provider_failure(cause: str) -> Ending:
+    return failed(f"{cause[:1].upper()}{cause[1:].rstrip('.')}.", "provider_error")
+
+
+def early_exit(status: Status) -> Ending:
+    how = "stopped" if status.exit_code is None else f"exited with code {status.exit_code}"
+    said = " ".join(status.stderr.split())[-500:]
+    return exhaustion(status) or failed(f"The harness {how} before it finished" + (f": {said}" if said else "."))
+
+
+def interrupted(cause: str) -> Ending:
+    """Concluding adds what became of the workspace."""
+    return failed(cause, detail={"reason": "interrupted"})
+
+
+def loss(lost: SandboxLost) -> Ending:
+    if lost.out_of_memory:
+        return interrupted("The sandbox ran out of memory and stopped (sandbox.memory_bytes).")
+    return interrupted(f"The sandbox {lost}.")
+
+
+def judge(journal: Journal, status: Status) -> Ending:
+    """The gateway outranks the CLI, since several CLIs report a provider's refusal as success."""
+    progress = journal.progress
+    spending, verdict = progress.spending, progress.verdict
+    if ending := progress.stop or exhaustion(status) or progress.due:
+        return ending
+    if spending.last_error:
+        return provider_failure(spending.last_error)
+    if verdict is None:
+        return early_exit(status)
+    if spending.hit_limit:
+        return incomplete("max_output_tokens")
+    if verdict.outcome != "completed":
+        return failed(f"The harness failed: {verdict.error or 'it gave up the turn'}")
+    # A crash can lose the record of a call whose reply had already gone out.
+    if not (spending.answered or journal.recovered):
+        return failed("The harness ended the turn without an answer from the model.")
+    if not journal.assembler.has_result:
+        return failed("The harness ended the turn with no output.")
+    return COMPLETED

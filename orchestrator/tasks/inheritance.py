@@ -1,0 +1,128 @@
+"""What a new session starts with: turns imported from the request, or a copy of the session that it branches from."""
+
+import copy
+import json
+import time
+from dataclasses import dataclass, field
+
+from sqlmodel import Session as Transaction
+from sqlmodel import SQLModel
+
+from orchestrator.protocol.assembler import assistant_message
+from orchestrator.protocol.errors import UhpError
+from orchestrator.protocol.ids import container_of, new_id
+from orchestrator.protocol.response import COMPLETED, citations_of, new_response
+from orchestrator.store.blobs import Draft
+from orchestrator.store.site import Store
+from orchestrator.store.tables import BlobRow, FileRow, Json, ResponseRow, SessionRow
+from orchestrator.tasks.records import turns_of
+from orchestrator.workspace import artifacts, manifest
+from orchestrator.workspace.checkpoint import snapshot_of
+from orchestrator.workspace.manifest import Entry
+
+
+@dataclass(slots=True)
+class Inheritance:
+    rows: list[SQLModel] = field(default_factory=list)
+    files: list[Entry] = field(default_factory=list)
+    size: int = 0
+
+    def record(self, tx: Transaction, session: SessionRow) -> None:
+        tx.add_all(self.rows)
+        artifacts.record(tx, session, artifacts.artifacts_in(self.files))
+
+
+def imported(session: SessionRow, history: list[tuple[str, str]], model: str) -> Inheritance:
+    rows: list[SQLModel] = []
+    now, previous_id = int(time.time()), None
+    for user, assistant in history:
+        body = new_response("", now, model, previous_id, True, {}) | COMPLETED.fields()
+        message = {"id": new_id("msg"), "type": "message", "role": "user"}
+        items = [message | {"content": [{"type": "input_text", "text": user}]}]
+        rows.append(row := _imported_turn(session, body | {"output": [assistant_message(assistant)]}, user, items, now))
+        previous_id = row.id
+    return Inheritance(rows)
+
+
+def require_branch_point(point: ResponseRow) -> None:
+    if point.workspace is None:
+        why = "is still running" if point.status == "in_progress" else "has no checkpoint of its own"
+        raise UhpError("branch_unavailable", f"That response {why}, so nothing can branch from it.")
+
+
+def branched(store: Store, session: SessionRow, point: ResponseRow) -> Inheritance:
+    """Blocks. Everything is copied, so the branch outlives its source."""
+    source = point.session_id
+    with store.db.transaction(writes=False) as tx:
+        turns = turns_of(tx, source, point.number)
+        ids = [citation["file_id"] for turn in turns for citation in citations_of(turn.body)]
+        cited = {file.id: file for file_id in ids if (file := tx.get(FileRow, file_id))}
+    inheritance = Inheritance()
+    try:
+        with store.blobs.draft(session.id) as draft:
+            entries = list(manifest.load(store.blobs, source, snapshot_of(point.workspace)))
+            inheritance.files = manifest.copy(store.blobs, source, entries, draft)
+            places = {(old.pack, old.offset): new.offset for old, new in zip(entries, inheritance.files, strict=True)}
+            copies = {name: _copy_file(store, file, session, draft, places) for name, file in cited.items()}
+            snapshot = manifest.finish_snapshot(draft, inheritance.files)
+            if not snapshot.packs and copies:
+                draft.keep()
+    except FileNotFoundError:
+        raise UhpError("branch_unavailable", "The files of that response are gone.") from None
+    if snapshot.packs or copies:
+        inheritance.size = draft.size
+        inheritance.rows += [BlobRow(owner=session.id, name=draft.name, tenant=session.tenant, size=draft.size)]
+        inheritance.rows += copies.values()
+    session.workspace = session.turn_workspace = snapshot.model_dump()
+    session.branched_from = {"response_id": point.id, "session_id": source, "turn": point.number}
+    previous_id = None
+    for turn in turns:
+        body = copy.deepcopy(turn.body) | {"previous_response_id": previous_id, "usage": None}
+        for citation in citations_of(body):
+            if file := copies.get(citation["file_id"]):
+                place = {"container_id": container_of(session.id), "file_id": file.id}
+                for key, new in place.items():
+                    citation["download_url"] = citation["download_url"].replace(citation[key], new)
+                citation |= place
+        inheritance.rows.append(
+            row := _imported_turn(session, body, turn.user_text, turn.input_items, turn.completed_at)
+        )
+        previous_id = row.id
+    return inheritance
+
+
+def _copy_file(
+    store: Store, file: FileRow, session: SessionRow, draft: Draft, places: dict[tuple[str, int], int]
+) -> FileRow:
+    if (file.blob, file.offset) not in places:
+        places[file.blob, file.offset] = draft.size
+        for chunk in store.blobs.read(file.owner, file.blob, file.offset, file.size):
+            draft.write(chunk)
+    place = {
+        "id": new_id("file"),
+        "session_id": session.id,
+        "blob": draft.name,
+        "offset": places[file.blob, file.offset],
+    }
+    return FileRow.model_validate(file.model_dump() | place | {"listed": False})
+
+
+def _imported_turn(
+    session: SessionRow, body: Json, user_text: str, items: list[Json], ended: int | None
+) -> ResponseRow:
+    session.turns += 1
+    body = body | {"id": new_id("resp"), "metadata": {"session_id": session.id, "harness_id": session.harness_id}}
+    return ResponseRow(
+        id=body["id"],
+        tenant=session.tenant,
+        session_id=session.id,
+        number=session.turns,
+        status=body["status"],
+        created_at=body["created_at"],
+        completed_at=ended,
+        imported=True,
+        size=len(json.dumps([body, items, user_text])),
+        user_text=user_text,
+        input_items=items,
+        body=body,
+    )

@@ -1,0 +1,108 @@
+"""Makes a turn durable: one transaction stores its new events, its progress and its place in the CLI's streams."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import structlog
+from sqlalchemy import update
+from sqlmodel import Session as Transaction
+from sqlmodel import col
+
+from orchestrator.protocol.assembler import Assembler
+from orchestrator.sessions.live import LiveSandbox, Services
+from orchestrator.store.database import StoreUnavailable
+from orchestrator.store.tables import PlanRow, ProgressRow
+from orchestrator.tasks.event_log import EventLog, store_events, stored_events
+from orchestrator.tasks.plan import Json, Plan, Progress
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+RETRY_SECONDS = 0.5
+
+
+class Journal:
+    def __init__(self, services: Services, plan: Plan) -> None:
+        self.plan = plan
+        self.progress = Progress()
+        self.assembler = Assembler()
+        self.events = EventLog()
+        self.account = services.accounts[plan.tenant]
+        self.unstored_tokens = 0
+        self.urgent = False  # The progress has changed in a way that should not wait for the next event.
+        self.recovered = False
+        self._db = services.store.db
+
+    def load(self, tx: Transaction) -> bytes:
+        """Takes up a stored turn. Returns the input that its CLI may not have had."""
+        row = tx.get_one(ProgressRow, self.plan.id)
+        self.progress, self.recovered = Progress.model_validate_json(row.state), True
+        while lines := stored_events(tx, self.plan.id, self.assembler.count):
+            self.assembler.replay(lines)
+        self.assembler.open_blocks = self.progress.open_blocks
+        self.events.count = self.assembler.count
+        return row.unsent_input
+
+    async def begin(self, create: Callable[[Transaction], T]) -> T:
+        """Unlike later writes, this one may raise `StoreUnavailable`: the task has not been accepted yet."""
+        for kind in ("created", "in_progress"):
+            self.assembler.announce(kind, self.plan.response)
+        lines = self.assembler.take()
+
+        def write(tx: Transaction) -> T:
+            tx.add(PlanRow(response_id=self.plan.id, plan=self.plan.model_dump()))
+            tx.add(ProgressRow(response_id=self.plan.id, state="{}"))
+            store_events(tx, self.plan.id, 0, lines)
+            return create(tx)
+
+        result = await self._db.write(write)
+        self.events.publish(lines)
+        return result
+
+    async def stored_output(self) -> list[Json]:
+        """The output so far, once the events behind it are stored: a crash must not take back what a client saw."""
+        output, count = self.assembler.output(), self.assembler.count
+        with suppress(TimeoutError):
+            async with asyncio.timeout(RETRY_SECONDS):
+                while self.events.count < count and not self.events.closed:
+                    await self.events.changed()
+        return output if self.events.count >= count else []
+
+    async def advance(self, live: LiveSandbox) -> None:
+        assert live.cli
+        is_first = self.progress.cli is None
+        self.progress.cli, unsent = live.cli.state()
+        self.progress.open_blocks = self.assembler.open_blocks
+        values = {"state": self.progress.model_dump_json(), "unsent_input": unsent}
+
+        def write(tx: Transaction) -> None:
+            tx.connection().execute(update(ProgressRow).where(col(ProgressRow.response_id) == self.plan.id), values)
+            if is_first:
+                live.record(tx)
+
+        await self.commit(write)
+
+    async def commit(self, change: Callable[[Transaction], T]) -> T:
+        """Waits for a store that is away. Meanwhile the CLI's output is held in its sandbox, so nothing is lost."""
+        lines, tokens = self.assembler.take(), self.unstored_tokens
+        self.unstored_tokens, self.urgent = 0, False
+
+        def write(tx: Transaction) -> T:
+            store_events(tx, self.plan.id, self.events.count, lines)
+            self.account.record_spending(tx, tokens)
+            return change(tx)
+
+        warned = False
+        while True:
+            try:
+                result = await self._db.write(write)
+            except StoreUnavailable as error:
+                if not warned:
+                    log.error("a turn is waiting for the store", response=self.plan.id, reason=str(error))
+                warned = True
+                await asyncio.sleep(RETRY_SECONDS)
+            else:
+                self.events.publish(lines)
+                return result

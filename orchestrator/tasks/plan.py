@@ -1,0 +1,74 @@
+"""The stored state of an unfinished turn: what it is to do, and how far it has come."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from orchestrator.protocol.events import TurnEnded
+from orchestrator.protocol.response import Ending
+from orchestrator.sessions.cli import CliState
+
+Json = dict[str, Any]
+
+
+class Attached(BaseModel):
+    """A stored file that goes into the workspace under `name`, or to the model if it has a `media_type`."""
+
+    name: str
+    media_type: str = ""
+    owner: str
+    blob: str
+    offset: int
+    size: int
+
+
+class Plan(BaseModel):
+    response: Json  # As it was created.
+    tenant: str
+    session_id: str
+    number: int
+    text: str
+    notes: list[str]  # What the server has to tell the agent.
+    instructions: str
+    attachments: list[Attached]
+    deadline: float
+    max_step: int | None
+    max_output_tokens: int | None
+
+    @property
+    def id(self) -> str:
+        return str(self.response["id"])
+
+    @property
+    def model(self) -> str:
+        return str(self.response["model"])
+
+    @property
+    def harness_id(self) -> str:
+        return str(self.response["metadata"]["harness_id"])
+
+
+class Spending(BaseModel):
+    steps: int = 0
+    tokens: int = 0  # These two include estimates for calls that were cut.
+    output_tokens: int = 0
+    reported: dict[str, int] = {}  # Only what providers said.
+    open_calls: dict[int, int] = {}  # Reservation to its estimated input.
+    answered: bool = False
+    last_error: str = ""  # Why the latest call was cut or rejected.
+    hit_limit: bool = False  # The latest reply ended at its output cap.
+
+
+class Progress(BaseModel):
+    cli: CliState | None = None  # Set in the transaction that stores the prompt.
+    open_blocks: dict[str, int] = {}
+    held_back: dict[str, tuple[int, int]] = {}
+    spending: Spending = Spending()
+    attached: dict[str, str] = {}  # Path to SHA-256.
+    used_tools: bool = False
+    decisions: int = 0
+    metadata: Json = {}  # Joins the response's at the end.
+    question: Json | None = None
+    due: Ending | None = None  # Takes effect at the next model call, so that tool results still come in.
+    stop: Ending | None = None
+    verdict: TurnEnded | None = None

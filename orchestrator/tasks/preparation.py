@@ -1,0 +1,32 @@
+"""Gets a turn as far as its prompt. Nothing has reached the model yet, so all of this can be tried again."""
+
+from orchestrator.harnesses.interface import Prompt
+from orchestrator.protocol.redaction import Redactor
+from orchestrator.sessions.blueprint import Blueprint
+from orchestrator.sessions.live import LiveSandbox, Services
+from orchestrator.store.tables import SessionRow
+from orchestrator.tasks import attachments, briefing
+from orchestrator.tasks.journal import Journal
+from orchestrator.tasks.records import turns_of
+
+
+async def prepare(
+    services: Services, journal: Journal, live: LiveSandbox, session: SessionRow, blueprint: Blueprint
+) -> Prompt:
+    store, plan, progress = services.store, journal.plan, journal.progress
+    await live.make_ready(session, blueprint)
+    secrets = store.unseal(session.sealed_answers)
+    live.redactor = Redactor(secrets.values(), progress.held_back)
+    if secrets:
+        await live.sandbox.put({briefing.secret_path(name): (text.encode(), 0o600) for name, text in secrets.items()})
+    progress.attached = await attachments.deliver(store.blobs, live.sandbox, plan.attachments)
+    notes = [*plan.notes, *briefing.attached(plan.attachments)]
+    if live.conversation is None and plan.number > 1:
+        earlier = await store.db.read(lambda tx: turns_of(tx, session.id, plan.number - 1))
+        # Twice what may be imported, since the transcript's own notation takes room too.
+        transcript, left_out = briefing.transcript(earlier, 2 * services.settings.limits.history_bytes)
+        notes.insert(0, transcript)
+        if left_out:
+            progress.metadata["fumehood_turns_left_out"] = left_out
+    images = await attachments.images(store.blobs, plan.attachments)
+    return Prompt(plan.text, plan.model, briefing.context(notes), plan.instructions, images)

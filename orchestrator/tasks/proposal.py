@@ -1,0 +1,136 @@
+"""A task that is being admitted: its plan, its first Response, and the rows that record it."""
+
+import json
+import time
+
+from sqlmodel import Session as Transaction
+
+from orchestrator.protocol.ids import new_id
+from orchestrator.protocol.redaction import Redactor
+from orchestrator.protocol.response import OWN_METADATA, new_response
+from orchestrator.protocol.task import Task
+from orchestrator.protocol.validation import invalid
+from orchestrator.sessions.blueprint import Blueprint
+from orchestrator.sessions.live import Services
+from orchestrator.store.tables import ResponseRow, SessionRow
+from orchestrator.tasks.continuation import Opening
+from orchestrator.tasks.inheritance import Inheritance
+from orchestrator.tasks.plan import Attached, Json, Plan
+
+TITLE_LENGTH = 80
+
+
+class Proposal:
+    def __init__(
+        self,
+        services: Services,
+        task: Task,
+        session: SessionRow,
+        blueprint: Blueprint,
+        opening: Opening,
+        *,
+        scripted: bool,
+    ) -> None:
+        self.task = task
+        self.session = session
+        self.model = task.model or blueprint.setup.model
+        self.history = task.history
+        self.inherited = Inheritance()
+        self.attached: list[Attached] = []
+        self._store = services.store
+        self._blueprint = blueprint
+        self._opening = opening
+        self._scripted = scripted
+        self._ignored = list(task.ignored)
+        self._instructions = "\n\n".join(filter(None, task.instructions))
+        request, limits, unsupported = task.request, services.settings.limits, blueprint.profile.unsupported
+        self._seconds = request.timeout_seconds or blueprint.config.timeout_seconds or limits.turn_seconds
+        if (request.timeout_seconds or 0) > limits.max_turn_seconds:
+            message = f"timeout_seconds may be at most {limits.max_turn_seconds} (limits.max_turn_seconds)."
+            raise invalid("timeout_seconds", message)
+        for image in (attachment for attachment in task.attachments if attachment.is_image and "images" in unsupported):
+            raise invalid(image.param, f"{blueprint.base} cannot take images: send it as an input_file.")
+        if self._instructions and "instructions" in unsupported:
+            self._ignored.append("instructions")
+            self._instructions = ""
+        if request.store is False:  # A session cannot go on without its turns.
+            self._ignored.append("store")
+        history_bytes = sum(len(text.encode()) for turn in self.history for text in turn)
+        if self.history and (request.previous_response_id or history_bytes > limits.history_bytes):
+            self._ignored.append("input.history")
+            self.history = []
+
+    def plan(self) -> Plan:
+        request, now = self.task.request, time.time()
+        response = new_response(
+            new_id("resp"),
+            int(now),
+            self.model,
+            request.previous_response_id,
+            request.store is not False,
+            self._metadata(),
+        )
+        return Plan(
+            response=response,
+            tenant=self.session.tenant,
+            session_id=self.session.id,
+            number=self.session.turns + 1,
+            text=self._opening.text,
+            notes=self._opening.notes,
+            instructions=self._instructions,
+            attachments=self.attached,
+            deadline=now + self._seconds,
+            max_step=request.max_step or self._blueprint.config.max_step,
+            max_output_tokens=request.max_output_tokens,
+        )
+
+    def record(self, tx: Transaction, plan: Plan, idempotency_key: str | None) -> SessionRow:
+        # Read again, because parking may have stored a newer checkpoint while the task waited for a sandbox.
+        session = tx.get(SessionRow, self.session.id) or self.session
+        secrets = self._store.unseal(session.sealed_answers) | self._opening.secrets
+        redact = Redactor(secrets.values()).text
+        text = redact(plan.text)
+        for item in self.task.items:
+            for part in (item, *item.get("content", ())):
+                part.update({key: redact(part[key]) for key in ("text", "note", "answer") if key in part})
+        if self._opening.secrets:
+            session.sealed_answers = self._store.seal(secrets)
+        session.title = session.title or " ".join(text[: 10 * TITLE_LENGTH].split())[:TITLE_LENGTH]
+        session.status, session.updated_at, session.turns = "in_progress", plan.response["created_at"], plan.number
+        session.question = session.resumable_id = None
+        tx.add(session)
+        tx.add(
+            ResponseRow(
+                id=plan.id,
+                tenant=plan.tenant,
+                session_id=session.id,
+                number=plan.number,
+                created_at=plan.response["created_at"],
+                idempotency_key=idempotency_key,
+                size=len(text) + len(json.dumps(self.task.items)),
+                user_text=text,
+                input_items=self.task.items,
+                body=plan.response,
+            )
+        )
+        self.inherited.record(tx, session)
+        return session
+
+    def _metadata(self) -> Json:
+        request, blueprint = self.task.request, self._blueprint
+        sent = (request.metadata and request.metadata.model_extra) or {}
+        own = [key for key in sent if key in OWN_METADATA or key.startswith("fumehood_")]
+        added = {
+            "session_id": self.session.id,
+            "harness_id": blueprint.harness_id,
+            "ignored_fields": [*self._ignored, *(f"metadata.{key}" for key in own)],
+            "branched_from": request.branch and request.previous_response_id,
+            "voided_input_requests": self._opening.voided,
+            "fumehood_scripted_model": self._scripted,
+            "fumehood_instructed_tools": blueprint.instructed_tools,
+            "fumehood_unavailable_mcp_servers": [
+                {"name": name, "reason": reason} for name, reason in blueprint.refused_servers.items()
+            ],
+        }
+        kept = {key: value for key, value in sent.items() if key not in own}
+        return kept | {key: value for key, value in added.items() if value}

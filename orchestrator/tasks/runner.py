@@ -1,0 +1,154 @@
+"""The turns that this server is running, one to a session."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+import structlog
+
+from orchestrator.protocol.response import CANCELLED, Ending, failed
+from orchestrator.sessions.fleet import Fleet
+from orchestrator.sessions.live import LiveSandbox, Services
+from orchestrator.store.database import StoreUnavailable
+from orchestrator.tasks.conclusion import Conclusion
+from orchestrator.tasks.erasure import erase_session
+from orchestrator.tasks.event_log import stored_events
+from orchestrator.tasks.journal import Journal
+from orchestrator.tasks.turn import Turn
+
+log = structlog.get_logger()
+
+
+@dataclass(eq=False)
+class Claim:
+    """The right to change a session: held from a task's admission to its end, or for a deletion."""
+
+    session_id: str
+    released: asyncio.Event = field(default_factory=asyncio.Event)
+    cancelled: bool = False
+    turn: Turn | None = None
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        if self.turn:
+            self.turn.oversight.stop(CANCELLED)
+
+
+class Runner:
+    def __init__(self, services: Services, fleet: Fleet) -> None:
+        self.claims: dict[str, Claim] = {}
+        self.journals: dict[str, Journal] = {}  # By response.
+        self.on_start: set[Callable[[Journal], None]] = set()
+        self.closed = False
+        self._services = services
+        self._fleet = fleet
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def claim(self, session_id: str) -> Claim | None:
+        if session_id in self.claims:
+            return None
+        return self.claims.setdefault(session_id, Claim(session_id))
+
+    def release(self, claim: Claim) -> None:
+        del self.claims[claim.session_id]
+        claim.released.set()
+
+    def start(self, claim: Claim, journal: Journal, turn: Turn) -> None:
+        """Takes over the claim, the tenant's count of one running task, and the turn's sandbox."""
+        claim.turn = turn
+        if claim.cancelled:
+            claim.cancel()
+        self._spawn(claim, journal, turn, None)
+
+    def conclude(self, claim: Claim, journal: Journal, ending: Ending, live: LiveSandbox | None) -> None:
+        """As `start`, for a stored turn that cannot go on."""
+        self._spawn(claim, journal, ending, live)
+
+    async def events(self, response_id: str, start: int) -> list[str]:
+        journal = self.journals.get(response_id)
+        if journal and (lines := journal.events.recent(start)) is not None:
+            return lines
+        return await self._services.store.db.read(lambda tx: stored_events(tx, response_id, start))
+
+    async def follow(self, response_id: str, start: int = 0) -> AsyncIterator[list[str]]:
+        """Batches of events from number `start`, to the terminal one or the server's shutdown."""
+        events = self.journals[response_id].events if response_id in self.journals else None
+        while True:
+            lines = events.recent(start) if events else None
+            if lines is None:
+                lines = await self.events(response_id, start)
+                if not lines:
+                    return
+            if lines:
+                start += len(lines)
+                yield lines
+            elif events and not events.closed:
+                await events.changed()
+            else:
+                return
+
+    @asynccontextmanager
+    async def seize(self, session_id: str) -> AsyncIterator[None]:
+        """Cancels whatever runs in the session, and keeps anything else from starting."""
+        while not (claim := self.claim(session_id)):
+            other = self.claims[session_id]
+            other.cancel()
+            await other.released.wait()
+        try:
+            yield
+        finally:
+            self.release(claim)
+
+    async def erase(self, session_id: str, *, expiring: bool = False) -> None:
+        """Hold the session's claim. The rows go in one transaction; reconciling finishes the rest after a crash."""
+        store = self._services.store
+        await self._fleet.discard(session_id)
+        await store.db.write(lambda tx: erase_session(tx, session_id, expiring=expiring))
+        await asyncio.to_thread(store.blobs.remove_owner, session_id)
+        with suppress(StoreUnavailable):
+            await store.db.scrub()
+
+    async def suspend(self) -> None:
+        """Lets go of every turn without ending it."""
+        self.closed = True
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _spawn(self, claim: Claim, journal: Journal, work: Turn | Ending, live: LiveSandbox | None) -> None:
+        self.journals[journal.plan.id] = journal
+        for notify in self.on_start:
+            notify(journal)
+        if self.closed:
+            journal.events.close()
+            return
+        task = asyncio.create_task(self._see_through(claim, journal, work, live))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _see_through(self, claim: Claim, journal: Journal, work: Turn | Ending, live: LiveSandbox | None) -> None:
+        structlog.contextvars.bind_contextvars(response=journal.plan.id)
+        try:
+            if isinstance(work, Turn):
+                try:
+                    ending = await work.run()
+                except Exception:
+                    log.exception("a turn failed")
+                    ending = failed("The server failed while running the task.", "fumehood_internal_error")
+                    if work.live:
+                        work.live.forget_cli()
+                live = work.live
+            else:
+                ending = work
+            await Conclusion(self._services, journal, live, ending).store()
+            log.info("task ended", tenant=journal.plan.tenant, status=ending.status, reason=ending.reason)
+        except Exception:
+            log.exception("a turn could not be concluded; reconciling takes it up")
+        finally:
+            journal.events.close()
+        if live:
+            self._fleet.release(live)
+        journal.account.end_task()
+        del self.journals[journal.plan.id]
+        self.release(claim)

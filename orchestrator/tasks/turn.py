@@ -1,0 +1,206 @@
+"""One turn, from its sandbox's preparation to the reason that it ended."""
+
+import asyncio
+import math
+import time
+from contextlib import suppress
+
+from orchestrator.harnesses.interface import Prompt
+from orchestrator.protocol.errors import UhpError
+from orchestrator.protocol.events import AgentEvent, McpUnavailable, TextAbandoned, ToolCall, ToolResult, TurnEnded
+from orchestrator.protocol.response import Ending, failed, incomplete
+from orchestrator.sandbox.client import SandboxLost
+from orchestrator.sandbox.connection import Detached
+from orchestrator.sandbox.engine import EngineError
+from orchestrator.sessions.blueprint import Blueprint
+from orchestrator.sessions.cli import Cli, CliError
+from orchestrator.sessions.fleet import Fleet
+from orchestrator.sessions.live import CliExited, LiveSandbox, Services
+from orchestrator.settings.gateway import Provider
+from orchestrator.store.database import StoreUnavailable
+from orchestrator.store.tables import SessionRow
+from orchestrator.tasks import endings
+from orchestrator.tasks.journal import Journal
+from orchestrator.tasks.oversight import Oversight
+from orchestrator.tasks.preparation import prepare
+from orchestrator.workspace.listing import CheckpointError
+
+INTERRUPT_SECONDS = 2
+# A short turn ends within this, and then needs only its final checkpoint.
+SAVE_AFTER_SECONDS = 0.2
+# A CLI prints each text twice, in a wordier form than events have.
+OUTPUT_PER_EVENT_BYTE = 4
+
+
+class Turn:
+    def __init__(
+        self,
+        services: Services,
+        fleet: Fleet,
+        journal: Journal,
+        session: SessionRow,
+        blueprint: Blueprint,
+        provider: Provider,
+        live: LiveSandbox | None,
+    ) -> None:
+        self.live = live
+        self.oversight = Oversight(services, journal, provider, blueprint.profile.wire, self._before_retry)
+        self._services = services
+        self._fleet = fleet
+        self._journal = journal
+        self._progress = journal.progress
+        self._session = session
+        self._blueprint = blueprint
+        self._unsaved = asyncio.Event()
+        self._saving: asyncio.Task[None] | None = None
+        if live:
+            live.turn, self.oversight.redactor = self.oversight, live.redactor
+
+    async def run(self) -> Ending:
+        """Cancelling it leaves the sandbox at work, for the next server."""
+        time_left = max(0.0, self._journal.plan.deadline - time.time())
+        timer = asyncio.get_running_loop().call_later(time_left, self.oversight.stop, incomplete("timeout"))
+        saver = asyncio.create_task(self._save_after_tool_steps())
+        try:
+            return await self._work()
+        except SandboxLost as lost:
+            return self._progress.stop or endings.loss(lost)
+        except ConnectionError as error:
+            return self._progress.stop or failed(f"The sandbox could not be set up: {str(error)[:300]}.")
+        except (EngineError, UhpError, CliError) as error:
+            return self._progress.stop or failed(str(error))
+        except FileNotFoundError:
+            return failed("A file that the task needs was deleted before it started.")
+        finally:
+            timer.cancel()
+            saver.cancel()
+            await self.oversight.close()
+
+    async def _work(self) -> Ending:
+        if self._progress.cli is None:
+            try:
+                prompt = await self._prepare_unless_stopped()
+            except CliExited as exited:
+                return endings.early_exit(exited.status)
+            if prompt is None or self._progress.stop:
+                assert self._progress.stop
+                return await self._tidy(self._progress.stop)
+            assert self.live and self.live.cli
+            self._feed(self.live.cli.apply(self.live.cli.adapter.prompt(prompt)))
+            if self._progress.attached:
+                self._unsaved.set()
+        assert self.live and self.live.cli
+        try:
+            await self._converse(self.live, self.live.cli)
+        except CliError as error:
+            self.oversight.stop(failed(str(error)))
+        await self.oversight.close()
+        return await self._tidy(endings.judge(self._journal, await self.live.sandbox.status()))
+
+    async def _prepare_unless_stopped(self) -> Prompt | None:
+        preparing = asyncio.create_task(self._prepare())
+        stopping = asyncio.create_task(self.oversight.stopped.wait())
+        try:
+            await asyncio.wait((preparing, stopping), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stopping.cancel()
+            if preparing.cancel():
+                await asyncio.wait([preparing])
+        return None if preparing.cancelled() else preparing.result()
+
+    async def _prepare(self) -> Prompt:
+        try:
+            return await self._prepare_once()
+        except (SandboxLost, Detached):
+            # An idle or warm container may have gone without our knowing yet.
+            if self.live:
+                self.live.sandbox.condemn(SandboxLost("was removed"))
+                self._fleet.release(self.live)
+                self.live = None
+            return await self._prepare_once()
+
+    async def _prepare_once(self) -> Prompt:
+        if self.live is None:
+            self.live = await self._fleet.acquire(self._session, self._blueprint)
+            self.live.turn = self.oversight
+            self._session = await self._services.store.db.read(lambda tx: tx.get_one(SessionRow, self._session.id))
+        prompt = await prepare(self._services, self._journal, self.live, self._session, self._blueprint)
+        self.oversight.redactor = self.live.redactor
+        return prompt
+
+    async def _converse(self, live: LiveSandbox, cli: Cli) -> None:
+        journal, changed = self._journal, self.oversight.changed
+        cli.on_change = changed.set
+        cli.allow(OUTPUT_PER_EVENT_BYTE * self._services.settings.limits.turn_event_bytes)
+        give_up_at = math.inf
+        while True:
+            changed.clear()
+            if self._progress.stop and give_up_at == math.inf:
+                self._feed(cli.apply(cli.adapter.interrupt()))
+                give_up_at = time.monotonic() + INTERRUPT_SECONDS
+                asyncio.get_running_loop().call_later(INTERRUPT_SECONDS + 0.01, changed.set)
+            self._feed(cli.drain())
+            if cli.has_news or journal.urgent or journal.assembler.count > journal.events.count:
+                await journal.advance(live)
+            cli.release()
+            if self._progress.verdict or cli.exited or time.monotonic() >= give_up_at:
+                return
+            if live.sandbox.lost and not cli.has_output:
+                raise live.sandbox.lost
+            await changed.wait()
+
+    def _feed(self, events: list[AgentEvent]) -> None:
+        assert self.live
+        assembler, progress = self._journal.assembler, self._progress
+        for event in events:
+            if progress.verdict:
+                return
+            match event:
+                case TurnEnded():
+                    progress.verdict = event
+                case McpUnavailable(server, reason):
+                    self.live.mcp_unavailable(server, reason)
+                case TextAbandoned() if progress.stop or (progress.due and progress.spending.hit_limit):
+                    pass  # We cut it ourselves, and partial output is kept.
+                case _:
+                    for redacted in self.live.redactor.event(event):
+                        assembler.feed(redacted)
+                    progress.used_tools |= isinstance(event, ToolCall)
+                    if isinstance(event, ToolResult):
+                        self._unsaved.set()
+            if assembler.size > (limit := self._services.settings.limits.turn_event_bytes):
+                raise CliError(f"The turn gave more than {limit} bytes of events (limits.turn_event_bytes).")
+
+    async def _before_retry(self) -> None:
+        """The adapter has to have seen all that was printed before the cut, which comes by another channel."""
+        if not (self.live and (cli := self.live.cli) and self._progress.cli):
+            return
+        with suppress(SandboxLost, CliError):
+            await cli.catch_up()
+            self._feed(cli.apply(cli.adapter.retrying()))
+
+    async def _tidy(self, ending: Ending) -> Ending:
+        """A turn that was cut short leaves no process behind, whatever its CLI does about an interrupt."""
+        stop, live = self._progress.stop, self.live
+        at_rest = ending.status == "completed" or (ending.status == "incomplete" and ending.reason != "timeout")
+        restart = not self._progress.verdict or (stop and self._blueprint.profile.restart_after_interrupt)
+        if live and live.session_id and (restart or not at_rest):
+            await live.stop_processes()
+        return ending
+
+    async def _save_after_tool_steps(self) -> None:
+        while True:
+            await self._unsaved.wait()
+            await asyncio.sleep(SAVE_AFTER_SECONDS)
+            self._unsaved.clear()
+            # Never cancelled halfway, or the sandbox and the store would disagree on the last checkpoint.
+            self._saving = asyncio.create_task(self._save())
+            await asyncio.shield(self._saving)
+
+    async def _save(self) -> None:
+        assert self.live
+        with suppress(SandboxLost, CheckpointError, StoreUnavailable, ConnectionError):  # The turn's end reports these.
+            status = await self.live.sandbox.status()
+            if {"memory", "processes"}.intersection(status.exhausted) and (ending := endings.exhaustion(status)):
+                self.oversight.stop(ending)
+            await self.live.save()

@@ -1,0 +1,77 @@
+"""Which saved files are offered to the client, and under what names."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+
+from sqlalchemy import insert, update
+from sqlmodel import Session as Transaction
+from sqlmodel import col
+from zipstream import ZipStream
+
+from orchestrator.protocol.ids import new_id
+from orchestrator.store.blobs import Blobs
+from orchestrator.store.tables import FileRow, SessionRow
+from orchestrator.workspace import manifest
+from orchestrator.workspace.manifest import Entry, Snapshot
+
+ARTIFACT_PURPOSE = "assistants_output"
+# Saved, but not the agent's own work.
+NOT_ARTIFACTS = frozenset(
+    b".git .hg .svn node_modules .venv venv __pycache__ .cache .mypy_cache .pytest_cache .ruff_cache .tox".split()
+)
+_ROWS_AT_ONCE = 500
+
+
+def filename(path: bytes) -> str:
+    return path.decode(errors="backslashreplace")
+
+
+def artifacts_in(entries: Iterable[Entry]) -> Iterator[Entry]:
+    for entry in entries:
+        if entry.has_content and NOT_ARTIFACTS.isdisjoint(entry.path.split(b"/")[:-1]):
+            yield entry
+
+
+def written_between(
+    blobs: Blobs, session_id: str, before: Snapshot, after: Snapshot, attached: Mapping[str, str]
+) -> list[Entry]:
+    """`attached` maps the turn's input files to their hashes: they are artifacts only once changed."""
+    if before == after:
+        return []
+    known = {entry.path: entry.digest for entry in manifest.load(blobs, session_id, before)}
+    known |= {path.encode(): bytes.fromhex(digest) for path, digest in attached.items()}
+    written = (e for e in artifacts_in(manifest.load(blobs, session_id, after)) if known.get(e.path) != e.digest)
+    return sorted(written, key=lambda entry: (entry.path.count(b"/"), entry.path))
+
+
+def record(tx: Transaction, session: SessionRow, entries: Iterable[Entry], ids: Iterable[str] = ()) -> None:
+    """Lists each as the newest version of its path. The first ones take `ids`, under which they were cited."""
+    entries, ids, now = iter(entries), iter(ids), int(time.time())
+    shared = {"tenant": session.tenant, "session_id": session.id, "purpose": ARTIFACT_PURPOSE, "created_at": now}
+    while batch := list(islice(entries, _ROWS_AT_ONCE)):
+        names = [filename(entry.path) for entry in batch]
+        older = (col(FileRow.session_id) == session.id) & col(FileRow.listed) & col(FileRow.filename).in_(names)
+        tx.connection().execute(update(FileRow).where(older).values(listed=False))
+        rows = [
+            shared
+            | {"id": next(ids, None) or new_id("file"), "filename": name, "listed": True}
+            | {"size": entry.size, "blob": entry.pack, "offset": entry.offset}
+            for entry, name in zip(batch, names, strict=True)
+        ]
+        tx.connection().execute(insert(FileRow), rows)
+
+
+def archive(blobs: Blobs, session_id: str, snapshot: Snapshot) -> Iterator[bytes]:
+    """A ZIP of the artifacts as they stand, made while it is read."""
+    stream = ZipStream()
+    names = set()
+    for entry in artifacts_in(manifest.load(blobs, session_id, snapshot)):
+        # Windows would read a backslash as a folder, and a colon as a drive.
+        name = filename(entry.path).replace("\\", "%5C").replace(":", "%3A")
+        while name in names:
+            name += "_"
+        names.add(name)
+        stream.add(manifest.content(blobs, session_id, entry), name, size=entry.size)
+        yield from stream.all_files()
+    yield from stream.footer()

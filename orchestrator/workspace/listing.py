@@ -1,0 +1,89 @@
+"""Checks the agent's listing of a tree. Nothing in it is trusted. No I/O."""
+
+import stat
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from orchestrator.workspace.manifest import Entry
+from sandbox_agent import records
+from sandbox_agent.link import Violation
+
+MAX_PATH_BYTES = 4000
+MAX_LISTING_BYTES = 64 << 20
+
+
+class CheckpointError(Exception):
+    """The files could not be saved or restored. The message is fit for the client."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tree:
+    """A part of the sandbox that is saved."""
+
+    base: str
+    roots: tuple[str, ...]  # Paths under `base`, or none for all of it.
+    max_bytes: int
+    max_files: int
+    bytes_setting: str
+
+    def too_large(self) -> CheckpointError:
+        return CheckpointError(
+            f"the files in {self.base} add up to more than {self.max_bytes} bytes ({self.bytes_setting}), "
+            "counting sparse files and hard links in full"
+        )
+
+
+class Listed(NamedTuple):
+    entry: Entry  # With the size that the agent claims, and no content yet.
+    record: bytes  # Equal in two listings only if the file has not changed.
+
+
+def split(listing: bytes) -> Iterator[bytes]:
+    at = 0
+    while at < len(listing):
+        try:
+            *_, path_length, target_length = records.LISTED.unpack_from(listing, at)
+        except struct.error:
+            raise Violation("it sent a listing that is cut short") from None
+        start, at = at, at + records.LISTED.size + path_length + target_length
+        if at > len(listing):
+            raise Violation("it sent a listing that is cut short")
+        yield listing[start:at]
+
+
+def check(tree: Tree, listing: bytes) -> Iterator[Listed]:
+    roots = {root.encode() for root in tree.roots}
+    folders = set() if roots else {b""}
+    paths = set()
+    first_names: dict[int, bytes] = {}
+    total = 0
+    for record in split(listing):
+        mode, size, mtime, _, _, inode, path_length, _ = records.LISTED.unpack_from(record)
+        path = record[records.LISTED.size : records.LISTED.size + path_length]
+        target = record[records.LISTED.size + path_length :]
+        parent, _, name = path.rpartition(b"/")
+        # A parent must be a folder that was listed, so no path can lead out through a link.
+        placed = path in roots or (parent in folders and name not in (b"", b".", b"..") and path[0] != ord("/"))
+        if not placed or path in paths or b"\0" in path or b"\0" in target or len(name) > 255:
+            raise Violation("it listed a path outside the folder that was asked for")
+        paths.add(path)
+        if len(paths) > tree.max_files:
+            raise CheckpointError(f"{tree.base} holds more than {tree.max_files} files (sandbox.workspace_files)")
+        if len(path) > MAX_PATH_BYTES:
+            raise CheckpointError(f"a path in {tree.base} is longer than {MAX_PATH_BYTES} bytes")
+        file_type, permissions = mode & 0o170000, mode & 0o7777
+        if file_type == stat.S_IFREG and not target:
+            if (total := total + size) > tree.max_bytes:
+                raise tree.too_large()
+            first = first_names.setdefault(inode, path)
+            kind, target = (records.FILE, b"") if first is path else (records.HARD_LINK, first)
+            yield Listed(Entry(path, kind, permissions, mtime, target, size), record)
+        elif file_type == stat.S_IFDIR and not target:
+            folders.add(path)
+            yield Listed(Entry(path, records.FOLDER, permissions, mtime), record)
+        elif file_type == stat.S_IFLNK and 0 < len(target) < 4096:
+            yield Listed(Entry(path, records.SYMLINK, permissions, mtime, target), record)
+        else:
+            raise Violation("it listed something that is not a file, a folder or a link")

@@ -1,0 +1,36 @@
+"""Streams stored content into a sandbox."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+
+from orchestrator.sandbox.client import Sandbox
+from orchestrator.store.blobs import Blobs
+from orchestrator.workspace import manifest
+from orchestrator.workspace.blocking import BlockingStream
+from orchestrator.workspace.manifest import Snapshot
+from sandbox_agent import records
+
+
+def snapshot_records(blobs: Blobs, session_id: str, base: str, snapshot: Snapshot) -> Iterator[bytes]:
+    prefix = base.encode() + b"/"
+    for entry in manifest.load(blobs, session_id, snapshot):
+        path = prefix + entry.path
+        target = prefix + entry.target if entry.kind == records.HARD_LINK else entry.target
+        yield records.WRITTEN.pack(entry.kind, entry.mode, entry.mtime, entry.size, len(path), len(target))
+        yield path + target
+        if entry.kind == records.FILE:
+            yield from manifest.content(blobs, session_id, entry)
+
+
+async def send_records(sandbox: Sandbox, parts: Iterable[bytes]) -> None:
+    """`parts` is read in a worker thread, so it may block."""
+
+    def send(blocking: BlockingStream) -> None:
+        for part in parts:
+            blocking.write(part)
+        blocking.flush()
+
+    async with sandbox.calling("write") as stream:
+        await asyncio.to_thread(send, BlockingStream(stream))
+        stream.write_eof()
+        await stream.read()

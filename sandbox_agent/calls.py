@@ -1,0 +1,70 @@
+"""What the server can ask of the agent. A call is a channel: a JSON request opens it, and its end is the answer."""
+
+import json
+import os
+from typing import Any
+
+from sandbox_agent import jobs, layout, process, restoring, saving
+from sandbox_agent.channels import Channel
+from sandbox_agent.jobs import Job
+from sandbox_agent.pressure import Pressure
+
+
+class Calls:
+    def __init__(self) -> None:
+        self.process: process.Process | None = None
+        self._pressure = Pressure()
+
+    def serve(self, channel: Channel, request: bytes) -> Job[None]:
+        arguments: dict[str, Any] = json.loads(request)
+        match arguments.pop("call"):
+            case "scan":
+                yield from saving.scan(channel, **arguments)
+            case "read":
+                yield from saving.read(channel, **arguments)
+            case "write":
+                yield from restoring.write(channel)
+            case "kill":
+                yield from self._kill()
+            case "clear":
+                yield from self._kill()
+                restoring.clear(layout.HOME, arguments["keep"])
+            case "spawn":
+                launch = json.loads((yield from jobs.read_to_end(channel)))
+                if self.process:
+                    raise ValueError("a process is already running")
+                self.process = process.Process(**launch)
+            case "stdio":
+                if self.process and self.process.name == arguments["name"]:
+                    self.process.attach(channel)
+                    while channel.closed is None:
+                        yield jobs.FOR_CHANNEL
+            case "ping":
+                pass  # Any frame shows that the server is still there.
+            case "status":
+                yield from jobs.write(channel, json.dumps(self._status()).encode())
+            case unknown:
+                raise ValueError(f"unknown call {unknown}")
+        channel.end()
+
+    def reap(self) -> None:
+        """PID 1 inherits every orphan."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if self.process and self.process.pid == ended[0]:
+                    self.process.exit_code = os.waitstatus_to_exitcode(ended[1])
+        except ChildProcessError:
+            pass
+
+    def _kill(self) -> Job[None]:
+        if self.process:
+            self.process.close()
+            self.process = None
+        yield from process.kill_all()
+
+    def _status(self) -> dict[str, Any]:
+        return {
+            "exhausted": self._pressure.exhausted(),
+            "exit_code": self.process and self.process.exit_code,
+            "stderr": self.process.stderr_tail.decode(errors="replace") if self.process else "",
+        }

@@ -1,0 +1,38 @@
+"""Which of the sandbox's limits the workload has run into, so that a failure can name it."""
+
+import os
+from contextlib import suppress
+
+from sandbox_agent import layout
+
+# cgroup v2, then v1.
+_COUNTERS = {
+    "memory": ("oom_kill", ("memory.events", "memory/memory.oom_control")),
+    "processes": ("max", ("pids.events", "pids/pids.events")),
+}
+_DISKS = {"workspace": layout.WORKSPACE, "home": layout.HOME, "tmp": "/tmp"}
+
+
+class Pressure:
+    def __init__(self) -> None:
+        self._seen = dict.fromkeys(_COUNTERS, 0)
+
+    def exhausted(self) -> list[str]:
+        """Limits that were hit since the last call, and disks that are full now."""
+        counts = {limit: _count(key, files) for limit, (key, files) in _COUNTERS.items()}
+        hit = [limit for limit, count in counts.items() if count > self._seen[limit]]
+        self._seen = counts
+        for limit, path in _DISKS.items():
+            disk = os.statvfs(path)
+            if disk.f_blocks and not disk.f_bavail:
+                hit.append(limit)
+            elif disk.f_files and not disk.f_favail:
+                hit.append(f"{limit}_files")
+        return hit
+
+
+def _count(key: str, files: tuple[str, ...]) -> int:
+    for name in files:
+        with suppress(OSError), open(f"/sys/fs/cgroup/{name}") as file:
+            return sum(int(line.split()[1]) for line in file if line.split()[0] == key)
+    return 0

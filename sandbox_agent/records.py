@@ -1,0 +1,18 @@
+"""How files are described on the link. Names are bytes, since the filesystem allows names that are not text."""
+
+import struct
+
+# scan answers: mode, size, mtime, ctime, atime, inode, path length, link target length; then the path and the target.
+LISTED = struct.Struct(">IQqqqQHH")
+
+# read asks: the SHA-256 that the server already holds (or zeros), path length; then the path.
+WANTED = struct.Struct(">32sH")
+NO_DIGEST = bytes(32)
+# read answers with one of these. After CONTENT come chunks, each behind its length, and then a length of zero.
+GONE, SAME, CONTENT = b"G", b"S", b"C"
+CHUNK = struct.Struct(">I")
+MAX_CHUNK = 1024 * 1024
+
+# write asks: kind, permissions, mtime, size, path length, target length; then the path, the target and the content.
+WRITTEN = struct.Struct(">cHqQHH")
+FILE, FOLDER, SYMLINK, HARD_LINK = b"f", b"d", b"l", b"h"

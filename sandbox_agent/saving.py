@@ -1,0 +1,152 @@
+"""The agent's half of a checkpoint: list a tree, then send the files that the server asks for."""
+
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import TypeVar
+
+from sandbox_agent import jobs, records
+from sandbox_agent.channels import Channel
+from sandbox_agent.jobs import Job
+
+T = TypeVar("T")
+
+# File times advance in kernel ticks, so a file touched this recently can change again and keep its times.
+UNSETTLED_NS = 20_000_000
+BATCH_BYTES = 128 * 1024
+
+
+def scan(channel: Channel, base: str, roots: list[str]) -> Job[None]:
+    """Lists `roots` under `base`, or all of `base` if there are none, parents first."""
+    prefix = os.fsencode(base) + b"/"
+    now = time.time_ns()
+    settled_before = now - UNSETTLED_NS
+    mapped = _mapped_inodes()
+    found = [] if roots else _entries(prefix, b"")
+    for root in map(os.fsencode, roots):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            found.append((root, _despite_permissions(os.lstat, prefix + root)))
+    folders: list[bytes] = []
+    batch = bytearray()
+    pack = records.LISTED.pack
+    while True:
+        for path, info in found:
+            mode = info.st_mode
+            if stat.S_ISREG(mode):
+                # A write through a memory map moves no time, but making the map moves atime.
+                ctime, atime = info.st_ctime_ns, info.st_atime_ns
+                if ctime > settled_before or atime > settled_before or info.st_ino in mapped:
+                    ctime = now  # Matches no other listing, so the content is compared.
+                batch += pack(mode, info.st_size, _mtime(info), ctime, min(atime, now), info.st_ino, len(path), 0)
+                batch += path
+            elif stat.S_ISDIR(mode):
+                batch += pack(mode, 0, _mtime(info), 0, 0, 0, len(path), 0) + path
+                folders.append(path + b"/")
+            elif stat.S_ISLNK(mode):
+                with suppress(FileNotFoundError):
+                    target = _despite_permissions(os.readlink, prefix + path)
+                    batch += pack(mode, 0, _mtime(info), 0, 0, 0, len(path), len(target)) + path + target
+        if len(batch) >= BATCH_BYTES or not folders:
+            yield from jobs.write(channel, bytes(batch))
+            batch.clear()
+            if not folders:
+                return
+            yield jobs.STILL_BUSY
+        found = _entries(prefix, folders.pop())
+
+
+def read(channel: Channel, base: str) -> Job[None]:
+    prefix = os.fsencode(base) + b"/"
+    batch = bytearray()
+    while not (yield from jobs.at_end(channel)):
+        known, length = records.WANTED.unpack((yield from jobs.read_exactly(channel, records.WANTED.size)))
+        path = yield from jobs.read_exactly(channel, length)
+        try:
+            descriptor = _despite_permissions(_open, prefix + path)
+        except (FileNotFoundError, NotADirectoryError):
+            batch += records.GONE
+            continue
+        try:
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                batch += records.GONE
+            elif known != records.NO_DIGEST and known == (yield from _digest(descriptor)):
+                batch += records.SAME
+            else:
+                batch += records.CONTENT
+                while chunk := os.read(descriptor, records.MAX_CHUNK):
+                    batch += records.CHUNK.pack(len(chunk))
+                    batch += chunk
+                    if len(batch) >= BATCH_BYTES:
+                        yield from jobs.write(channel, batch)
+                        batch = bytearray()
+                batch += records.CHUNK.pack(0)
+        finally:
+            os.close(descriptor)
+    yield from jobs.write(channel, batch)
+
+
+def _mtime(info: os.stat_result) -> int:
+    """tmpfs keeps dates beyond the year 2262, which 64 bits of nanoseconds cannot."""
+    mtime = info.st_mtime_ns
+    return mtime if -(2**63) <= mtime < 2**63 else 2**63 - 1
+
+
+def _open(path: bytes) -> int:
+    return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOATIME)
+
+
+def _digest(descriptor: int) -> Job[bytes]:
+    digest = hashlib.sha256()
+    while chunk := os.read(descriptor, records.MAX_CHUNK):
+        digest.update(chunk)
+        if len(chunk) == records.MAX_CHUNK:
+            yield jobs.STILL_BUSY
+    os.lseek(descriptor, 0, os.SEEK_SET)
+    return digest.digest()
+
+
+def _entries(prefix: bytes, folder: bytes) -> list[tuple[bytes, os.stat_result]]:
+    def stat_all(path: bytes) -> list[tuple[bytes, os.stat_result]]:
+        found = []
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            for name in os.listdir(path):
+                try:
+                    found.append((folder + name, os.lstat(name, dir_fd=descriptor)))
+                except FileNotFoundError:
+                    continue
+        finally:
+            os.close(descriptor)
+        return found
+
+    try:
+        return _despite_permissions(stat_all, (prefix + folder).rstrip(b"/"))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _despite_permissions(action: Callable[[bytes], T], path: bytes) -> T:
+    """The workload may take away its own right to read, and those files have to be saved too."""
+    try:
+        return action(path)
+    except PermissionError:
+        parts = path.split(b"/")
+        with ExitStack() as undo:
+            for depth in range(2, len(parts) + 1):
+                step = b"/".join(parts[:depth])
+                mode = os.lstat(step).st_mode
+                if mode & 0o500 != 0o500:
+                    os.chmod(step, stat.S_IMODE(mode) | 0o500)
+                    undo.callback(os.chmod, step, stat.S_IMODE(mode))
+            return action(path)
+
+
+def _mapped_inodes() -> set[int]:
+    inodes: set[int] = set()
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
+            inodes.update(int(line.split()[4]) for line in maps if b" rw-s " in line[:45])
+    return inodes
