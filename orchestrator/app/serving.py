@@ -18,7 +18,7 @@ from orchestrator.settings.gateway import join_authority
 from orchestrator.settings.sandbox import is_loopback
 from orchestrator.settings.server import Settings, SettingsError
 from orchestrator.settings.tenants import DEFAULT_TENANT
-from orchestrator.store.site import LOCAL_CLIENT, Store, write_private
+from orchestrator.store.site import LOCAL_CLIENT, Store, open_store, write_private
 from orchestrator.tenants import keys
 
 
@@ -38,9 +38,7 @@ async def serve(settings: Settings, *, scripted: bool, on_start: Callable[[Start
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with AsyncExitStack() as stack:
-        store = stack.enter_context(
-            closing(Store(settings.data_dir, settings.limits.min_free_disk_bytes, serving=True))
-        )
+        store = stack.enter_context(closing(open_store(settings, serving=True)))
         listener = stack.enter_context(_bind(settings))
         providers = settings.all_providers()
         if scripted:

@@ -13,7 +13,7 @@ from sqlmodel import select
 from orchestrator.api.context import Parts
 from orchestrator.gateway import Gateway
 from orchestrator.protocol.errors import UhpError
-from orchestrator.sandbox.docker_engine import DockerEngine
+from orchestrator.sandbox.engines import create_engine
 from orchestrator.sandbox.image_sources import agent_version
 from orchestrator.sessions.blueprint import Blueprints
 from orchestrator.sessions.catalog import Catalog
@@ -52,7 +52,7 @@ async def assemble(
     started_at = time.time()
     threads = ThreadPoolExecutor(SPARE_THREADS + THREADS_PER_SANDBOX * settings.capacity.sandboxes)
     asyncio.get_running_loop().set_default_executor(threads)
-    engine = DockerEngine(settings.docker, settings.sandbox, store.instance)
+    engine = create_engine(settings, store.instance)
     host_memory = await engine.check()
     services = Services(settings, store, engine, Gateway(settings.gateway), Audit(store), _accounts(settings, store))
     catalog = Catalog(settings, engine, providers)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from orchestrator.cli import audit, images, keys, serve
+from orchestrator.cli import audit, backup, client, doctor, images, keys, serve
 from orchestrator.cli.terminal import Failure, complain
 
 app = typer.Typer(
@@ -13,6 +13,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # A rich traceback could show a key among the locals.
 )
 app.command()(serve.serve)
+app.add_typer(client.app)
+app.add_typer(doctor.app)
+app.add_typer(backup.app)
 app.add_typer(images.app, name="images")
 app.add_typer(keys.app, name="keys")
 app.add_typer(audit.app, name="audit")

@@ -39,9 +39,7 @@ def configured(path: Path | None) -> Iterator["Settings"]:
 
 @contextmanager
 def opened(settings: "Settings", *, create: bool = False) -> Iterator["Store"]:
-    from orchestrator.store.site import DATABASE, Store
+    from orchestrator.store.site import open_store
 
-    if not create and not (settings.data_dir / DATABASE).exists():
-        raise Failure(f"{settings.data_dir} holds no Fumehood data. Set FUMEHOOD_DATA_DIR as for the server.")
-    with closing(Store(settings.data_dir)) as store:
+    with closing(open_store(settings, create=create)) as store:
         yield store

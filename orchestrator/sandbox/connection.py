@@ -74,7 +74,7 @@ class Connection:
         self._has_room = asyncio.Event()
         self._channels.on_output = self._has_output.set
 
-    def call(self, name: str, **arguments: Any) -> Stream:
+    def call(self, name: str, /, **arguments: Any) -> Stream:
         if self.ended:
             raise Detached(DETACHED)
         return Stream(self._channels.open(json.dumps({"call": name, **arguments}).encode()), self)

@@ -22,9 +22,11 @@ from pydantic_settings import SettingsError as SourceError
 from orchestrator.settings.bases import Profile, shipped_profiles
 from orchestrator.settings.build import BuildSettings
 from orchestrator.settings.gateway import EgressPolicy, GatewaySettings, HeaderValue, Provider, Url
+from orchestrator.settings.kubernetes import KubernetesSettings
 from orchestrator.settings.limits import Limits
 from orchestrator.settings.sandbox import CapacitySettings, DockerSettings, PoolSettings, SandboxSettings
 from orchestrator.settings.section import Wire
+from orchestrator.settings.storage import StorageSettings
 from orchestrator.settings.tenants import DEFAULT_POLICY, DEFAULT_TENANT, TenantSettings
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$")]
@@ -88,7 +90,10 @@ class Settings(BaseSettings):
     pool: PoolSettings = PoolSettings()
     gateway: GatewaySettings = GatewaySettings()
     docker: DockerSettings = Field(default={}, validate_default=True)
+    kubernetes: KubernetesSettings | None = None
+    storage: StorageSettings = StorageSettings()
     build: BuildSettings = BuildSettings()
+    metrics_key: HeaderValue | None = None
 
     @classmethod
     def settings_customise_sources(

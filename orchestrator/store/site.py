@@ -12,6 +12,7 @@ from typing import Any
 from cryptography.fernet import Fernet
 from sqlmodel import select
 
+from orchestrator.settings.server import Settings
 from orchestrator.store.blobs import Blobs, sync_folder
 from orchestrator.store.database import Database, StoreError, stored_format
 from orchestrator.store.tables import SiteRow
@@ -31,6 +32,12 @@ def write_private(path: Path, data: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
+
+
+def open_store(settings: Settings, *, serving: bool = False, create: bool = True) -> "Store":
+    if not create and not (settings.data_dir / DATABASE).exists():
+        raise StoreError(f"{settings.data_dir} holds no Fumehood data. Set FUMEHOOD_DATA_DIR as for the server.")
+    return Store(settings.data_dir, settings.limits.min_free_disk_bytes, serving=serving)
 
 
 class Store:

@@ -1,0 +1,7 @@
+"""Sandboxes as pods. With this table set, Docker is not used."""
+
+from orchestrator.settings.section import Section
+
+
+class KubernetesSettings(Section):
+    pass
