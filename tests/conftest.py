@@ -6,10 +6,31 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.client import Client  # noqa: E402
 from tests.support.provider import ScriptedProvider  # noqa: E402
 from tests.support.server import Server  # noqa: E402
 
 BASES = ("claude-code", "codex")
+_NEED_OUR_SERVER = {"server", "provider", "start_server"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--server-url", help="Run the black-box tests against this server, on the scripted model.")
+    parser.addoption("--server-key", help="Its API key.")
+    parser.addoption("--base", action="append", help=f"A base to test. Default: {' and '.join(BASES)}.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.server_url:
+        config.hook.pytest_deselected(items=[item for item in items if _NEED_OUR_SERVER & {*item.fixturenames}])
+        items[:] = [item for item in items if _NEED_OUR_SERVER.isdisjoint(item.fixturenames)]
+
+
+def pytest_generate_tests(metafunc):
+    given = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
+    names = {name.strip() for each in given for name in (each.split(",") if isinstance(each, str) else each)}
+    if "base" in metafunc.fixturenames and "base" not in names:
+        metafunc.parametrize("base", metafunc.config.option.base or BASES)
 
 
 @pytest.fixture(scope="session")
@@ -27,8 +48,9 @@ def server(tmp_path_factory, provider):
 
 
 @pytest.fixture
-def client(server):
-    with server.client() as connected:
+def client(request):
+    url, key = request.config.option.server_url, request.config.option.server_key
+    with Client(url, key) if url else request.getfixturevalue("server").client() as connected:
         yield connected
 
 
@@ -39,11 +61,6 @@ def start_server(tmp_path_factory, provider):
         yield lambda toml="", provider=provider, **settings: stack.enter_context(
             Server(tmp_path_factory.mktemp("server"), provider, toml, **settings)
         )
-
-
-@pytest.fixture(params=BASES)
-def base(request):
-    return request.param
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import structlog
 from pydantic import BaseModel, ValidationError
 
 from orchestrator.sandbox.connection import Connection, Detached, Stream
-from orchestrator.sandbox.engine import Engine, EngineError
+from orchestrator.sandbox.engine import Engine, EngineError, Mount
 from sandbox_agent import records
 from sandbox_agent.link import MARKER_BYTES, Violation
 
@@ -42,6 +42,7 @@ class Handle:
     image: str
     name: str = field(default_factory=lambda: secrets.token_hex(8))
     marker: str = field(default_factory=lambda: secrets.token_hex(MARKER_BYTES), repr=False)
+    mount: str = ""  # The key of the environment that it holds.
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,8 +73,8 @@ class Sandbox:
         self._keeper: asyncio.Task[None] | None = None
         self._tunnels: dict[asyncio.Task[None], Stream] = {}
 
-    async def start(self) -> None:
-        await self._engine.start(self.handle.name, self.handle.image)
+    async def start(self, mount: Mount | None = None) -> None:
+        await self._engine.start(self.handle.name, self.handle.image, mount)
         self.adopt()
 
     def adopt(self) -> None:

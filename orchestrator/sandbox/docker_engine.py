@@ -4,7 +4,7 @@ import asyncio
 import functools
 import ssl
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -13,14 +13,14 @@ import docker
 import structlog
 from docker.errors import APIError, DockerException, NotFound
 
-from orchestrator.sandbox.engine import EngineError, ImageInfo, Presence
+from orchestrator.sandbox.docker_mounts import INSTANCE_LABEL, MountImages
+from orchestrator.sandbox.engine import EngineError, ImageInfo, Mount, Presence
 from orchestrator.settings.sandbox import DockerSettings, SandboxSettings
 from sandbox_agent import layout
 
 T = TypeVar("T")
 log = structlog.get_logger()
 
-INSTANCE_LABEL = "fumehood.instance"
 UNREACHABLE = "The container engine does not answer: the operator should start Docker, or set DOCKER_HOST."
 _ENFORCED = {"MemoryLimit": "memory", "PidsLimit": "process", "CpuCfsQuota": "CPU"}
 _CHUNK_HEADER = struct.Struct(">BxxxI")
@@ -74,6 +74,7 @@ class DockerEngine:
         self._limits = limits
         self._instance = instance
         self._cpus = limits.cpus
+        self._mounts = MountImages(instance, lambda timeout: connect(settings, timeout))
 
     @functools.cached_property
     def _api(self) -> docker.APIClient:
@@ -105,8 +106,12 @@ class DockerEngine:
         labels = found["Config"].get("Labels") or {}
         return ImageInfo(found["Id"], labels.get("fumehood.agent.version", ""), bool(found["Config"].get("Volumes")))
 
-    async def start(self, name: str, image: str) -> None:
+    async def start(self, name: str, image: str, mount: Mount | None = None) -> None:
         options = container_options(self._limits.model_copy(update={"cpus": self._cpus}))
+        if mount and mount.tar:
+            image = await self._call(lambda api: self._mounts.image_with(api, image, mount))
+        elif mount:
+            options["tmpfs"][mount.path] = f"{options['tmpfs'][layout.WORKSPACE]},mode=0755,size={mount.size}"
 
         def create_and_start(api: docker.APIClient) -> None:
             api.create_container(
@@ -159,6 +164,9 @@ class DockerEngine:
 
     async def remove(self, name: str) -> None:
         await self._unless_gone(lambda api: api.remove_container(self._qualified(name), force=True, v=True))
+
+    async def prune_mounts(self, keep: Collection[str]) -> None:
+        await self._call(lambda api: self._mounts.prune(api, keep))
 
     async def names(self) -> set[str]:
         filters = {"label": f"{INSTANCE_LABEL}={self._instance}"}

@@ -1,5 +1,6 @@
 """What the server asks of a container engine. `tests/sandbox/test_engine.py` holds an engine to it."""
 
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -21,6 +22,16 @@ class Presence:
     out_of_memory: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Mount:
+    """An environment's folder. With `tar` it holds those files and is read-only; without, it is empty and writable."""
+
+    path: str
+    size: int  # What the files take, or the most that may be written.
+    key: str = ""  # Equal keys mean equal files, so an engine may keep them ready.
+    tar: Callable[[], Iterator[bytes]] | None = None  # Blocks. Its names are relative to the root, as env/NAME/FILE.
+
+
 class Attachment(Protocol):
     """The agent's standard input and output. It may lose bytes at either end of its life."""
 
@@ -40,7 +51,7 @@ class Engine(Protocol):
 
     async def image(self, tag: str) -> ImageInfo | None: ...
 
-    async def start(self, name: str, image: str) -> None:
+    async def start(self, name: str, image: str, mount: Mount | None = None) -> None:
         """A start that fails may still leave a container, so follow it with `remove`."""
 
     async def attach(self, name: str) -> Attachment: ...
@@ -53,6 +64,9 @@ class Engine(Protocol):
 
     async def remove(self, name: str) -> None:
         """Close its attachment first: Docker waits for stalled readers."""
+
+    async def prune_mounts(self, keep: Collection[str]) -> None:
+        """Drops what it keeps ready for other keys, unless a container is using it."""
 
     async def names(self) -> set[str]:
         """All of this instance's containers, running or not."""

@@ -18,7 +18,7 @@ from tests.support.client import Client, eventually, session_of
 
 FUMEHOOD = str(Path(sys.executable).with_name("fumehood"))
 # Nothing else of the machine's environment reaches a server: no key, no proxy.
-_INHERITED = ("PATH", "DOCKER_", "FUMEHOOD_BUILD__")
+_INHERITED = ("PATH", "DOCKER_", "FUMEHOOD_BUILD__", "PYTHONPATH")
 
 
 def free_port():
