@@ -1,0 +1,1 @@
+"""Runs the protocol's own suite, which the user supplies, against Fumehood. See docs/conformance.md."""
