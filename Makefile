@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 WITH_TESTBED := . ./.testbed/env &&
 
-.PHONY: run test test-full lint testbed testbed-full testbed-stop conformance bench lock
+.PHONY: run test test-full lint testbed testbed-full testbed-stop conformance conformance-dind bench lock
 .NOTPARALLEL:
 
 run: testbed
@@ -38,6 +38,9 @@ testbed-stop: $(INSTALLED)
 
 conformance: testbed
 	$(WITH_TESTBED) $(BIN)/python -m tests.conformance $(ARGS)
+
+conformance-dind: testbed
+	$(WITH_TESTBED) $(BIN)/python -m tests.conformance.dind $(ARGS)
 
 bench: testbed
 	$(WITH_TESTBED) $(BIN)/python -m tests.benchmarks $(ARGS)

@@ -25,6 +25,8 @@ def scan(channel: Channel, base: str, roots: list[str]) -> Job[None]:
     now = time.time_ns()
     settled_before = now - UNSETTLED_NS
     mapped = _mapped_inodes()
+    # As in a pod. There, atime stops moving once it is past ctime.
+    is_relatime = os.statvfs(base).f_flag & os.ST_RELATIME
     found = [] if roots else _entries(prefix, b"")
     for root in map(os.fsencode, roots):
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -38,7 +40,8 @@ def scan(channel: Channel, base: str, roots: list[str]) -> Job[None]:
             if stat.S_ISREG(mode):
                 # A write through a memory map moves no time, but making the map moves atime.
                 ctime, atime = info.st_ctime_ns, info.st_atime_ns
-                if ctime > settled_before or atime > settled_before or info.st_ino in mapped:
+                may_hide_writes = info.st_ino in mapped or (is_relatime and atime > ctime)
+                if ctime > settled_before or atime > settled_before or may_hide_writes:
                     ctime = now  # Matches no other listing, so the content is compared.
                 batch += pack(mode, info.st_size, _mtime(info), ctime, min(atime, now), info.st_ino, len(path), 0)
                 batch += path

@@ -12,6 +12,7 @@ from orchestrator.api.bodies import JsonResponse, read_json
 from orchestrator.api.context import Authenticated, Caller, Server
 from orchestrator.api.downloads import download
 from orchestrator.api.files import OptionalHeader, artifacts_json
+from orchestrator.api.pages import page, prefers_html
 from orchestrator.api.sessions import owned_session, session_json, turns_json
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.validation import parse
@@ -50,8 +51,16 @@ async def revoke_share(caller: Authenticated, session_id: str) -> JsonResponse:
 
 
 @router.get("/v1/shares/{share_id}")
-async def view_share(parts: Server, share_id: str) -> JsonResponse:
-    return await parts.services.store.db.read(lambda tx: JsonResponse(shared_view(tx, share_id)))
+async def view_share(parts: Server, share_id: str, request: Request) -> Response:
+    """A page for a client that prefers text/html, and JSON for any other."""
+    db = parts.services.store.db
+    if not prefers_html(request):
+        return await db.read(lambda tx: JsonResponse(shared_view(tx, share_id), headers={"vary": "accept"}))
+    try:
+        await db.read(lambda tx: _shared(tx, share_id))
+    except UhpError as gone:
+        return page("share.html", gone.status)  # The page fetches the JSON, and shows its error.
+    return page("share.html")
 
 
 @router.get("/v1/shares/{share_id}/files/{file_id}/content")

@@ -68,6 +68,7 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = None
     retention_days: PositiveFloat | None = None
     reconcile_seconds: PositiveFloat = 60
+    lease_seconds: PositiveFloat = 10
     scripted_pace: NonNegativeFloat = 0.02
 
     anthropic_api_key: HeaderValue | None = None
@@ -106,6 +107,11 @@ class Settings(BaseSettings):
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         return env_settings, file_secret_settings, init_settings
 
+    @property
+    def link_base(self) -> str:
+        """The protocol reads a relative link against the caller's base URL, which has the base path already."""
+        return self.public_url.rstrip("/") + self.base_path if self.public_url else ""
+
     def all_providers(self) -> dict[str, Provider]:
         """The operator's own first, so that they win a model name that a vendor has too."""
         vendors = {
@@ -131,7 +137,7 @@ class Settings(BaseSettings):
             raise ValueError("must be a URL path such as /uhp")
         return f"/{path.strip('/')}".rstrip("/")
 
-    @field_validator("api_key")
+    @field_validator("api_key", "metrics_key")
     @classmethod
     def _long_enough(cls, key: SecretStr | None) -> SecretStr | None:
         if key and not re.fullmatch(rf"[!-~]{{{MIN_KEY_LENGTH},}}", key.get_secret_value()):
@@ -179,6 +185,8 @@ class Settings(BaseSettings):
             raise ValueError("tls_cert and tls_key go together")
         if self.limits.turn_seconds > self.limits.max_turn_seconds:
             raise ValueError("limits.turn_seconds is above limits.max_turn_seconds")
+        if self.metrics_key and self.metrics_key == self.api_key:
+            raise ValueError("metrics_key must differ from api_key, or a tenant could read every tenant's metrics")
         return self
 
 

@@ -85,7 +85,7 @@ class Conclusion:
         settings, container = self._services.settings, container_of(self._plan.session_id)
         if len(written) > settings.limits.citations:
             self._metadata["fumehood_uncited_files"] = len(written) - settings.limits.citations
-        files = f"{(settings.public_url or '').rstrip('/')}{settings.base_path}/v1/containers/{container}/files"
+        files = f"{settings.link_base}/v1/containers/{container}/files"
         return [
             {
                 "type": "container_file_citation",

@@ -8,7 +8,7 @@ import asyncio
 import hmac
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -38,6 +38,7 @@ class Audit:
         self._key = store.key_for("audit")
         self._heads = store.folder / AUDIT_HEADS
         self._heads.mkdir(mode=0o700, exist_ok=True)
+        self.observers: list[Callable[[str, str, dict[str, Any]], None]] = []  # Told the tenant, kind and facts.
         self._pending: Pending = []
         self._unanchored: Heads = {}
         self._has_work = asyncio.Event()
@@ -48,6 +49,8 @@ class Audit:
         entry = json.dumps({"at": round(time.time(), 3), "kind": kind, **facts}, separators=(",", ":"))
         self._pending.append((session_id or tenant_chain(tenant), tenant, entry))
         self._has_work.set()
+        for observe in self.observers:
+            observe(tenant, kind, facts)
 
     async def run(self) -> None:
         while True:
