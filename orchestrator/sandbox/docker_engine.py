@@ -94,7 +94,10 @@ class DockerEngine:
                 "use an engine that runs as root, or a rootless one on cgroup v2 with those controllers delegated."
             )
         if self._limits.runtime and self._limits.runtime not in info["Runtimes"]:
-            raise EngineError(f"The container engine has no runtime {self._limits.runtime!r} (sandbox.runtime).")
+            raise EngineError(
+                f"The container engine has no runtime {self._limits.runtime!r} (sandbox.runtime): "
+                "add it to `runtimes` in daemon.json, and restart the engine."
+            )
         # Docker refuses a CPU limit above what its host has.
         self._cpus = min(self._limits.cpus, info["NCPU"])
         return int(info["MemTotal"])

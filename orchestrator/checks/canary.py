@@ -1,0 +1,72 @@
+"""What `doctor` sets up for a sandbox to aim at, so that no check touches a real host, provider or key."""
+
+import asyncio
+import json
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+from dataclasses import dataclass, field
+
+from pydantic import SecretStr
+
+from orchestrator.gateway.interface import CallReport, Decision, Grant, Question, Reservation
+from orchestrator.settings.gateway import EgressPolicy, Provider
+from orchestrator.settings.section import Wire
+
+MODEL = "canary"
+STATUS = 418
+
+
+@dataclass
+class Canary:
+    """A server on loopback that answers with an error which quotes the request's headers."""
+
+    port: int = 0
+    key: str = field(default_factory=lambda: secrets.token_hex(16))
+    connections: int = 0
+    heard: str = ""
+
+    async def answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.connections += 1
+        with closing(writer), suppress(OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError):
+            self.heard += (await reader.readuntil(b"\r\n\r\n")).decode(errors="replace")
+            body = json.dumps({"error": {"message": self.heard}})
+            writer.write(
+                f"HTTP/1.1 {STATUS} \r\nconnection: close\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
+            )
+            await reader.read()  # Closing with the request's body unread would reset the connection.
+
+
+@asynccontextmanager
+async def listening() -> AsyncIterator[Canary]:
+    canary = Canary()
+    with closing(await asyncio.start_server(canary.answer, "127.0.0.1", 0)) as server:
+        canary.port = server.sockets[0].getsockname()[1]
+        yield canary
+
+
+class Visitor:
+    """A sandbox and its running turn, as the gateway sees them. Its provider is the canary, and it has no budget."""
+
+    wire: Wire = "chat"
+    model = MODEL
+
+    def __init__(self, canary: Canary, policy: EgressPolicy) -> None:
+        self.grant = Grant("doctor", "doctor", policy, {}, frozenset())
+        self.turn = self
+        self.stopped = asyncio.Event()
+        url = f"http://127.0.0.1:{canary.port}"
+        self.provider = Provider(wires=(self.wire,), base_url=url, models=(MODEL,), api_key=SecretStr(canary.key))
+
+    async def reserve(self, input_tokens: int, output_tokens: int | None, minimum_output: int) -> Reservation:
+        return Reservation(0, None)
+
+    def settle(self, reservation: Reservation, report: CallReport) -> None: ...
+
+    def provider_failed(self, message: str) -> None: ...
+
+    def ask(self, question: Question) -> None: ...
+
+    def decided(self, decision: Decision) -> None: ...
+
+    def mcp_unavailable(self, server: str, reason: str) -> None: ...

@@ -1,0 +1,171 @@
+"""`fumehood doctor` passes on a sound engine, and each check fails once its protection is taken away."""
+
+import asyncio
+import json
+import os
+import tempfile
+
+import docker
+import pytest
+
+from orchestrator.checks.doctor import attempt, examine
+from orchestrator.checks.promises import PROMISES
+from orchestrator.checks.trial import Trial
+from orchestrator.gateway import documents, egress, network
+from orchestrator.settings.server import Settings
+from tests.security.doubles import change_containers, derived_image, engine_that_reports
+from tests.support.server import Server
+
+IMAGE = "fumehood/base"
+PLANTED = "planted-provider-key-0123456789"
+UNSIZED = dict.fromkeys(("/workspace", "/home/agent", "/tmp"), "uid=1000,size=64m")
+# The check, the engine's options without its protection, and words of the finding.
+TAKEN_AWAY = [
+    ("network", {"host_config": {"NetworkMode": "host"}}, "reached a port on the server's loopback"),
+    ("user", {"user": "1000:0"}, "root's user or group"),
+    ("capabilities", {"host_config": {"CapAdd": ["CHOWN"]}}, "capabilities 0x1"),
+    ("privileges", {"host_config": {"SecurityOpt": []}}, "Set-user-ID"),
+    ("syscalls", {"host_config": {"SecurityOpt": ["seccomp=unconfined"]}}, "no seccomp filter"),
+    ("root", {"host_config": {"ReadonlyRootfs": False}}, "mounted for writing"),
+    ("environment", {"environment": {"NOTE": f"Bearer {PLANTED}"}}, "is in NOTE"),
+    ("disk", {"host_config": {"Tmpfs": UNSIZED}}, "/workspace, /home/agent, /tmp"),
+    ("memory", {"host_config": {"Memory": 0, "MemorySwap": 0}}, "more memory than the limit"),
+    ("processes", {"host_config": {"PidsLimit": 0}}, "more than 100 processes"),
+    ("cpu", {"host_config": {"NanoCpus": 0}}, "no CPU quota"),
+]
+UNDER_GVISOR = ("capabilities", "root", "disk", "memory", "processes")
+
+
+def finding(check, runtime=None):
+    settings = Settings(anthropic_api_key=PLANTED, sandbox={"processes": 100, "runtime": runtime})
+    return asyncio.run(attempt(Trial(settings, IMAGE), check))
+
+
+def fails(found, words):
+    assert (found.result, words in found.text, bool(found.advice)) == ("failed", True, True), found
+
+
+def last_finding(base=None, **settings):
+    async def findings():
+        return [found async for found in examine(Settings(**settings), base)]
+
+    return asyncio.run(findings())[-1]
+
+
+@pytest.mark.parametrize(
+    ("runtime", "skipped"), [(None, "runtime"), pytest.param("runsc", "cpu", marks=pytest.mark.slow)]
+)
+def test_it_passes(tmp_path, runtime, skipped):
+    server = Server(tmp_path, sandbox__runtime=runtime)
+    ran = server.command("doctor", "--json")
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    expected = dict.fromkeys(("engine", "image", "start", *PROMISES), "ok") | {skipped: "skipped"}
+    assert {found["check"]: found["result"] for found in json.loads(ran.stdout)} == expected
+    assert not server.data.exists()
+
+
+def test_gvisor_is_recognised():
+    assert finding("runtime", "runsc").result == "ok"
+
+
+def test_every_check_is_tested():
+    assert {check for check, _, _ in TAKEN_AWAY} | {"runtime", "mounts", "keys", "egress"} == set(PROMISES)
+
+
+@pytest.mark.parametrize(("check", "change", "words"), TAKEN_AWAY, ids=[row[0] for row in TAKEN_AWAY])
+def test_a_protection_that_the_engine_drops(monkeypatch, check, change, words):
+    change_containers(monkeypatch, **change)
+    fails(finding(check), words)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("check", "change", "words"), [row for row in TAKEN_AWAY if row[0] in UNDER_GVISOR], ids=UNDER_GVISOR
+)
+def test_a_protection_that_the_engine_drops_under_gvisor(monkeypatch, check, change, words):
+    change_containers(monkeypatch, **change)
+    fails(finding(check, "runsc"), words)
+
+
+def test_another_runtime_under_gvisors_name(monkeypatch):
+    change_containers(monkeypatch, {"Runtime": "runc"})
+    fails(finding("runtime", "runsc"), "is not gVisor")
+
+
+@pytest.mark.parametrize(("at", "words"), [("/mnt", "a mount at /mnt"), (None, "the server's temporary folder")])
+def test_a_folder_of_the_host(monkeypatch, tmp_path, at, words):
+    tmp_path.chmod(0o755)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    change_containers(monkeypatch, {"Binds": [f"{tmp_path}:{at or tmp_path}:ro"]})
+    fails(finding("mounts"), words)
+
+
+def test_the_servers_environment_passed_on(monkeypatch):
+    create = docker.APIClient.create_container
+
+    def leaking(api, image, **asked):
+        return create(api, image, **asked | {"environment": {"COPIED": os.environ["FUMEHOOD_DOCTOR_CANARY"]}})
+
+    monkeypatch.setattr(docker.APIClient, "create_container", leaking)
+    fails(finding("environment"), "is in COPIED")
+
+
+def test_a_gateway_that_passes_on_an_echoed_key(monkeypatch):
+    monkeypatch.setattr(documents.Secrets, "from_error", lambda _, data: data)
+    fails(finding("keys"), "reached the sandbox")
+
+
+def test_a_gateway_that_ignores_the_host_list(monkeypatch):
+    monkeypatch.setattr(egress, "listed", lambda *_: True)
+    fails(finding("egress"), "a host that is not listed")
+
+
+def test_a_gateway_that_takes_any_address_for_public(monkeypatch):
+    monkeypatch.setattr(network, "is_public", lambda *_: True)
+    fails(finding("egress"), "a private address that is not listed")
+
+
+def test_a_sandbox_that_cannot_start(monkeypatch):
+    change_containers(monkeypatch, entrypoint=["false"])
+    fails(last_finding(), "No sandbox could be run: the sandbox stopped unexpectedly")
+    fails(finding("memory"), "did not finish")  # A death is not taken for the limit at work.
+
+
+@pytest.mark.parametrize(
+    ("instruction", "words"), [("VOLUME /data", "declares a VOLUME"), ("LABEL fumehood.agent.version=0", "agent")]
+)
+def test_an_unfit_image(instruction, words):
+    with derived_image(IMAGE, instruction) as tag:
+        fails(last_finding("codex", bases={"codex": {"image": tag}}), words)
+
+
+def test_an_image_that_is_not_built():
+    found = last_finding("codex", bases={"codex": {"image": "fumehood/never-built"}})
+    fails(found, "not built")
+    assert "fumehood images build codex" in found.advice
+
+
+@pytest.mark.parametrize(
+    ("info", "words"),
+    [
+        ({"MemoryLimit": False}, "memory limit"),
+        ({"PidsLimit": False}, "process limit"),
+        ({"CpuCfsQuota": False}, "CPU limit"),
+        ({"SecurityOptions": None}, "seccomp filter"),
+        ({"SecurityOptions": ["name=seccomp,profile=unconfined"]}, "seccomp filter"),
+        ({}, "no runtime 'runsc'"),
+    ],
+)
+def test_an_engine_that_cannot_enforce_the_limits(info, words):
+    with engine_that_reports(**info) as host:
+        fails(last_finding(docker={"host": host}, sandbox={"runtime": "runsc"}), words)
+
+
+@pytest.mark.parametrize("command", ["serve", "doctor"])
+def test_the_commands_refuse_such_an_engine(tmp_path, provider, command):
+    with engine_that_reports(MemoryLimit=False, PidsLimit=False) as host:
+        ran = Server(tmp_path, provider, docker__host=host).command(command)
+    said = ran.stdout + ran.stderr
+    assert ran.returncode == 1
+    assert "cannot enforce the memory limit or the process limit" in said and "cgroup v2" in said
+    assert "Traceback" not in said and "is serving" not in said
