@@ -33,6 +33,7 @@ async def harness_feed(runner: Runner, harness_id: str) -> AsyncIterator[list[st
     for journal in runner.journals.values():
         watch(journal, journal.events.count)
     runner.on_start.add(watch)
+    runner.feeds.add(changed)
     try:
         while len(places) <= MAX_TURNS_BEHIND and not runner.closed:
             await changed.wait()
@@ -45,6 +46,7 @@ async def harness_feed(runner: Runner, harness_id: str) -> AsyncIterator[list[st
                     del places[response_id]
     finally:
         runner.on_start.discard(watch)
+        runner.feeds.discard(changed)
         for journal in runner.journals.values():
             journal.events.watchers.discard(changed)
 

@@ -7,7 +7,6 @@ from sqlmodel import select
 
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.redaction import Redactor
-from orchestrator.sandbox.client import SandboxLost
 from orchestrator.sessions.blueprint import Blueprints
 from orchestrator.sessions.catalog import Catalog
 from orchestrator.sessions.cli import Cli
@@ -41,8 +40,10 @@ class Recovery:
 
     async def unfinished_turns(self) -> None:
         query = select(ResponseRow.session_id, ResponseRow.id).where(ResponseRow.id == PlanRow.response_id)
+        # One of these may end during the read, and claiming its session would refuse the client's next task.
+        running = set(self._runner.claims)
         for session_id, response_id in await self._services.store.db.read(lambda tx: tx.exec(query).all()):
-            if claim := self._runner.claim(session_id):
+            if session_id not in running and (claim := self._runner.claim(session_id)):
                 try:
                     await self._take_up(claim, response_id)
                 finally:
@@ -78,9 +79,7 @@ class Recovery:
             self._fleet.occupy(live)
         state = journal.progress.cli
         if not blueprint or not provider or (state and not live):
-            if live:
-                live.sandbox.condemn(SandboxLost("was removed"))
-            elif is_ours:
+            if is_ours:
                 await self._fleet.discard(session.id)
             cause = "lost its sandbox" if provider else "lost its harness or its model"
             ending = journal.progress.stop or endings.interrupted(f"The task {cause} while the server was away.")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import structlog
 
 from orchestrator.protocol.response import CANCELLED, Ending, failed
+from orchestrator.sandbox.client import SandboxLost
 from orchestrator.sessions.fleet import Fleet
 from orchestrator.sessions.live import LiveSandbox, Services
 from orchestrator.store.database import StoreUnavailable
@@ -40,6 +41,7 @@ class Runner:
         self.claims: dict[str, Claim] = {}
         self.journals: dict[str, Journal] = {}  # By response.
         self.on_start: set[Callable[[Journal], None]] = set()
+        self.feeds: set[asyncio.Event] = set()  # Each is set when the runner closes.
         self.closed = False
         self._services = services
         self._fleet = fleet
@@ -112,9 +114,13 @@ class Runner:
     async def suspend(self) -> None:
         """Lets go of every turn without ending it."""
         self.closed = True
+        for feed in self.feeds:
+            feed.set()
         for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        # At once, so that a sandbox holds its model calls for the next server, which can record them.
+        detaching = [live.sandbox.detach() for live in self._fleet.busy if live.session_id]
+        await asyncio.gather(*self._tasks, *detaching, return_exceptions=True)
 
     def _spawn(self, claim: Claim, journal: Journal, work: Turn | Ending, live: LiveSandbox | None) -> None:
         self.journals[journal.plan.id] = journal
@@ -141,6 +147,9 @@ class Runner:
                 live = work.live
             else:
                 ending = work
+                if live:
+                    with suppress(SandboxLost):  # Concluding reports it.
+                        await live.stop_processes()
             await Conclusion(self._services, journal, live, ending).store()
             log.info("task ended", tenant=journal.plan.tenant, status=ending.status, reason=ending.reason)
         except Exception:

@@ -60,7 +60,31 @@ class Turn:
         """Cancelling it leaves the sandbox at work, for the next server."""
         time_left = max(0.0, self._journal.plan.deadline - time.time())
         timer = asyncio.get_running_loop().call_later(time_left, self.oversight.stop, incomplete("timeout"))
+        if self._progress.verdict:  # It finished in time, and a crash kept it from being concluded.
+            timer.cancel()
+        elif self._progress.used_tools:  # A crash may have cut the checkpoint of its last tool step.
+            self._unsaved.set()
         saver = asyncio.create_task(self._save_after_tool_steps())
+        try:
+            ending = await self._work_to_an_ending()
+        except Exception:
+            await self._settle(saver)
+            raise
+        else:
+            await self._settle(saver)
+            return ending
+        finally:
+            timer.cancel()
+            saver.cancel()
+
+    async def _settle(self, saver: asyncio.Task[None]) -> None:
+        """Not for a server that is stopping: a CLI whose model call is refused gives its turn up."""
+        saver.cancel()
+        await self.oversight.close()
+        if self._saving:  # It must not be recorded after the turn's last checkpoint.
+            await asyncio.wait([self._saving])
+
+    async def _work_to_an_ending(self) -> Ending:
         try:
             return await self._work()
         except SandboxLost as lost:
@@ -71,10 +95,6 @@ class Turn:
             return self._progress.stop or failed(str(error))
         except FileNotFoundError:
             return failed("A file that the task needs was deleted before it started.")
-        finally:
-            timer.cancel()
-            saver.cancel()
-            await self.oversight.close()
 
     async def _work(self) -> Ending:
         if self._progress.cli is None:
