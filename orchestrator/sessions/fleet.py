@@ -49,6 +49,8 @@ class Fleet:
         self.pool.note_use(blueprint, parked=not live and bool(session.conversation))
         live = live or await self._claim_or_start(Kind(blueprint, bool(session.conversation)))
         self._by_session[session.id] = live
+        if live.blueprint and live.blueprint.fingerprint != blueprint.fingerprint:
+            live.blueprint = None  # What still runs in it must not use the new turn with the old rights.
         self.occupy(live)
         self.capacity.measure_soon(self.busy)
         self._pool_changed.set()

@@ -23,7 +23,7 @@ from orchestrator.tasks import attachments, inheritance
 from orchestrator.tasks.continuation import open_turn
 from orchestrator.tasks.journal import Journal
 from orchestrator.tasks.proposal import Proposal
-from orchestrator.tasks.records import find_file, find_response, find_session
+from orchestrator.tasks.records import find_file, find_response, find_session, request_behind
 from orchestrator.tasks.runner import Runner
 from orchestrator.tasks.turn import Turn
 from orchestrator.tenants.budgets import Account
@@ -37,6 +37,7 @@ class Found:
     session: SessionRow | None
     previous: ResponseRow | None
     files: dict[str, FileRow]
+    cut_request: str  # What a resume is to finish.
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,9 @@ class Admission:
             session = _new_session(session_id, found) if is_new or not found.session else found.session
             if request.branch and found.previous:
                 inheritance.require_branch_point(found.previous)
-            opening = open_turn(task, session, found.previous)
-            if not claim:
+            opening = open_turn(task, session, found.previous, found.cut_request)
+            # Without a claim on it, a session is still in progress if its last turn awaits reconciling.
+            if not claim or (not is_new and session.status == "in_progress"):
                 raise UhpError("session_busy", "The session is running a task: wait for it, or cancel it.")
             if self.catalog.image_problem(session.base):
                 await self.catalog.refresh()
@@ -121,7 +123,9 @@ class Admission:
         }
         if session and session.harness_id != harness.id:
             raise UhpError("harness_mismatch", "The session belongs to another harness.", param="metadata.harness_id")
-        return Found(harness, session, previous, files)
+        return Found(
+            harness, session, previous, files, request_behind(tx, previous) if task.resume and previous else ""
+        )
 
     async def _store_content(self, proposal: Proposal, account: Account, found: Found) -> None:
         store, task, session = self.services.store, proposal.task, proposal.session

@@ -54,10 +54,10 @@ def secret_path(question_id: str) -> str:
     return f"{layout.SECRETS}/{question_id}"
 
 
-def cut_off(cut: ResponseRow) -> str:
+def cut_off(cut: ResponseRow, request: str) -> str:
     detail = cut.body["error"]["detail"]
     repeat = " Check what its last steps did before you repeat them." if detail["effects_may_repeat"] else ""
-    task = json.dumps(cut.user_text, ensure_ascii=False)
+    task = json.dumps(request, ensure_ascii=False)
     files = _WORKSPACE_AFTER_A_CUT[detail["workspace"]]
     return f"The turn for this request was cut off by a fault: {task}\n{files}{repeat}"
 

@@ -22,11 +22,11 @@ class Opening:
     voided: list[str] = field(default_factory=list)
 
 
-def open_turn(task: Task, session: SessionRow, previous: ResponseRow | None) -> Opening:
+def open_turn(task: Task, session: SessionRow, previous: ResponseRow | None, cut_request: str) -> Opening:
     if task.resume:
         if not previous or session.resumable_id != previous.id:
             raise UhpError("resume_not_pending", "That response is not an interrupted one that awaits a resume.")
-        return Opening(briefing.resumed(task.resume.note), [briefing.cut_off(previous)])
+        return Opening(briefing.resumed(task.resume.note), [briefing.cut_off(previous, cut_request)])
     question = session.question
     if not task.answer:
         return Opening(task.text, voided=[question["id"]] if question else [])

@@ -32,6 +32,16 @@ def find_file(tx: Transaction, tenant: str, file_id: str, param: str | None = No
     return row
 
 
+def request_behind(tx: Transaction, turn: ResponseRow) -> str:
+    """The user's words for a turn, and for the turns that it resumed: the CLI may have lost all of them."""
+    texts = [turn.user_text]
+    while any(item["type"] == "resume" for item in turn.input_items):
+        if not (resumed := tx.get(ResponseRow, turn.body["previous_response_id"])):
+            break
+        texts.append((turn := resumed).user_text)
+    return "\n\n".join(filter(None, reversed(texts)))
+
+
 def turns_of(tx: Transaction, session_id: str, up_to: int) -> list[ResponseRow]:
     query = select(ResponseRow).where(
         ResponseRow.session_id == session_id, ResponseRow.number <= up_to, col(ResponseRow.deleted).is_(False)
