@@ -22,6 +22,10 @@ def inert(text: str) -> str:
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 
+def one_line(text: str) -> str:
+    return inert(text).replace("\n", "\\n")
+
+
 def say(text: str = "", end: str = "\n") -> None:
     print(inert(text), end=end, flush=True)
 

@@ -1,0 +1,143 @@
+"""Which server to talk to, with which key, and its refusals as messages."""
+
+import json
+import os
+import ssl
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from orchestrator.cli.terminal import Failure
+from orchestrator.settings.sandbox import is_loopback
+from orchestrator.settings.server import SettingsError, load_settings
+
+Json = dict[str, Any]
+
+LOCAL_CLIENT = "local-client.json"
+# A stream has a keep-alive at least every 30 s, but admission may wait for a sandbox before the first byte.
+TIMEOUT = httpx.Timeout(120, connect=10)
+
+
+class Refused(Failure):
+    def __init__(self, reply: httpx.Response) -> None:
+        self.status = reply.status_code
+        try:
+            error = json.loads(reply.read())["error"]
+            message = f"{error['message']} ({error['code']})"
+        except (ValueError, KeyError, TypeError):
+            message = f"{reply.url} answered {reply.status_code}, and not as a UHP server would. Check the URL."
+        if reply.status_code >= 500 and (correlation_id := reply.headers.get("x-request-id")):
+            message += f" Request id: {correlation_id}."
+        super().__init__(message)
+
+
+class Api(httpx.Client):
+    def call(self, method: str, path: str, **options: Any) -> Json:
+        reply = checked(self.request(method, path, **options))
+        return dict(reply.json()) if reply.content else {}
+
+
+def checked(reply: httpx.Response) -> httpx.Response:
+    if not reply.is_success:
+        raise Refused(reply)
+    return reply
+
+
+def v1(*parts: str) -> str:
+    """An id stays one segment of the path, whatever it holds."""
+    if not {"", ".", ".."}.isdisjoint(parts):
+        raise Failure("An id cannot be empty, . or ..")
+    return "/v1/" + "/".join(quote(part, safe="", errors="replace") for part in parts)
+
+
+@contextmanager
+def connect(url: str | None, config: Path | None) -> Iterator[Api]:
+    with _client(url, config) as api:
+        where = str(api.base_url).rstrip("/")
+        try:
+            yield api
+        except httpx.RequestError as error:
+            raise Failure(f"The connection to {where} failed: {error or 'it timed out'}. Is the server up?") from None
+        except (json.JSONDecodeError, KeyError) as error:
+            raise Failure(f"{where} did not answer as a UHP server would ({error!r}). Check the URL.") from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise Failure(f"{error.filename or 'A file'}: {error.strerror}.") from None
+
+
+def _client(url: str | None, config: Path | None) -> Api:
+    key = os.environ.get("FUMEHOOD_KEY", "").strip().removeprefix("\ufeff")
+    if not (key.isascii() and key.isprintable()):
+        raise Failure("FUMEHOOD_KEY holds a character that no key has.")
+    # People paste the base URL of the OpenAI SDK, which ends in /v1.
+    url = url and url.strip().rstrip("/").removesuffix("/v1")
+    if url and key:
+        return _remote(url, key)
+    folder, certificate = _site(config)
+    local = _announcement(folder)
+    if url and url != local.get("url"):
+        raise Failure(f"Set FUMEHOOD_KEY to an API key for {url}.")
+    if not local:
+        raise Failure(
+            f"No server is running from {folder}. Start one with `fumehood serve`, "
+            "or name another with FUMEHOOD_URL and FUMEHOOD_KEY."
+        )
+    verify = _pinned(certificate) if certificate else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    return _api(local["url"], key or local["key"], verify=verify, trust_env=False)
+
+
+def _remote(url: str, key: str) -> Api:
+    parts = httpx.URL()
+    with suppress(httpx.InvalidURL):
+        parts = httpx.URL(url)
+    if parts.scheme not in ("http", "https") or not parts.host or parts.userinfo or parts.query:
+        raise Failure("The server's URL should look like https://uhp.example.com, with no user name or query.")
+    on_loopback = is_loopback(parts.host)
+    if parts.scheme == "http" and not on_loopback and os.environ.get("FUMEHOOD_ALLOW_HTTP") != "1":
+        raise Failure(f"The key would go to {parts.host} in clear. Use https, or set FUMEHOOD_ALLOW_HTTP=1.")
+    # No proxy for loopback, where it would see the key.
+    return _api(url, key, transport=httpx.HTTPTransport() if on_loopback else None)
+
+
+def _api(url: str, key: str, **options: Any) -> Api:
+    return Api(base_url=url, headers={"authorization": f"Bearer {key}"}, timeout=TIMEOUT, **options)
+
+
+def _site(config: Path | None) -> tuple[Path, Path | None]:
+    try:
+        settings = load_settings(config)
+    except SettingsError as error:
+        raise Failure(str(error)) from None
+    return settings.data_dir, settings.tls_cert
+
+
+def _announcement(folder: Path) -> Json:
+    path = folder / LOCAL_CLIENT
+    try:
+        # A checkout could bring a fumehood.toml and a file of this name, to draw tasks to a server of its choice.
+        if stat.S_IMODE(path.stat().st_mode) & 0o077:
+            raise Failure(f"{path} is open to other users, so no server wrote it as it stands. Restart the server.")
+        return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        raise Failure(f"Cannot read {path}: {error}. Run as the server's user, or set FUMEHOOD_KEY.") from None
+
+
+def _pinned(certificate: Path) -> ssl.SSLContext:
+    """The server's certificate is for its public name, so trust that very certificate under any name."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    try:
+        first = certificate.read_text("utf-8-sig").partition(ssl.PEM_HEADER)[2].partition(ssl.PEM_FOOTER)[0]
+        context.load_verify_locations(cadata=ssl.PEM_HEADER + first + ssl.PEM_FOOTER)
+    except (OSError, ValueError) as error:
+        raise Failure(f"Cannot read {certificate} (tls_cert): {error}.") from None
+    return context

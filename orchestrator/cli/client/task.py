@@ -1,0 +1,120 @@
+"""What `fumehood run` does once it is connected."""
+
+import getpass
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+
+from orchestrator.cli.client.connection import Api, Json, Refused, v1
+from orchestrator.cli.client.display import Display
+from orchestrator.cli.client.following import Follower
+from orchestrator.cli.client.transfers import upload
+from orchestrator.cli.terminal import Failure, complain, one_line
+
+FAILED, QUESTION, INCOMPLETE, INTERRUPTED = 1, 3, 4, 130
+
+
+def latest_session(api: Api, harness_id: str | None) -> str:
+    query = {"limit": 100} | ({"harness": harness_id} if harness_id else {})
+    sessions = api.call("GET", "/v1/sessions", params=query)["sessions"]
+    if not sessions:
+        raise Failure("There is no session to continue.")
+    session = max(sessions, key=lambda each: each.get("updated_at") or 0)
+    complain(one_line(f"Continuing {session['id']}: {session.get('title', '')}"))
+    return str(session["id"])
+
+
+def last_response_id(api: Api, session_id: str) -> str:
+    if turns := api.call("GET", v1("sessions", session_id, "turns"))["turns"]:
+        return str(turns[-1]["id"])
+    raise Failure("The session has no turn left to continue from.")
+
+
+def answer_to(question: Json | None, answer: str) -> list[Json]:
+    if not question:
+        raise Failure("The session is not waiting for an answer: leave out --answer.")
+    return [{"type": "input_response", "input_request_id": question["id"], "answer": answer}]
+
+
+def question_of(response: Json) -> Json | None:
+    if (response.get("incomplete_details") or {}).get("reason") != "input_required":
+        return None
+    return next((item for item in reversed(response["output"]) if item["type"] == "input_request"), None)
+
+
+def converse(api: Api, task: Json, files: list[Path], *, with_text: bool) -> tuple[Json, bool]:
+    """Returns the last response, and whether Ctrl-C was pressed. On a terminal, questions go to the user."""
+    uploads: list[str] = []
+    try:
+        uploads.extend(upload(api, path) for path in files)
+        if uploads:
+            parts = [{"type": "input_file", "file_id": file_id} for file_id in uploads]
+            task = task | {"input": [*task["input"], {"role": "user", "content": parts}]}
+        response, interrupted = _follow(api, task, with_text)
+    except Refused:
+        _forget(api, uploads)
+        raise
+    _forget(api, uploads)
+    while (question := question_of(response)) and with_text and sys.stdin.isatty() and not interrupted:
+        if (answer := _ask(question)) is None:
+            break
+        reply = {"input": answer_to(question, answer), "previous_response_id": response["id"]}
+        try:
+            response, interrupted = _follow(api, reply | ({"model": task["model"]} if "model" in task else {}), True)
+        except Refused as refusal:
+            if refusal.status != 422:
+                raise
+            complain(str(refusal))
+    return response, interrupted
+
+
+def verdict(response: Json) -> int:
+    """Says how the task ended, and returns the exit code."""
+    metadata, status = response["metadata"], response["status"]
+    for denial in metadata.get("fumehood_denials", ()):
+        complain(one_line(f"Denied: {denial['reason'] or denial['target']}"))
+    for server in metadata.get("fumehood_unavailable_mcp_servers", ()):
+        complain(one_line(f"The MCP server {server['name']} was unavailable: {server['reason']}"))
+    facts = [f"session {metadata['session_id']}", response["model"]]
+    facts += ["scripted model"] if metadata.get("fumehood_scripted_model") else []
+    facts += [f"{response['usage']['total_tokens']:,} tokens"] if response.get("usage") else []
+    complain(one_line(f"[{', '.join(facts)}]"))
+    if status == "completed":
+        return 0
+    if question_of(response):
+        complain(one_line(f"To answer: fumehood run --session {metadata['session_id']} --answer TEXT"))
+        return QUESTION
+    if status == "incomplete":
+        limit = f" ({metadata['fumehood_limit']})" if "fumehood_limit" in metadata else ""
+        complain(f"The task stopped early: {(response.get('incomplete_details') or {}).get('reason')}{limit}.")
+        return INCOMPLETE
+    error = response.get("error")
+    complain(f"The task failed: {error['message']} ({error['code']})" if error else f"The task was {status}.")
+    return FAILED
+
+
+def _follow(api: Api, task: Json, with_text: bool) -> tuple[Json, bool]:
+    display = Display(with_text=with_text)
+    follower = Follower(api, display.show, display.note)
+    return follower.run(task), follower.interrupted
+
+
+def _forget(api: Api, uploads: list[str]) -> None:
+    """The session has its own copies. Not every server can delete an upload."""
+    for file_id in uploads:
+        with suppress(Refused, httpx.TransportError):
+            api.call("DELETE", v1("files", file_id))
+
+
+def _ask(question: Json) -> str | None:
+    options = " / ".join(option["id"] for option in question.get("options") or ())
+    try:
+        if question["kind"] == "secret":
+            return getpass.getpass("Answer (hidden): ")
+        print(one_line(f"Answer [{options}]: " if options else "Answer: "), end="", file=sys.stderr, flush=True)
+        return input()
+    except (EOFError, KeyboardInterrupt):
+        complain("")
+        return None
