@@ -1,25 +1,50 @@
 """The routes, put together."""
 
+import asyncio
+from functools import cache
+
 from fastapi import FastAPI
 
-from orchestrator.api import audit, discovery, files, harnesses, health, pages, responses, sessions, shares
+from orchestrator.api import (
+    audit,
+    discovery,
+    files,
+    harnesses,
+    health,
+    metrics,
+    openapi,
+    pages,
+    responses,
+    sessions,
+    shares,
+)
+from orchestrator.api.bodies import JsonResponse
 from orchestrator.api.context import Parts
 from orchestrator.api.envelope import Envelope, handle_errors
 
 ROUTERS = tuple(
-    module.router for module in (responses, discovery, harnesses, sessions, files, shares, audit, health, pages)
+    module.router
+    for module in (responses, discovery, harnesses, sessions, files, shares, audit, health, metrics, pages)
 )
 
 
 def create_api(parts: Parts) -> FastAPI:
     settings = parts.services.settings
-    app = FastAPI(title="Fumehood", version=discovery.SOFTWARE_VERSION, openapi_url=None, redirect_slashes=False)
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.parts = parts
     app.state.readiness = health.Readiness(parts)
+    app.state.metrics = metrics.Metrics(parts)
     for router in ROUTERS:
         app.include_router(router, prefix=settings.base_path)
     if settings.base_path:
         app.add_api_route(settings.base_path, pages.add_slash, include_in_schema=False)
+    described = cache(lambda: openapi.document(ROUTERS, settings.base_path))
+
+    @app.get(f"{settings.base_path}/openapi.json")
+    async def read_openapi() -> JsonResponse:
+        return JsonResponse(await asyncio.to_thread(described))
+
     handle_errors(app)
-    app.add_middleware(Envelope, secure=bool(settings.tls_cert) or settings.plain_http_behind == "tls-proxy")
+    secure = bool(settings.tls_cert) or settings.plain_http_behind == "tls-proxy"
+    app.add_middleware(Envelope, secure=secure, on_answer=app.state.metrics.answered)
     return app

@@ -1,6 +1,8 @@
 """What every answer has, whichever route made it: the protocol version, safe headers, and errors in one shape."""
 
 import secrets
+import time
+from collections.abc import Callable
 
 import structlog
 from fastapi import FastAPI, Request
@@ -30,7 +32,9 @@ _DEFAULT_HEADERS = {
 }
 
 
-def error_response(error: UhpError) -> Response:
+def _refuse(scope: Scope, cause: Exception) -> Response:
+    error = _as_refusal(cause, scope["state"]["correlation_id"])
+    scope["state"]["error_code"] = error.code
     headers = {"www-authenticate": "Bearer"} if error.status == 401 else {}
     return JsonResponse({"error": error.to_json()}, error.status, headers | error.headers)
 
@@ -41,7 +45,7 @@ def handle_errors(app: FastAPI) -> None:
 
 
 async def _handle(request: Request, error: Exception) -> Response:
-    response = error_response(_as_refusal(error, request.state.correlation_id))
+    response = _refuse(request.scope, error)
     if isinstance(error, HTTPException):
         response.headers.update(error.headers or {})
     return response
@@ -72,8 +76,9 @@ def _as_refusal(error: Exception, correlation_id: str) -> UhpError:
 
 
 class Envelope:
-    def __init__(self, app: ASGIApp, *, secure: bool) -> None:
+    def __init__(self, app: ASGIApp, *, secure: bool, on_answer: Callable[[str, int, float], None]) -> None:
         self._app = app
+        self._on_answer = on_answer
         self._headers = _DEFAULT_HEADERS | ({"strict-transport-security": "max-age=31536000"} if secure else {})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -81,7 +86,7 @@ class Envelope:
         structlog.contextvars.clear_contextvars()
         structlog.contextvars.bind_contextvars(correlation_id=correlation_id)
         version = Headers(scope=scope).get("uhp-version", VERSIONS[0]).strip()
-        started = False
+        started, began = False, time.monotonic()
 
         async def send_with_headers(message: Message) -> None:
             nonlocal started
@@ -92,6 +97,7 @@ class Envelope:
                 for name, value in self._headers.items():
                     headers.setdefault(name, value)
                 _audit(scope, message["status"], headers)
+                self._report(scope, message["status"], time.monotonic() - began)
             await send(message)
 
         try:
@@ -102,7 +108,16 @@ class Envelope:
         except Exception as error:
             if started:
                 raise
-            await error_response(_as_refusal(error, correlation_id))(scope, receive, send_with_headers)
+            await _refuse(scope, error)(scope, receive, send_with_headers)
+
+    def _report(self, scope: Scope, status: int, seconds: float) -> None:
+        """By the route's name, because a path can hold a share link."""
+        route = scope["route"].name if "route" in scope else "unknown"
+        self._on_answer(route, status, seconds)
+        if status >= 400 or scope["method"] not in ("GET", "HEAD"):
+            caller: Caller | None = scope["state"].get("caller")
+            facts = {"code": scope["state"].get("error_code"), "tenant": caller and caller.tenant}
+            log.info("request", route=route, status=status, ms=round(seconds * 1000), **facts)
 
 
 def _audit(scope: Scope, status: int, headers: Headers) -> None:
