@@ -6,22 +6,15 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 from orchestrator.store.database import StoreUnavailable
+from orchestrator.store.disk import locked, sync_folder
 
 CHUNK_BYTES = 1 << 20
 DISK_FULL = "the server's disk is full (limits.min_free_disk_bytes)"
-
-
-def sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 class Draft:
@@ -32,7 +25,7 @@ class Draft:
         self.size = 0
         self._blobs = blobs
         self._path = path
-        self._file: BinaryIO | None = None
+        self._file: IO[bytes] | None = None
         self._checked_at = -CHUNK_BYTES
         self._kept = False
 
@@ -42,10 +35,7 @@ class Draft:
             self._checked_at = self.size
         with _as_unavailable():
             if self._file is None:
-                with suppress(FileExistsError):
-                    self._path.parent.mkdir(mode=0o700)
-                    sync_folder(self._path.parent.parent)
-                self._file = self._path.open("xb")
+                self._file = self._open()
             self.size += self._file.write(data)
 
     def rewind(self, size: int) -> None:
@@ -58,10 +48,7 @@ class Draft:
         self.write(b"")
         assert self._file
         with _as_unavailable():
-            self._file.flush()
-            os.fsync(self._file.fileno())
-            os.utime(self._path)  # Fails if reconciling took a long-stalled draft for garbage.
-            sync_folder(self._path.parent)
+            self._persist(self._file)
         self._kept = True
 
     def __enter__(self) -> "Draft":
@@ -72,7 +59,22 @@ class Draft:
             with suppress(OSError):  # Only a draft that was not kept has anything left to flush.
                 self._file.close()
             if not self._kept:
-                self._path.unlink(missing_ok=True)
+                self._discard()
+
+    def _open(self) -> IO[bytes]:
+        with suppress(FileExistsError):
+            self._path.parent.mkdir(mode=0o700)
+            sync_folder(self._path.parent.parent)
+        return self._path.open("xb")
+
+    def _persist(self, file: IO[bytes]) -> None:
+        file.flush()
+        os.fsync(file.fileno())
+        os.utime(self._path)  # Fails if reconciling took a long-stalled draft for garbage.
+        sync_folder(self._path.parent)
+
+    def _discard(self) -> None:
+        self._path.unlink(missing_ok=True)
 
 
 class Blobs:
@@ -82,12 +84,12 @@ class Blobs:
         root.mkdir(mode=0o700, exist_ok=True)
 
     def require_room(self, size: int = 0) -> None:
-        """Content stops short of a full disk, which leaves room to record why."""
+        """Content stops short of a full disk, which leaves room to record why. Safe on the event loop."""
         if shutil.disk_usage(self.root).free - size < self._min_free_bytes:
             raise StoreUnavailable(DISK_FULL)
 
-    def draft(self, owner: str) -> Draft:
-        return Draft(self, self.root / owner / secrets.token_hex(8))
+    def draft(self, owner: str, name: str | None = None) -> Draft:
+        return Draft(self, self.root / owner / (name or secrets.token_hex(8)))
 
     def put(self, owner: str, data: bytes) -> str:
         with self.draft(owner) as draft:
@@ -110,15 +112,15 @@ class Blobs:
     def get(self, owner: str, name: str, offset: int, size: int) -> bytes:
         return b"".join(self.read(owner, name, offset, size))
 
-    def owners(self, written_before: float = math.inf) -> list[str]:
-        return _older(self.root, written_before)
+    def owners(self) -> list[str]:
+        return _older(self.root, math.inf)
 
     def names(self, owner: str, written_before: float = math.inf) -> list[str]:
         return _older(self.root / owner, written_before)
 
     def remove(self, owner: str, names: list[str]) -> None:
         """Does nothing while a backup runs; reconciling collects what is left."""
-        with suppress(BlockingIOError), self._locked(fcntl.LOCK_SH | fcntl.LOCK_NB):
+        with suppress(BlockingIOError), locked(self.root, fcntl.LOCK_SH | fcntl.LOCK_NB):
             for name in names:
                 (self.root / owner / name).unlink(missing_ok=True)
             with suppress(OSError):
@@ -127,20 +129,9 @@ class Blobs:
     def remove_owner(self, owner: str) -> None:
         self.remove(owner, self.names(owner))
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self) -> AbstractContextManager[None]:
         """Keeps every process from removing content."""
-        with self._locked(fcntl.LOCK_EX):
-            yield
-
-    @contextmanager
-    def _locked(self, how: int) -> Iterator[None]:
-        descriptor = os.open(self.root, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, how)
-            yield
-        finally:
-            os.close(descriptor)
+        return locked(self.root, fcntl.LOCK_EX)
 
 
 def _older(folder: Path, time: float) -> list[str]:

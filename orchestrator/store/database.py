@@ -1,15 +1,17 @@
-"""Transactions, run off the event loop."""
+"""Transactions, run off the event loop.
+
+Every database promises the same: writes run one at a time across all processes, and a read sees one snapshot.
+"""
 
 import asyncio
-import sqlite3
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy
-from sqlalchemy.exc import OperationalError
 from sqlmodel import Session as Transaction
 
 T = TypeVar("T")
@@ -19,51 +21,54 @@ FORMATS = sorted(path.name.split("_")[0] for path in (MIGRATIONS / "versions").g
 
 
 class StoreError(Exception):
-    """The data folder cannot be used. The message says why."""
+    """The site's data cannot be used. The message is for the operator, and says why."""
 
 
 class StoreUnavailable(Exception):
-    """The store cannot take this now, as when its disk is full. Nothing was changed."""
+    """The store cannot take this now, as when its disk is full. Nothing was changed. Clients see the message."""
 
 
-def stored_format(path: Path) -> str | None:
-    """Reads without writing, and refuses a format that this release does not know."""
-    if not path.exists():
-        return None
-    try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
-            if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").fetchone():
-                return None
-            (found,) = connection.execute("SELECT version_num FROM alembic_version").fetchone()
-    except sqlite3.DatabaseError as error:
-        raise StoreError(f"{path} cannot be read: {error}.") from None
+class StoreOutage(StoreUnavailable):
+    """A storage server does not answer. Unlike a full disk, this is worth waiting out."""
+
+
+def known_format(found: str, place: object) -> str:
     if found not in FORMATS:
         raise StoreError(
-            f"{path.parent} has format {found}, from a newer Fumehood; this one reads up to {FORMATS[-1]}. "
+            f"{place} has format {found}, from a newer Fumehood; this one reads up to {FORMATS[-1]}. "
             "Upgrade Fumehood. Nothing was changed."
         )
-    return str(found)
+    return found
 
 
-class Database:
-    def __init__(self, path: Path) -> None:
-        needs_migration = stored_format(path) != FORMATS[-1]
-        # A writer takes its lock at once, so that it waits for another process instead of failing halfway.
-        self._writer = _engine(path, "BEGIN IMMEDIATE")
-        self._reader = _engine(path, "BEGIN")
+def migrate(connection: sqlalchemy.Connection) -> None:
+    # Imported here because it is large and seldom needed.
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(config, "head")
+
+
+class Database(ABC):
+    url: sqlalchemy.URL
+    connect_args: dict[str, Any]
+
+    def __init__(self, writer: sqlalchemy.Engine, reader: sqlalchemy.Engine, read_threads: int) -> None:
+        self.fence: Callable[[Transaction], object] = lambda tx: None  # Runs first in each `write`, and may raise.
+        self._writer = writer
+        self._reader = reader
         self._write_thread = ThreadPoolExecutor(1, "store-write")
-        self._read_threads = ThreadPoolExecutor(3, "store-read")
-        if needs_migration:
-            self._migrate()
+        self._read_threads = ThreadPoolExecutor(read_threads, "store-read")
 
-    @contextmanager
-    def transaction(self, *, writes: bool = True) -> Iterator[Transaction]:
-        engine = self._writer if writes else self._reader
-        try:
-            with Transaction(engine, expire_on_commit=False) as transaction, transaction.begin():
-                yield transaction
-        except OperationalError as error:
-            raise StoreUnavailable(str(error.orig)) from error
+    @abstractmethod
+    def transaction(self, *, writes: bool = True) -> AbstractContextManager[Transaction]:
+        """Blocks."""
+
+    @abstractmethod
+    async def scrub(self) -> None:
+        """Drops the copies of deleted rows that the database keeps, as far as a client of it can."""
 
     async def read(self, query: Callable[[Transaction], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._read_threads, self._run, query, False)
@@ -71,23 +76,6 @@ class Database:
     async def write(self, change: Callable[[Transaction], T]) -> T:
         """Durable on return. Writes run one at a time, in the order asked."""
         return await asyncio.get_running_loop().run_in_executor(self._write_thread, self._run, change, True)
-
-    async def scrub(self) -> None:
-        """Empties the write-ahead log, which still holds what was deleted."""
-
-        def truncate() -> None:
-            with closing(self._writer.raw_connection()) as connection:
-                cursor = connection.cursor()
-                # A backup holds the log for as long as it reads; reconciling tries again.
-                cursor.execute("PRAGMA busy_timeout=200")
-                try:
-                    cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-                except sqlite3.OperationalError as error:
-                    raise StoreUnavailable(str(error)) from error
-                finally:
-                    cursor.execute("PRAGMA busy_timeout=30000")
-
-        await asyncio.get_running_loop().run_in_executor(self._write_thread, truncate)
 
     def close(self) -> None:
         for threads in (self._write_thread, self._read_threads):
@@ -97,30 +85,6 @@ class Database:
 
     def _run(self, work: Callable[[Transaction], T], writes: bool) -> T:
         with self.transaction(writes=writes) as transaction:
+            if writes:
+                self.fence(transaction)
             return work(transaction)
-
-    def _migrate(self) -> None:
-        # Imported here because it is large and seldom needed.
-        from alembic import command
-        from alembic.config import Config
-
-        with self._writer.begin() as connection:
-            config = Config(attributes={"connection": connection})
-            config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-            command.upgrade(config, "head")
-
-
-def _engine(path: Path, begin: str) -> sqlalchemy.Engine:
-    engine = sqlalchemy.create_engine(
-        sqlalchemy.URL.create("sqlite", database=str(path)),
-        connect_args={"timeout": 30, "isolation_level": None, "check_same_thread": False},
-        hide_parameters=True,
-    )
-
-    @sqlalchemy.event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: Any) -> None:
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON", "journal_size_limit=16777216"):
-            connection.execute(f"PRAGMA {pragma}")
-
-    sqlalchemy.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(begin))
-    return engine

@@ -1,79 +1,132 @@
-"""A data folder: the database, the blobs and the key that seals secrets."""
+"""A site's data: the database, the blobs, the audit heads and the key that seals secrets."""
 
+import asyncio
 import base64
 import fcntl
 import hmac
 import json
-import os
 import secrets
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cryptography.fernet import Fernet
 from sqlmodel import select
 
 from orchestrator.settings.server import Settings
-from orchestrator.store.blobs import Blobs, sync_folder
-from orchestrator.store.database import Database, StoreError, stored_format
+from orchestrator.settings.storage import StorageSettings
+from orchestrator.store.blobs import Blobs
+from orchestrator.store.database import Database, StoreError, StoreOutage, StoreUnavailable
+from orchestrator.store.disk import locked, sync_folder
+from orchestrator.store.disk import write_private as write_private
+from orchestrator.store.heads import AUDIT_HEADS, FolderHeads, Heads
+from orchestrator.store.sqlite import Sqlite, stored_format
 from orchestrator.store.tables import SiteRow
+
+if TYPE_CHECKING:
+    from orchestrator.store.shared import Shared
 
 DATABASE = "fumehood.db"
 MASTER_KEY = "master.key"
 BLOBS = "blobs"
-AUDIT_HEADS = "audit-heads"
 LOCAL_CLIENT = "local-client.json"  # While a server runs: its URL, and a key that ends with it.
-
-
-def write_private(path: Path, data: bytes) -> None:
-    """All or nothing, and readable by this user alone."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+CHECK_SECONDS = 4
+CHECK_LASTS_SECONDS = 1
 
 
 def open_store(settings: Settings, *, serving: bool = False, create: bool = True) -> "Store":
-    if not create and not (settings.data_dir / DATABASE).exists():
-        raise StoreError(f"{settings.data_dir} holds no Fumehood data. Set FUMEHOOD_DATA_DIR as for the server.")
-    return Store(settings.data_dir, settings.limits.min_free_disk_bytes, serving=serving)
+    limit = settings.limits.min_free_disk_bytes
+    return Store(settings.data_dir, limit, serving=serving, create=create, storage=settings.storage)
 
 
-class Store:
-    def __init__(self, folder: Path, min_free_bytes: int = 0, *, serving: bool = False) -> None:
-        """Commands may open a folder beside its server; a second server may not."""
-        self.folder = folder
-        is_new = stored_format(folder / DATABASE) is None
+def new_instance() -> str:
+    return secrets.token_hex(6)
+
+
+def connect_shared(storage: StorageSettings, folder: Path, min_free_bytes: int) -> "Shared":
+    try:
+        from orchestrator.store.shared import Shared
+    except ModuleNotFoundError as error:
+        raise StoreError(f"[storage] needs {error.name}: install Fumehood with the extras postgres and s3.") from None
+    return Shared(storage, folder, min_free_bytes)
+
+
+@contextmanager
+def private_folder(folder: Path, *, alone: bool) -> Iterator[None]:
+    with ExitStack() as stack:
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             folder.chmod(0o700)
-            self._lock = os.open(folder, os.O_RDONLY)
+            if alone:
+                stack.enter_context(locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
+        except BlockingIOError:
+            raise StoreError(f"Another Fumehood server is using {folder}.") from None
         except OSError as error:
             raise StoreError(f"Cannot use {folder} as a private data folder: {error.strerror}.") from None
-        if serving:
-            try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                os.close(self._lock)
-                raise StoreError(f"Another Fumehood server is using {folder}.") from None
-        if not (folder / MASTER_KEY).exists():
-            if not is_new:
-                raise StoreError(f"{folder / MASTER_KEY} is missing: restore it from a backup.")
-            write_private(folder / MASTER_KEY, secrets.token_hex(32).encode())
-            sync_folder(folder)
-        self._master_key = (folder / MASTER_KEY).read_bytes().strip()
-        self._fernet = Fernet(base64.urlsafe_b64encode(self.key_for("sealing")))
-        self.db = Database(folder / DATABASE)
-        self.blobs = Blobs(folder / BLOBS, min_free_bytes)
-        with self.db.transaction() as tx:
-            site = tx.exec(select(SiteRow)).first() or SiteRow(instance=secrets.token_hex(6))
-            site.boots += serving
-            tx.add(site)
+        yield
+
+
+class Store:
+    db: Database
+    blobs: Blobs
+    heads: Heads
+
+    def __init__(
+        self,
+        folder: Path,
+        min_free_bytes: int = 0,
+        *,
+        serving: bool = False,
+        create: bool = True,
+        storage: StorageSettings | None = None,
+    ) -> None:
+        """Commands may open a folder beside its server; a second server may not."""
+        self.folder = folder
+        self.shared = bool(storage and storage.shared)  # Other servers, each with its own folder, may be running.
+        self._remote: Shared | None = None
+        self._checked_at = -float("inf")
+        self._checking: asyncio.Future[None] | None = None
+        is_embedded = stored_format(folder / DATABASE) is not None
+        if not (create or is_embedded or self.shared):
+            raise StoreError(f"{folder} holds no Fumehood data. Set FUMEHOOD_DATA_DIR as for the server.")
+        with ExitStack() as stack:
+            stack.enter_context(private_folder(folder, alone=serving))
+            if storage and self.shared:
+                remote = self._remote = stack.enter_context(closing(connect_shared(storage, folder, min_free_bytes)))
+                if remote.site() is None and is_embedded:
+                    raise StoreError(f"{folder} holds an embedded site. Move it with `fumehood backup` and `restore`.")
+                if remote.site() is None and not create:
+                    raise StoreError("The database of storage.database_url holds no Fumehood data.")
+                remote.join(new_instance())
+                self.master_key, self.db, self.blobs, self.heads = remote.key, remote.db, remote.blobs, remote.heads
+            else:
+                self.master_key = _master_key(folder, is_new=not is_embedded)
+                self.db = stack.enter_context(closing(Sqlite(folder / DATABASE)))
+                self.blobs, self.heads = Blobs(folder / BLOBS, min_free_bytes), FolderHeads(folder / AUDIT_HEADS)
+            with self.db.transaction() as tx:
+                site = tx.exec(select(SiteRow)).first() or SiteRow(instance=new_instance())
+                site.boots += serving
+                tx.add(site)
+            self._opened = stack.pop_all()
         self.instance, self.boot = site.instance, site.boots
+        self._fernet = Fernet(base64.urlsafe_b64encode(self.key_for("sealing")))
+
+    async def check(self) -> None:
+        """Raises `StoreUnavailable` while the database or the content cannot be used. Cheap enough for each task."""
+        self.blobs.require_room()
+        if time.monotonic() - self._checked_at > CHECK_LASTS_SECONDS:
+            if self._checking is None or self._checking.done():
+                self._checking = asyncio.ensure_future(asyncio.to_thread(self._probe))
+                self._checking.add_done_callback(lambda probe: probe.cancelled() or probe.exception())
+            try:
+                await asyncio.wait_for(asyncio.shield(self._checking), CHECK_SECONDS)
+            except TimeoutError:
+                raise StoreOutage("the store does not answer") from None
 
     def key_for(self, purpose: str) -> bytes:
-        return hmac.digest(self._master_key, purpose.encode(), "sha256")
+        return hmac.digest(self.master_key, purpose.encode(), "sha256")
 
     def seal(self, values: dict[str, Any]) -> str:
         return self._fernet.encrypt(json.dumps(values).encode()).decode() if values else ""
@@ -82,5 +135,20 @@ class Store:
         return dict(json.loads(self._fernet.decrypt(sealed))) if sealed else {}
 
     def close(self) -> None:
-        self.db.close()
-        os.close(self._lock)
+        self._opened.close()
+
+    def _probe(self) -> None:
+        with self.db.transaction(writes=False) as tx:
+            tx.get(SiteRow, self.instance)
+        if self._remote and not self._remote.is_marked(self.instance):
+            raise StoreUnavailable("the object store does not hold this site")
+        self._checked_at = time.monotonic()
+
+
+def _master_key(folder: Path, *, is_new: bool) -> bytes:
+    if not (folder / MASTER_KEY).exists():
+        if not is_new:
+            raise StoreError(f"{folder / MASTER_KEY} is missing: restore it from a backup.")
+        write_private(folder / MASTER_KEY, secrets.token_hex(32).encode())
+        sync_folder(folder)
+    return (folder / MASTER_KEY).read_bytes().strip()

@@ -1,6 +1,6 @@
 """The audit record: a keyed hash chain for each session, and one for each tenant's other actions.
 
-Entries hold names and counts, never content. Each chain's head is a file outside the database, so that someone who can
+Entries hold names and counts, never content. Each chain's head is kept outside the database, so that someone who can
 edit the database cannot cut entries off the end unnoticed.
 """
 
@@ -8,9 +8,9 @@ import asyncio
 import hmac
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import structlog
 from sqlalchemy import insert
@@ -18,14 +18,17 @@ from sqlmodel import Session as Transaction
 from sqlmodel import col, select
 
 from orchestrator.store.database import StoreUnavailable
-from orchestrator.store.site import AUDIT_HEADS, Store, write_private
+from orchestrator.store.heads import NO_HEAD, Head
+from orchestrator.store.site import Store
 from orchestrator.store.tables import AuditRow
 
+T = TypeVar("T")
 log = structlog.get_logger()
 
 GATHER_SECONDS = 0.1
+HEAD_THREADS = 8
 Pending = list[tuple[str, str, str]]  # chain, tenant, entry
-Heads = dict[str, tuple[int, str]]  # chain: number and MAC of its last entry
+Heads = dict[str, Head]  # By chain.
 
 
 def tenant_chain(tenant: str) -> str:
@@ -36,8 +39,7 @@ class Audit:
     def __init__(self, store: Store) -> None:
         self._db = store.db
         self._key = store.key_for("audit")
-        self._heads = store.folder / AUDIT_HEADS
-        self._heads.mkdir(mode=0o700, exist_ok=True)
+        self._heads = store.heads
         self.observers: list[Callable[[str, str, dict[str, Any]], None]] = []  # Told the tenant, kind and facts.
         self._pending: Pending = []
         self._unanchored: Heads = {}
@@ -72,14 +74,15 @@ class Audit:
     async def anchor(self) -> None:
         async with self._anchoring:
             heads = dict(self._unanchored)
-            if heads:
-                await asyncio.to_thread(self._write_heads, heads)
+            await _each(lambda chain: self._heads.advance(chain, heads[chain]), heads)
             self._unanchored = {chain: head for chain, head in self._unanchored.items() if heads.get(chain) != head}
 
     async def _flush(self) -> None:
         async with self._flushing:
             if batch := list(self._pending):
-                heads = await self._db.write(lambda tx: self._append(tx, batch))
+                # Read first, so that no writer waits on the object store.
+                anchored = await _each(self._anchored, {chain for chain, _, _ in batch})
+                heads = await self._db.write(lambda tx: self._append(tx, batch, anchored))
                 del self._pending[: len(batch)]
                 self._unanchored |= heads
                 self._has_work.set()
@@ -91,12 +94,12 @@ class Audit:
     def chains(self) -> list[str]:
         with self._db.transaction(writes=False) as tx:
             stored = set(tx.exec(select(AuditRow.chain).distinct()))
-        return sorted(stored | {path.name for path in self._heads.iterdir() if not path.name.startswith(".")})
+        return sorted(stored | self._heads.chains())
 
     def verify(self, chain: str) -> str | None:
         """What is wrong with a chain, if anything. It may run ahead of its head, which is written after it."""
         try:
-            head_number, head_mac = self._read_head(chain)
+            head_number, head_mac = self._heads.read(chain)
         except ValueError:
             return "its head file is damaged"
         number, mac = 0, ""
@@ -110,39 +113,46 @@ class Audit:
                     return f"entry {number} is not the one that its head names"
         return f"entries {number + 1} to {head_number} were cut off" if number < head_number else None
 
-    def _append(self, tx: Transaction, batch: Pending) -> Heads:
+    def _append(self, tx: Transaction, batch: Pending, anchored: Heads) -> Heads:
         heads: Heads = {}
         rows = []
         for chain, tenant, entry in batch:
-            number, previous = heads.get(chain) or self._last(tx, chain)
+            number, previous = heads.get(chain) or self._last(tx, chain, anchored[chain])
             mac = self._mac(previous, chain, number + 1, tenant, entry)
             heads[chain] = (number + 1, mac)
             rows.append({"chain": chain, "number": number + 1, "tenant": tenant, "entry": entry, "mac": mac})
         tx.connection().execute(insert(AuditRow), rows)
         return heads
 
-    def _last(self, tx: Transaction, chain: str) -> tuple[int, str]:
+    def _last(self, tx: Transaction, chain: str, anchored: Head) -> Head:
         """Goes on from the head if rows were cut off, so that new entries cannot paper over the gap."""
         query = select(AuditRow.number, AuditRow.mac).where(AuditRow.chain == chain)
         stored = tx.exec(query.order_by(col(AuditRow.number).desc()).limit(1)).first()
-        head = self._unanchored.get(chain, (0, ""))
-        with suppress(ValueError):
-            head = max(head, self._read_head(chain))
+        head = max(anchored, self._unanchored.get(chain, NO_HEAD))
         return (stored[0], stored[1]) if stored and stored[0] > head[0] else head
 
     def _mac(self, previous: str, chain: str, number: int, tenant: str, entry: str) -> str:
         return hmac.digest(self._key, json.dumps([previous, chain, number, tenant, entry]).encode(), "sha256").hex()
 
-    def _read_head(self, chain: str) -> tuple[int, str]:
-        try:
-            number, mac = (self._heads / chain).read_text().split()
-        except FileNotFoundError:
-            return 0, ""
-        return int(number), mac
+    def _anchored(self, chain: str) -> Head:
+        with suppress(ValueError):
+            return self._heads.read(chain)
+        return NO_HEAD
 
-    def _write_heads(self, heads: Heads) -> None:
-        for chain, (number, mac) in heads.items():
-            write_private(self._heads / chain, f"{number} {mac}\n".encode())
+
+async def _each(work: Callable[[str], T], chains: Collection[str]) -> dict[str, T]:
+    """In a few threads, since each call may cross the network."""
+    names, found = iter(list(chains)), {}
+
+    def worker() -> None:
+        for chain in names:
+            found[chain] = work(chain)
+
+    workers = (asyncio.to_thread(worker) for _ in range(min(len(chains), HEAD_THREADS)))
+    for outcome in await asyncio.gather(*workers, return_exceptions=True):
+        if outcome:
+            raise outcome
+    return found
 
 
 def to_json(row: AuditRow) -> dict[str, Any]:
