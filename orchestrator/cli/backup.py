@@ -1,3 +1,70 @@
+"""fumehood backup, fumehood restore"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from orchestrator.cli.site import Config, configured, opened
+from orchestrator.cli.terminal import Failure, complain, say
+
+if TYPE_CHECKING:
+    from sqlmodel import Session as Transaction
+
 app = typer.Typer()
+
+
+@app.command()
+def backup(file: Annotated[Path, typer.Argument(help="The ZIP file to make.")], config: Config = None) -> None:
+    """Copy the whole site into one file. Servers may go on running."""
+    from orchestrator.store.backup import back_up
+
+    with configured(config) as settings, opened(settings) as store, _explained(f"Cannot back up to {file}"):
+        missing = back_up(store, file.expanduser())
+    say(f"Wrote {file}. It holds the master key and every session's content, so keep it private.")
+    _require_whole(missing)
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(help="A file that `fumehood backup` made.")], config: Config = None
+) -> None:
+    """Make a new site from a backup, in the data folder or the storage that the settings name."""
+    from orchestrator.store.restore import restore
+
+    with configured(config) as settings, _explained(f"Cannot restore {file}"):
+        missing = restore(file.expanduser(), settings, _interrupt_turns)
+    say(f"Restored {file} into {'PostgreSQL and S3' if settings.storage.shared else settings.data_dir}.")
+    _require_whole(missing)
+
+
+def _interrupt_turns(tx: "Transaction") -> None:
+    """Even one that had not begun: the original site may have run it since, tools and all."""
+    from sqlmodel import select
+
+    from orchestrator.store.tables import ProgressRow
+    from orchestrator.tasks import endings
+    from orchestrator.tasks.plan import Progress
+
+    for row in tx.exec(select(ProgressRow)):
+        progress = Progress.model_validate_json(row.state)
+        progress.stop = progress.stop or endings.interrupted("The task was running when the site was backed up.")
+        progress.used_tools = True
+        row.state = progress.model_dump_json()
+
+
+def _require_whole(missing: list[str]) -> None:
+    for name in missing:
+        complain(f"{name} is missing.")
+    if missing:
+        raise Failure("The site had lost this content before the backup. All else was copied.")
+
+
+@contextmanager
+def _explained(action: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Failure(f"{action}: {error.strerror or error}.") from None

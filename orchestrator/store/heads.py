@@ -15,6 +15,15 @@ Head = tuple[int, str]  # The entry's number and MAC.
 NO_HEAD: Head = (0, "")
 
 
+def head_text(head: Head) -> bytes:
+    return f"{head[0]} {head[1]}\n".encode()
+
+
+def parse_head(text: bytes) -> Head:
+    number, mac = text.decode().split()
+    return int(number), mac
+
+
 class Heads(Protocol):
     def chains(self) -> set[str]: ...
 
@@ -34,17 +43,16 @@ class FolderHeads:
 
     def read(self, chain: str) -> Head:
         try:
-            number, mac = (self._folder / chain).read_text().split()
+            return parse_head((self._folder / chain).read_bytes())
         except FileNotFoundError:
             return NO_HEAD
-        return int(number), mac
 
     def advance(self, chain: str, head: Head) -> None:
         with locked(self._folder, fcntl.LOCK_EX):
             with suppress(ValueError):
                 if self.read(chain)[0] >= head[0]:
                     return
-            write_private(self._folder / chain, f"{head[0]} {head[1]}\n".encode())
+            write_private(self._folder / chain, head_text(head))
 
 
 class BucketHeads:

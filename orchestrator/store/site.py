@@ -7,10 +7,10 @@ import hmac
 import json
 import secrets
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cryptography.fernet import Fernet
 from sqlmodel import select
@@ -18,7 +18,7 @@ from sqlmodel import select
 from orchestrator.settings.server import Settings
 from orchestrator.settings.storage import StorageSettings
 from orchestrator.store.blobs import Blobs
-from orchestrator.store.database import Database, StoreError, StoreOutage, StoreUnavailable
+from orchestrator.store.database import Database, StoreError, StoreOutage
 from orchestrator.store.disk import locked, sync_folder
 from orchestrator.store.disk import write_private as write_private
 from orchestrator.store.heads import AUDIT_HEADS, FolderHeads, Heads
@@ -27,6 +27,8 @@ from orchestrator.store.tables import SiteRow
 
 if TYPE_CHECKING:
     from orchestrator.store.shared import Shared
+
+T = TypeVar("T")
 
 DATABASE = "fumehood.db"
 MASTER_KEY = "master.key"
@@ -116,14 +118,18 @@ class Store:
     async def check(self) -> None:
         """Raises `StoreUnavailable` while the database or the content cannot be used. Cheap enough for each task."""
         self.blobs.require_room()
-        if time.monotonic() - self._checked_at > CHECK_LASTS_SECONDS:
-            if self._checking is None or self._checking.done():
-                self._checking = asyncio.ensure_future(asyncio.to_thread(self._probe))
-                self._checking.add_done_callback(lambda probe: probe.cancelled() or probe.exception())
-            try:
-                await asyncio.wait_for(asyncio.shield(self._checking), CHECK_SECONDS)
-            except TimeoutError:
-                raise StoreOutage("the store does not answer") from None
+        await self._reach()
+
+    async def outlast(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Starts `work` again after each outage, however long."""
+        is_away = False
+        while True:
+            with suppress(StoreOutage):
+                if is_away:
+                    await self._reach()
+                return await work()
+            is_away = True
+            await asyncio.sleep(CHECK_LASTS_SECONDS)
 
     def key_for(self, purpose: str) -> bytes:
         return hmac.digest(self.master_key, purpose.encode(), "sha256")
@@ -137,11 +143,21 @@ class Store:
     def close(self) -> None:
         self._opened.close()
 
+    async def _reach(self) -> None:
+        if time.monotonic() - self._checked_at > CHECK_LASTS_SECONDS:
+            if self._checking is None or self._checking.done():
+                self._checking = asyncio.ensure_future(asyncio.to_thread(self._probe))
+                self._checking.add_done_callback(lambda probe: probe.cancelled() or probe.exception())
+            try:
+                await asyncio.wait_for(asyncio.shield(self._checking), CHECK_SECONDS)
+            except TimeoutError:
+                raise StoreOutage("the store does not answer") from None
+
     def _probe(self) -> None:
         with self.db.transaction(writes=False) as tx:
             tx.get(SiteRow, self.instance)
         if self._remote and not self._remote.is_marked(self.instance):
-            raise StoreUnavailable("the object store does not hold this site")
+            raise StoreOutage("the object store does not hold this site")
         self._checked_at = time.monotonic()
 
 
