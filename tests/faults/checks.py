@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import httpx
 
-from tests.support.client import TERMINAL, eventually, ok
+from tests.support.client import TERMINAL, eventually, ok, session_of
 
 # A tool that ends when the test says so, and that counts its own runs.
 GATED_TOOL = "run echo ran >> runs; touch /tmp/waiting; while [ ! -e /tmp/go ]; do sleep 0.05; done; echo through"
@@ -20,6 +20,12 @@ def wait_at_gate(server, response):
 
 def open_gate(container):
     assert container.exec_run(["touch", "/tmp/go"]).exit_code == 0
+
+
+def wait_until_saved(server, response):
+    """Until a new session has its first checkpoint."""
+    query = "SELECT 1 FROM sessions WHERE id = ? AND workspace IS NOT NULL"
+    eventually(lambda: server.query(query, session_of(response)), 90)
 
 
 def numbers(last):

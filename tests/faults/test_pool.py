@@ -1,0 +1,126 @@
+"""What a warm sandbox may hold, and who may claim it."""
+
+import json
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
+import docker
+import pytest
+from docker.errors import APIError
+
+from tests.support.client import eventually, ok, text_of, tool_output
+
+
+def warm(server):
+    """The containers that run a CLI and hold no session."""
+    taken = tuple(json.loads(handle)["name"] for (handle,) in server.query("SELECT handle FROM sandboxes"))
+    found = []
+    for container in server.containers():
+        with suppress(APIError):  # It is starting, or leaving.
+            if not container.name.endswith(taken) and len(container.top()["Processes"] or ()) > 1:
+                found.append(container)
+    return found
+
+
+def holds(container, text):
+    with suppress(APIError):
+        return container.exec_run(["grep", "-rqs", text, "/home/agent", "/workspace", "/tmp"]).exit_code == 0
+
+
+def warm_with(server, text):
+    return eventually(lambda: [container for container in warm(server) if holds(container, text)], 90)
+
+
+def skills(text):
+    content = f"---\nname: notes\ndescription: Notes.\n---\n{text}\n"
+    return [{"name": "notes", "files": [{"path": "SKILL.md", "content": content}]}]
+
+
+def offered_tools(provider, text):
+    [body, *_] = [request.body for request in provider.requests if text in json.dumps(request.body)]
+    declared = [*body.get("tools", ()), *(tool for item in body.get("input", ()) for tool in item.get("tools", ()))]
+    return json.dumps(declared, sort_keys=True)
+
+
+def test_a_warm_sandbox_is_like_a_cold_one_and_serves_one_session(start_server, provider, base):
+    server = start_server(pool__size=1, pool__harnesses=1)
+    mark = secrets.token_hex(8)
+    with server.client() as client:
+        harness = client.new_harness(base, skills=skills(mark), disabled_tools=["Edit"])
+        first = client.run(f"say cold-{mark}", harness=harness)
+        [spare] = warm_with(server, mark)
+        with ThreadPoolExecutor() as threads:
+            both = list(threads.map(lambda n: client.run(f"say rival{n}-{mark}", harness=harness), range(2)))
+    containers = [server.container_of(response) for response in (first, *both)]
+    assert containers.count(spare) == 1
+    assert len({container.id for container in containers}) == 3
+    cold = offered_tools(provider, f"cold-{mark}")
+    assert "ask_user" in cold
+    assert offered_tools(provider, f"rival{containers.index(spare) - 1}-{mark}") == cold
+
+
+def test_a_warm_sandbox_stays_with_its_tenant_and_its_configuration(start_server):
+    server = start_server("[tenants.other]", pool__size=1, pool__harnesses=1)
+    with server.client() as client, server.client(server.new_key("other")) as other:
+        harness = client.new_harness("codex", skills=skills("first-edition"))
+        client.run("say warm it", harness=harness)
+        [stale] = warm_with(server, "first-edition")
+        ok(client.put(f"/v1/harnesses/{harness}", json={"base": "codex", "skills": skills("second-edition")}))
+        eventually(lambda: stale not in server.containers())
+        changed = server.container_of(client.run("say again", harness=harness))
+        assert holds(changed, "second-edition")
+        assert not holds(changed, "first-edition")
+        [spare] = warm_with(server, "second-edition")
+        theirs = server.container_of(other.run("say mine", harness=other.ready_made("codex")))
+        assert theirs != spare
+        assert not holds(theirs, "second-edition")
+
+
+@pytest.mark.slow
+def test_a_sandbox_warmed_for_another_harness_keeps_nothing_of_it(start_server, base):
+    server = start_server(pool__size=1, pool__harnesses=1)
+    with server.client() as client:
+        client.run("say warm it", harness=client.new_harness(base, skills=skills("not-for-others")))
+        [spare] = warm_with(server, "not-for-others")
+        assert server.container_of(client.run("say plain", harness=client.ready_made(base))) == spare
+    assert not holds(spare, "not-for-others")
+
+
+@pytest.mark.slow
+def test_a_parked_session_restores_into_a_warm_sandbox(start_server, base):
+    server = start_server(pool__size=1, pool__harnesses=1, sandbox__park_after_seconds=2)
+    with server.client() as client:
+        harness = client.new_harness(base, skills=skills("for-parking"))
+        first = client.run("write note.txt kept\nsay walrus", harness=harness)
+        server.wait_until_parked(first)
+        spares = eventually(lambda: len(found := warm_with(server, "for-parking")) == 2 and found, 90)
+        second = client.run("read note.txt\nrecall", after=first)
+        assert server.container_of(second) in spares
+    assert tool_output(second).strip() == "kept"
+    assert "say walrus" in text_of(second)
+    assert "<fumehood-context>" not in text_of(second)  # The CLI resumed its own conversation.
+
+
+@pytest.fixture
+def own_tag():
+    tag = f"fumehood-test-{secrets.token_hex(6)}"
+    with closing(docker.from_env()) as engine:
+        engine.api.tag("fumehood/codex", tag)
+        yield engine, tag
+        engine.images.remove(tag)
+
+
+@pytest.mark.slow
+def test_a_warm_sandbox_is_dropped_when_its_image_changes(own_tag, start_server):
+    engine, tag = own_tag
+    server = start_server(f'[bases.codex]\nimage = "{tag}"', pool__size=1, pool__harnesses=1, reconcile_seconds=0.5)
+    with server.client() as client:
+        harness = client.new_harness("codex", skills=skills("on-the-old-image"))
+        client.run("say warm it", harness=harness)
+        [stale] = warm_with(server, "on-the-old-image")
+        source = engine.containers.create(tag, "true", network_mode="none")
+        rebuilt = source.commit(tag, changes="LABEL rebuilt=yes")
+        source.remove()
+        eventually(lambda: stale not in server.containers())
+        assert server.container_of(client.run("say new", harness=harness)).attrs["Image"] == rebuilt.id
