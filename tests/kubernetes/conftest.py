@@ -1,0 +1,57 @@
+"""One cluster for the package. Each test runs inside its network, and so does all that a test starts."""
+
+import secrets
+
+import pytest
+
+from orchestrator.sandbox.kubernetes.engine import KubernetesEngine
+from orchestrator.settings.kubernetes import KubernetesSettings
+from tests.kubernetes import node
+from tests.kubernetes.cluster import Cluster
+from tests.kubernetes.release import Release
+from tests.sandbox.test_engine import LIMITS
+
+
+@pytest.fixture(scope="package")
+def cluster():
+    with Cluster() as started:
+        yield started
+
+
+@pytest.fixture(scope="package")
+def release(cluster):
+    return Release(cluster, "test").install()
+
+
+@pytest.fixture(autouse=True)
+def _inside(cluster):
+    with cluster.inside():
+        yield
+
+
+@pytest.fixture
+def image():
+    return "fumehood/base"
+
+
+@pytest.fixture
+def instance():
+    return secrets.token_hex(6)
+
+
+@pytest.fixture
+def new_engine(release, image, instance):
+    """Takes changes to the limits, and `kubernetes` with changes to that table."""
+
+    def new(kubernetes=(), instance=instance, **limits):
+        settings = KubernetesSettings(**release.settings(image) | dict(kubernetes))
+        return KubernetesEngine(
+            settings, LIMITS.model_copy(update={"processes": node.POD_PIDS_LIMIT} | limits), instance
+        )
+
+    return new
+
+
+@pytest.fixture
+def engine(new_engine):
+    return new_engine()
