@@ -8,6 +8,8 @@ from fastapi import FastAPI
 from orchestrator.api import (
     audit,
     discovery,
+    environment_files,
+    environments,
     files,
     harnesses,
     health,
@@ -24,7 +26,20 @@ from orchestrator.api.envelope import Envelope, handle_errors
 
 ROUTERS = tuple(
     module.router
-    for module in (responses, discovery, harnesses, sessions, files, shares, audit, health, metrics, pages)
+    for module in (
+        responses,
+        discovery,
+        harnesses,
+        sessions,
+        files,
+        shares,
+        environments,
+        environment_files,
+        audit,
+        health,
+        metrics,
+        pages,
+    )
 )
 
 

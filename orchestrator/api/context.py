@@ -9,6 +9,7 @@ from fastapi import Depends, Header, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlmodel import Session as Transaction
 
+from orchestrator.environments.lifecycle import Environments
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.validation import invalid
 from orchestrator.sessions.catalog import Catalog
@@ -17,8 +18,9 @@ from orchestrator.sessions.harnesses import Harnesses
 from orchestrator.sessions.live import Services
 from orchestrator.settings.tenants import DEFAULT_TENANT
 from orchestrator.tasks.admission import Admission
+from orchestrator.tasks.ownership import Ownership
 from orchestrator.tasks.runner import Runner
-from orchestrator.tenants import keys
+from orchestrator.tenants import keys, shared_budgets
 from orchestrator.tenants.budgets import Account
 
 T = TypeVar("T")
@@ -32,7 +34,9 @@ class Parts:
     harnesses: Harnesses
     fleet: Fleet
     runner: Runner
+    ownership: Ownership
     admission: Admission
+    environments: Environments
     # Keys of the tenant `default` that are not in the store: from the hash to the name that the audit record gives.
     unstored_keys: dict[str, str]
 
@@ -81,6 +85,8 @@ async def _caller(
         raise UhpError("invalid_credential", "The API key is not valid.")
     caller = Caller(parts, parts.services.accounts[tenant], key_id)
     caller.account.count_request()
+    if parts.services.replicas.shared and caller.account.settings.requests_per_minute:
+        await caller.write(lambda tx: shared_budgets.count_request(tx, caller.account))
     request.state.caller = caller
     return caller
 

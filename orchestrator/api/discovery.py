@@ -16,9 +16,9 @@ router = APIRouter(tags=["discovery"])
 SOFTWARE_VERSION = version("fumehood")
 _OFFERED = """
     streaming sessions cancellation files_input files_output session_listing harness_management session_sharing
-    idempotency harness_idempotency input_history input_requests resume session_branching plugins
+    idempotency harness_idempotency input_history input_requests resume session_branching plugins environments
 """
-_NOT_OFFERED = "harness_retirement environments memories"
+_NOT_OFFERED = "harness_retirement memories"
 
 
 @router.get("/v1/uhp")

@@ -1,11 +1,15 @@
 """Stored bytes on their way out. They are hostile, so a browser may save them but never run them."""
 
+import asyncio
 import mimetypes
 import re
 from collections.abc import Iterator
+from itertools import chain
 from urllib.parse import quote
 
+from starlette.concurrency import iterate_in_threadpool
 from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from orchestrator.protocol.errors import UhpError
 from orchestrator.store.blobs import Blobs
@@ -21,6 +25,19 @@ for _suffix, _kind in {
     _TYPES.add_type(f"application/vnd.openxmlformats-officedocument.{_kind}", f".{_suffix}")
 
 
+class _Download(StreamingResponse):
+    """Reads its first bytes before it answers, so that a store that is away gives an error and not a cut body."""
+
+    def __init__(self, content: Iterator[bytes], status: int, headers: dict[str, str]) -> None:
+        super().__init__((), status, headers)
+        self._content = content
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        first = await asyncio.to_thread(next, self._content, b"")
+        self.body_iterator = iterate_in_threadpool(chain([first], self._content))
+        await super().__call__(scope, receive, send)
+
+
 def attachment(
     content: Iterator[bytes], filename: str, headers: dict[str, str], status: int = 200
 ) -> StreamingResponse:
@@ -28,9 +45,7 @@ def attachment(
     media_type = _TYPES.types_map[True].get("." + name.rpartition(".")[2].lower(), "application/octet-stream")
     fallback = re.sub(r"[^A-Za-z0-9._ -]", "_", name)
     disposition = f"attachment; filename=\"{fallback}\"; filename*=UTF-8''{quote(name, safe='')}"
-    return StreamingResponse(
-        content, status, {"content-type": media_type, "content-disposition": disposition, **headers}
-    )
+    return _Download(content, status, {"content-type": media_type, "content-disposition": disposition, **headers})
 
 
 def download(blobs: Blobs, file: FileRow, wanted: str | None, if_range: str | None) -> StreamingResponse:

@@ -42,14 +42,15 @@ async def create_response(
     if streams:
         start = last_event_id + 1 if key else 0
         return response_events(runner.follow(response_id, start), start)
-    if journal and waits:
-        await journal.events.wait_closed()
-        if journal.events.final is None:
-            message = "The server stopped waiting for the task: read the response later."
-            raise UhpError("harness_unavailable", message, detail={"response_id": response_id}, retry_after=5)
-    if journal:
+    if journal and not waits:
         return JsonResponse(journal.events.final or journal.plan.response)
-    return JsonResponse(await _current(caller, response_id))
+    if waits:
+        await (journal.events.wait_closed() if journal else runner.wait_for_end(response_id))
+    body = (journal and journal.events.final) or await _current(caller, response_id)
+    if waits and body["status"] == "in_progress":
+        message = "The server stopped waiting for the task: read the response later."
+        raise UhpError("harness_unavailable", message, detail={"response_id": response_id}, retry_after=5)
+    return JsonResponse(body)
 
 
 @router.get("/{response_id}")
@@ -77,8 +78,8 @@ async def list_input_items(caller: Authenticated, response_id: str) -> JsonRespo
 @router.post("/{response_id}/cancel")
 async def cancel_response(caller: Authenticated, response_id: str) -> JsonResponse:
     row = await _find(caller, response_id)
-    if response_id in caller.parts.runner.journals:
-        await cancel(caller, row.session_id)
+    if row.status == "in_progress":
+        await cancel(caller, row.session_id, response_id)
     return JsonResponse(await _current(caller, response_id))
 
 
@@ -97,11 +98,9 @@ async def delete_response(caller: Authenticated, response_id: str) -> JsonRespon
     return JsonResponse({"id": response_id, "object": "response", "deleted": True})
 
 
-async def cancel(caller: Caller, session_id: str) -> None:
-    if claim := caller.parts.runner.claims.get(session_id):
-        claim.cancel()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(claim.released.wait(), CANCEL_WAIT_SECONDS)
+async def cancel(caller: Caller, session_id: str, response_id: str | None = None) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(caller.parts.ownership.cancel(session_id, response_id), CANCEL_WAIT_SECONDS)
 
 
 async def _find(caller: Caller, response_id: str) -> ResponseRow:

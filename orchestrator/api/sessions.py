@@ -64,8 +64,7 @@ async def cancel_session(caller: Authenticated, session_id: str) -> JsonResponse
 async def delete_session(caller: Authenticated, session_id: str) -> JsonResponse:
     await caller.read(lambda tx: find_session(tx, caller.tenant, session_id, even_expired=True))
     caller.session_id = session_id
-    async with caller.parts.runner.seize(session_id):
-        await caller.parts.runner.erase(session_id)
+    await caller.parts.ownership.delete(session_id)
     return JsonResponse({"id": session_id, "object": "session", "deleted": True})
 
 
@@ -85,7 +84,7 @@ def session_json(row: SessionRow) -> Json:
         "status": row.status,
         "created_at": row.created_at_ns // 10**9,
         "updated_at": row.updated_at,
-    } | ({"branched_from": row.branched_from} if row.branched_from else {})
+    } | {key: value for key in ("branched_from", "environment") if (value := getattr(row, key))}
 
 
 def turns_json(tx: Transaction, session: SessionRow) -> list[Json]:

@@ -80,7 +80,11 @@ async def download_shared_file(
 
 def shared_view(tx: Transaction, share_id: str) -> Json:
     session = _shared(tx, share_id)
-    facts = {key: value for key, value in session_json(session).items() if key not in ("harness_id", "branched_from")}
+    facts = {
+        key: value
+        for key, value in session_json(session).items()
+        if key not in ("harness_id", "branched_from", "environment")
+    }
     return {
         "object": "session.shared",
         "session": facts,
@@ -106,9 +110,5 @@ async def _set(caller: Caller, session_id: str, *, enabled: bool) -> JsonRespons
 
 
 def _share_json(caller: Caller, share_id: str, *, enabled: bool) -> JsonResponse:
-    settings = caller.parts.services.settings
-    # The protocol reads a relative URL against the caller's base URL, which has the base path already.
-    base = settings.public_url.rstrip("/") + settings.base_path if settings.public_url else ""
-    return JsonResponse(
-        {"id": share_id, "object": "session.share", "url": f"{base}/v1/shares/{share_id}", "enabled": enabled}
-    )
+    url = f"{caller.parts.services.settings.link_base}/v1/shares/{share_id}"
+    return JsonResponse({"id": share_id, "object": "session.share", "url": url, "enabled": enabled})

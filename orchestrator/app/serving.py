@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from orchestrator.api.application import create_api
 from orchestrator.app.listening import listening
 from orchestrator.app.wiring import assemble
+from orchestrator.sessions.replicas import Replicas
 from orchestrator.settings.gateway import join_authority
 from orchestrator.settings.sandbox import is_loopback
 from orchestrator.settings.server import Settings, SettingsError
@@ -49,7 +50,11 @@ async def serve(settings: Settings, *, scripted: bool, on_start: Callable[[Start
         unstored_keys = {keys.digest(local_key): "local"}
         if settings.api_key:
             unstored_keys[keys.digest(settings.api_key.get_secret_value())] = "settings"
-        parts = await stack.enter_async_context(assemble(settings, store, providers, unstored_keys, scripted=scripted))
+        replicas = Replicas(store, settings.lease_seconds)
+        await stack.enter_async_context(replicas.joined())
+        parts = await stack.enter_async_context(
+            assemble(settings, store, replicas, providers, unstored_keys, scripted=scripted)
+        )
         tls = {"ssl_certfile": settings.tls_cert, "ssl_keyfile": settings.tls_key}
         await stack.enter_async_context(listening(create_api(parts), listener, **tls))
         stack.push_async_callback(parts.runner.suspend)  # First, so that waiting clients get an answer.

@@ -11,15 +11,17 @@ import structlog
 from sqlmodel import select
 
 from orchestrator.api.context import Parts
+from orchestrator.environments.jobs import Jobs
+from orchestrator.environments.lifecycle import Environments
 from orchestrator.gateway import Gateway
 from orchestrator.protocol.errors import UhpError
 from orchestrator.sandbox.engines import create_engine
-from orchestrator.sandbox.image_sources import agent_version
 from orchestrator.sessions.blueprint import Blueprints
 from orchestrator.sessions.catalog import Catalog
 from orchestrator.sessions.fleet import Fleet
 from orchestrator.sessions.harnesses import Harnesses
 from orchestrator.sessions.live import Services
+from orchestrator.sessions.replicas import Replicas
 from orchestrator.settings.gateway import Provider
 from orchestrator.settings.server import Settings
 from orchestrator.settings.tenants import DEFAULT_TENANT, TenantSettings
@@ -27,6 +29,7 @@ from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.site import Store
 from orchestrator.store.tables import PlanRow, SandboxRow, SessionRow
 from orchestrator.tasks.admission import Admission
+from orchestrator.tasks.ownership import Ownership
 from orchestrator.tasks.reconciler import Reconciler
 from orchestrator.tasks.recovery import Recovery
 from orchestrator.tasks.runner import Runner
@@ -44,6 +47,7 @@ SPARE_THREADS = 32
 async def assemble(
     settings: Settings,
     store: Store,
+    replicas: Replicas,
     providers: Mapping[str, Provider],
     unstored_keys: dict[str, str],
     *,
@@ -54,7 +58,9 @@ async def assemble(
     asyncio.get_running_loop().set_default_executor(threads)
     engine = create_engine(settings, store.instance)
     host_memory = await engine.check()
-    services = Services(settings, store, engine, Gateway(settings.gateway), Audit(store), _accounts(settings, store))
+    services = Services(
+        settings, store, engine, Gateway(settings.gateway), Audit(store), _accounts(settings, store), replicas
+    )
     catalog = Catalog(settings, engine, providers)
     await catalog.refresh()
     _report_images(catalog)
@@ -63,22 +69,29 @@ async def assemble(
     fleet = Fleet(services, host_memory)
     harnesses.on_change = fleet.forget_harness
     runner = Runner(services, fleet)
-    admission = Admission(services, catalog, harnesses, blueprints, fleet, runner, scripted, WeakValueDictionary())
-    recovery = Recovery(services, catalog, blueprints, fleet, runner)
-    reconciler = Reconciler(services, catalog, harnesses, fleet, runner, recovery, started_at)
-    await recovery.at_start()
+    ownership = Ownership(services, fleet, runner)
+    admission = Admission(
+        services, catalog, harnesses, blueprints, fleet, runner, ownership, scripted, WeakValueDictionary()
+    )
+    environments = Environments(Jobs(services, catalog, fleet))
+    recovery = Recovery(services, catalog, blueprints, fleet, runner, ownership)
+    reconciler = Reconciler(services, catalog, harnesses, fleet, runner, recovery, ownership, started_at)
+    await recovery.take_up_abandoned()
     with suppress(UhpError):
         fleet.keep_warm(blueprints.of(await store.db.read(lambda tx: harnesses.default(tx, DEFAULT_TENANT))))
-    chores = (services.audit.run, fleet.refill, fleet.capacity.run, reconciler.run, reconciler.reassure_agents)
+    chores = [services.audit.run, fleet.refill, fleet.capacity.run, reconciler.run, reconciler.reassure_agents]
+    if replicas.shared:
+        chores += [replicas.signals.run, ownership.answer_peers, recovery.run]
     try:
         # A chore that fails ends the server: without it, a promise would lapse unnoticed.
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(chore()) for chore in chores]
-            yield Parts(services, catalog, harnesses, fleet, runner, admission, unstored_keys)
+            yield Parts(services, catalog, harnesses, fleet, runner, ownership, admission, environments, unstored_keys)
             for task in tasks:
                 task.cancel()
     finally:
         await runner.suspend()
+        await environments.builds.close()
         await fleet.close()
         await services.gateway.aclose()
         with suppress(StoreUnavailable, OSError):
@@ -99,5 +112,6 @@ def _report_images(catalog: Catalog) -> None:
     if not catalog.built():
         log.warning("no image is built", advice="run `fumehood images build`")
     for base in catalog.built():
-        if catalog.images[base].agent_version != agent_version():
-            log.warning("an image is from another release", base=base, advice=f"run `fumehood images build {base}`")
+        if reason := catalog.images[base].stale:
+            advice = f"run `fumehood images build {base}`"
+            log.warning("an image is from another release", base=base, reason=reason, advice=advice)

@@ -9,19 +9,19 @@ STATUS_BY_CODE = {
         401: "missing_credential invalid_credential",
         403: "insufficient_scope",
         404: "harness_not_found response_not_found session_not_found file_not_found session_expired plugin_not_found "
-        "fumehood_not_found",
+        "environment_not_found fumehood_not_found",
         405: "fumehood_method_not_allowed",
         409: "harness_mismatch session_busy idempotency_key_reused input_not_pending resume_not_pending "
-        "branch_unavailable plugin_conflict",
+        "branch_unavailable plugin_conflict environment_not_ready environment_busy environment_exists",
         412: "precondition_failed",
         413: "file_too_large",
         416: "fumehood_range_not_satisfiable",
         422: "model_unavailable model_not_available unsupported_base input_response_invalid plugin_invalid "
-        "unsupported_plugin_schema unsupported_transport",
+        "unsupported_plugin_schema unsupported_transport environment_invalid",
         429: "rate_limited quota_exhausted",
         500: "fumehood_internal_error",
         501: "preview_unavailable",
-        503: "harness_unavailable",
+        503: "harness_unavailable environment_unavailable",
     }.items()
     for code in codes.split()
 }

@@ -13,6 +13,7 @@ OWN_METADATA = (
     "session_id",
     "ignored_fields",
     "branched_from",
+    "environment_version",
     "voided_input_requests",
     "requested_model",
     "model_fallback",

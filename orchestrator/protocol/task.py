@@ -18,7 +18,7 @@ Count = Annotated[int, Field(ge=1, lt=2**31)]
 # The OpenAI SDK will not stream without a model, so this name means "the harness's own".
 DEFAULT_MODEL = "default"
 MAX_INPUT_ITEMS = 10_000
-_UNUSED_METADATA = ("environment", "memory")
+_UNUSED_METADATA = ("memory",)
 
 
 class _Lenient(BaseModel):
@@ -27,6 +27,7 @@ class _Lenient(BaseModel):
 
 class TaskMetadata(_Lenient):
     harness_id: str | None = None
+    environment: str | None = None
 
 
 class TaskRequest(_Lenient):
@@ -40,6 +41,7 @@ class TaskRequest(_Lenient):
     previous_response_id: str | None = None
     branch: bool | None = None
     instructions: str | None = None
+    environment: str | None = None  # One table of the specification has it here, and not in `metadata`.
     store: bool | None = None
     max_output_tokens: Count | None = None
     max_step: Count | None = None
@@ -93,6 +95,12 @@ class Task:
     @property
     def harness_id(self) -> str | None:
         return self.request.metadata.harness_id if self.request.metadata else None
+
+    @property
+    def environment(self) -> str | None:
+        """None leaves it to the harness, and an empty id asks for none."""
+        named = self.request.metadata.environment if self.request.metadata else None
+        return self.request.environment if named is None else named
 
     @property
     def model(self) -> str | None:

@@ -12,11 +12,19 @@ M = TypeVar("M", bound=BaseModel)
 MAX_ECHO = 100
 
 
-def invalid(param: str | None, message: str, status: int = 400) -> UhpError:
-    return UhpError("invalid_input", message, param=param, status=status)
+def invalid(param: str | None, message: str, status: int = 400, code: str = "invalid_input") -> UhpError:
+    return UhpError(code, message, param=param, status=status)
 
 
-def parse(model: type[M], value: Any, at: str = "", *, status: int = 400, known: Iterable[str] = ()) -> M:
+def parse(
+    model: type[M],
+    value: Any,
+    at: str = "",
+    *,
+    status: int = 400,
+    code: str = "invalid_input",
+    known: Iterable[str] = (),
+) -> M:
     """`known` are field names to suggest in place of an unknown one."""
     try:
         return model.model_validate(value)
@@ -25,7 +33,9 @@ def parse(model: type[M], value: Any, at: str = "", *, status: int = 400, known:
     param = ".".join(str(part)[:MAX_ECHO] for part in (at, *problem["loc"]) if part != "")
     if problem["type"] == "extra_forbidden":
         near = difflib.get_close_matches(str(problem["loc"][-1])[:MAX_ECHO], known, n=1)
-        raise invalid(param, f"There is no field {param}" + (f"; did you mean {near[0]}?" if near else "."), status)
+        raise invalid(
+            param, f"There is no field {param}" + (f"; did you mean {near[0]}?" if near else "."), status, code
+        )
     reason = "it should be an object" if problem["type"] == "model_type" else problem["msg"]
     reason = reason.removeprefix("Value error, ")
-    raise invalid(param or None, f"{param or 'The body'} is not valid: {reason[0].lower()}{reason[1:]}.", status)
+    raise invalid(param or None, f"{param or 'The body'} is not valid: {reason[0].lower()}{reason[1:]}.", status, code)

@@ -15,6 +15,7 @@ from docker.errors import APIError, DockerException, NotFound
 
 from orchestrator.sandbox.docker_mounts import INSTANCE_LABEL, MountImages
 from orchestrator.sandbox.engine import EngineError, ImageInfo, Mount, Presence
+from orchestrator.sandbox.images import why_stale
 from orchestrator.settings.sandbox import DockerSettings, SandboxSettings
 from sandbox_agent import layout
 
@@ -107,7 +108,8 @@ class DockerEngine:
         if found is None:
             return None
         labels = found["Config"].get("Labels") or {}
-        return ImageInfo(found["Id"], labels.get("fumehood.agent.version", ""), bool(found["Config"].get("Volumes")))
+        volumes = bool(found["Config"].get("Volumes"))
+        return ImageInfo(found["Id"], labels.get("fumehood.agent.version", ""), volumes, why_stale(labels))
 
     async def start(self, name: str, image: str, mount: Mount | None = None) -> None:
         options = container_options(self._limits.model_copy(update={"cpus": self._cpus}))

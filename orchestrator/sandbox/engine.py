@@ -14,6 +14,7 @@ class ImageInfo:
     id: str
     agent_version: str
     has_volumes: bool = False  # A volume would be a disk without a limit.
+    stale: str | None = None  # How its labels differ from this release's.
 
 
 @dataclass(frozen=True, slots=True)

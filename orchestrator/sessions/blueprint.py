@@ -12,6 +12,7 @@ from orchestrator.plugins.compose import launcher_command
 from orchestrator.protocol.errors import UhpError
 from orchestrator.sessions.catalog import Catalog
 from orchestrator.sessions.harness_config import HarnessConfig, config_of
+from orchestrator.sessions.mounting import Mounted
 from orchestrator.settings.bases import Profile
 from orchestrator.settings.server import Settings
 from orchestrator.settings.tenants import DEFAULT_POLICY
@@ -34,6 +35,11 @@ class Blueprint:
     grant: Grant
     refused_servers: dict[str, str]  # Name to reason.
     instructed_tools: list[str]  # Disabled, but only by an instruction.
+    environment: Mounted | None
+
+    @property
+    def mount_key(self) -> str:
+        return self.environment.key if self.environment else ""
 
     @property
     def runs_plugin_code(self) -> bool:
@@ -50,6 +56,7 @@ class Blueprint:
         skills = {skill.name: skill.bundle.load(blobs) for skill in self.config.skills if skill.enabled}
         packages = [(stored.plugin, stored.bundle.load(blobs)) for stored in self.config.plugins if stored.enabled]
         files = plugins.materialise(skills, packages, f"{layout.HOME}/{self.profile.skills_dir}").files
+        files |= self.environment.files if self.environment else {}
         return files | {f"{layout.CONFIG}/environment.json": (json.dumps(self.setup.env).encode(), 0o644)}
 
 
@@ -59,7 +66,7 @@ class Blueprints:
         self._store = store
         self._catalog = catalog
 
-    def of(self, row: HarnessRow) -> Blueprint:
+    def of(self, row: HarnessRow, environment: Mounted | None = None) -> Blueprint:
         if problem := self._catalog.image_problem(row.base):
             raise UhpError("harness_unavailable", problem)
         config, profile = config_of(row), self._catalog.profiles[row.base]
@@ -89,12 +96,24 @@ class Blueprints:
             disabled_tools=tuple(config.disabled_tools),
             has_skills=any(skill.enabled for skill in config.skills) or any(plugin.skills for plugin in enabled),
             provider_tools=grant.policy.provider_tools,
-            env=gateway.environment(grant.policy),
+            env=gateway.environment(grant.policy) | (environment.variables if environment else {}),
         )
         image = self._catalog.images[row.base].id
-        fingerprint = hashlib.sha256(repr((row.id, row.etag, image, setup, profile)).encode()).hexdigest()
+        mount = environment and environment.key
+        fingerprint = hashlib.sha256(repr((row.id, row.etag, image, setup, profile, mount)).encode()).hexdigest()
         return Blueprint(
-            row.tenant, row.id, row.base, image, fingerprint, profile, config, setup, grant, refused, instructed
+            row.tenant,
+            row.id,
+            row.base,
+            image,
+            fingerprint,
+            profile,
+            config,
+            setup,
+            grant,
+            refused,
+            instructed,
+            environment,
         )
 
     def _grant(self, row: HarnessRow, config: HarnessConfig, profile: Profile) -> Grant:

@@ -1,6 +1,7 @@
 """Every sandbox of this server: handing one to a turn, parking the idle ones, keeping some warm."""
 
 import asyncio
+import secrets
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
@@ -10,12 +11,15 @@ from sqlmodel import Session as Transaction
 
 from orchestrator.protocol.errors import UhpError
 from orchestrator.sandbox.client import Handle, SandboxLost
+from orchestrator.sandbox.engine import Mount
 from orchestrator.sessions.blueprint import Blueprint
 from orchestrator.sessions.capacity import Capacity
+from orchestrator.sessions.cli import CliState
 from orchestrator.sessions.live import LiveSandbox, Services
 from orchestrator.sessions.pool import Kind, Pool
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.tables import SandboxRow, SessionRow
+from orchestrator.tenants.budgets import Account
 from orchestrator.workspace.listing import CheckpointError
 
 log = structlog.get_logger()
@@ -44,8 +48,12 @@ class Fleet:
 
     async def acquire(self, session: SessionRow, blueprint: Blueprint) -> LiveSandbox:
         """The session's sandbox, or a place for one, which may still be starting. Follow it with `release`."""
-        while (live := self._by_session.get(session.id)) and live in self._leaving:
-            await asyncio.wait([self._leaving[live]])
+        live = await self._settled(session.id)
+        if live and live.sandbox.handle.mount != blueprint.mount_key:
+            self._leave(live, self._park(live))  # A container's mounts are fixed when it is made.
+            if live := await self._settled(session.id):
+                message = "The session's files could not be saved, so it cannot change its environment."
+                raise UhpError("harness_unavailable", message, retry_after=5)
         self.pool.note_use(blueprint, parked=not live and bool(session.conversation))
         live = live or await self._claim_or_start(Kind(blueprint, bool(session.conversation)))
         self._by_session[session.id] = live
@@ -56,12 +64,45 @@ class Fleet:
         self._pool_changed.set()
         return live
 
+    async def borrow(self, tenant: str, image: str, mount: Mount) -> LiveSandbox:
+        """A sandbox for work that belongs to no session. `release` removes it."""
+        await self._claim_or_wait_for_room(None)
+        live = self._start(tenant, image, mount)
+        self.occupy(live)
+        return live
+
+    @property
+    def fair_share(self) -> int | None:
+        """How many tasks a tenant with no limit of its own may run here at once."""
+        tenants = len(self._services.settings.tenants)
+        return max(1, self.capacity.slots // tenants) if tenants > 1 else None
+
+    async def keep_within(self, account: Account, share: int, session_id: str) -> None:
+        """Parks a tenant's idle sessions until they fit in its share beside its tasks.
+
+        Left until the host is full, it would be too late for those that cannot be saved, which are never removed.
+        """
+        while True:
+            others = (live for held_for, live in self._by_session.items() if held_for != session_id)
+            resting = [live for live in others if live.tenant == account.name and live not in self.busy]
+            if len(resting) + account.running_tasks <= share:
+                return
+            if parkable := [live for live in self.idle if live in resting and live not in self._unparkable]:
+                leaving = [self._leave(parkable[0], self._park(parkable[0]))]
+            else:
+                leaving = [self._leaving[live] for live in resting if live in self._leaving]
+            if not leaving:
+                raise account.unsaved_refusal(share)
+            await asyncio.wait(leaving, return_when=asyncio.FIRST_COMPLETED)
+
     def of(self, session_id: str) -> LiveSandbox | None:
         return self._by_session.get(session_id)
 
     def adopt(self, session: SessionRow, row: SandboxRow, blueprint: Blueprint | None) -> LiveSandbox:
         live = self._by_session[session.id] = self._new(session.tenant, Handle(**row.handle))
         live.adopt(session, blueprint)
+        if row.cli and (profile := self._services.settings.bases.get(session.base)):
+            live.adopt_cli(CliState.model_validate(row.cli), profile)
         self._rest(live)
         return live
 
@@ -86,6 +127,14 @@ class Fleet:
         """Removes a session's sandbox without saving it. No turn may be running."""
         while live := self._by_session.get(session_id):
             await asyncio.wait([self._leaving.get(live) or self._leave(live, self._remove(live))])
+
+    async def let_go(self, session_id: str) -> CliState | None:
+        """Leaves an idle session's container running, for another replica."""
+        if not (live := await self._settled(session_id)):
+            return None
+        cli = live.idle_cli()
+        await asyncio.wait([self._leave(live, self._remove(live, keep_container=True))])
+        return cli
 
     def keep_warm(self, blueprint: Blueprint) -> None:
         self.pool.note_use(blueprint)
@@ -116,7 +165,7 @@ class Fleet:
         """Parks the idle sessions. A sandbox with a turn is left running, for the next server."""
         for live in list(self.pool.warm):
             self._leave(live, self._remove(live))
-        for live in list(self.idle):
+        for live in () if self._services.replicas.fenced_off else list(self.idle):
             self._leave(live, self._park(live))
         for live in self.busy:
             if live.session_id is None:
@@ -138,9 +187,8 @@ class Fleet:
                 return
 
     async def _warm_one(self, kind: Kind) -> bool:
-        live = self._new(kind.blueprint.tenant, Handle(kind.blueprint.image))
+        live = self._start_for(kind.blueprint)
         live.waits_to_resume = kind.resumes
-        live.start()
         warming = live.warming = asyncio.create_task(live.warm_up(kind.blueprint))
         self.pool.warm[live] = kind
         await asyncio.wait([warming])
@@ -152,11 +200,19 @@ class Fleet:
         self.capacity.measure_soon([live])
         return True
 
+    async def _settled(self, session_id: str) -> LiveSandbox | None:
+        while (live := self._by_session.get(session_id)) and live in self._leaving:
+            await asyncio.wait([self._leaving[live]])
+        return live
+
     async def _claim_or_start(self, kind: Kind) -> LiveSandbox:
+        return await self._claim_or_wait_for_room(kind) or self._start_for(kind.blueprint)
+
+    async def _claim_or_wait_for_room(self, kind: Kind | None) -> LiveSandbox | None:
         self._waiting += 1
         try:
             async with asyncio.timeout(self._services.settings.capacity.wait_seconds):
-                while not (live := self.pool.claim(kind)) and not self.capacity.has_room(self.busy):
+                while not (live := self.pool.claim(kind) if kind else None) and not self.capacity.has_room(self.busy):
                     self._make_room()
                     self.capacity.changed.clear()
                     await self.capacity.changed.wait()
@@ -165,9 +221,17 @@ class Fleet:
             raise UhpError("harness_unavailable", message, retry_after=5) from None
         finally:
             self._waiting -= 1
-        if live is None:
-            live = self._new(kind.blueprint.tenant, Handle(kind.blueprint.image))
-            live.start()
+        return live
+
+    def _start_for(self, blueprint: Blueprint) -> LiveSandbox:
+        mount = blueprint.environment.mount(self._services.store.blobs) if blueprint.environment else None
+        return self._start(blueprint.tenant, blueprint.image, mount)
+
+    def _start(self, tenant: str, image: str, mount: Mount | None) -> LiveSandbox:
+        # The name tells other replicas whose it is before it has a row.
+        name = f"{self._services.store.boot}-{secrets.token_hex(8)}"
+        live = self._new(tenant, Handle(image, name, mount=mount.key if mount else ""))
+        live.start(mount)
         return live
 
     def _make_room(self) -> None:
@@ -235,7 +299,7 @@ class Fleet:
             self.pool.note_parking(live.blueprint.harness_id)
         await self._remove(live)
 
-    async def _remove(self, live: LiveSandbox) -> None:
+    async def _remove(self, live: LiveSandbox, *, keep_container: bool = False) -> None:
         def forget(tx: Transaction) -> None:
             if (row := tx.get(SandboxRow, live.session_id)) and row.handle["name"] == live.sandbox.handle.name:
                 tx.delete(row)
@@ -245,9 +309,15 @@ class Fleet:
             # The engine may be creating the container at this moment.
             await asyncio.gather(*filter(None, (live.starting, live.warming)), return_exceptions=True)
             live.forget_cli()
-            await live.sandbox.remove()
             await self._services.gateway.release(live)
-            if live.session_id:
+            if live.session_id and not keep_container and self._services.replicas.shared:
+                # Only a write shows that no other replica has adopted it meanwhile.
+                try:
+                    await self._services.store.db.write(forget)
+                except StoreUnavailable:
+                    keep_container = True
+            await (live.sandbox.detach() if keep_container else live.sandbox.remove())
+            if live.session_id and not keep_container:
                 self._services.audit.record(live.tenant, live.session_id, "sandbox_stop")
                 with suppress(StoreUnavailable):  # The next server finds that the container has gone.
                     await self._services.store.db.write(forget)

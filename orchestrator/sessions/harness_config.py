@@ -55,6 +55,7 @@ class HarnessConfig(BaseModel):
     max_step: int | None = None
     timeout_seconds: int | None = None
     egress: str = ""
+    environment: str = ""
 
     @property
     def bundles(self) -> set[StoredBundle]:
@@ -92,6 +93,7 @@ def harness_json(row: HarnessRow, base_label: str, base_model: str) -> Json:
         "disabledTools": config.disabled_tools,
         "maxStep": config.max_step,
         "timeoutSeconds": config.timeout_seconds,
+        "environment": config.environment,
         "fumehood_egress": config.egress,
         "createdAt": row.created_at_ms,
     }

@@ -16,6 +16,7 @@ from orchestrator.sessions.harness_config import (
     StoredSkill,
     config_of,
 )
+from orchestrator.sessions.mounting import find_environment
 from orchestrator.settings.server import Settings
 from orchestrator.settings.tenants import DEFAULT_POLICY
 from orchestrator.store.site import Store
@@ -77,6 +78,7 @@ class HarnessDraft:
                 for written, (plugin, bundle) in zip(write.plugins, self._plugins, strict=True)
             ],
             egress=write.fumehood_egress,
+            environment=write.environment,
             **write.model_dump(
                 include={"default_model", "system_prompt", "disabled_tools", "max_step", "timeout_seconds"}
             ),
@@ -99,7 +101,8 @@ class HarnessDraft:
         if (write.timeout_seconds or 0) > (longest := self._settings.limits.max_turn_seconds):
             raise _refused("timeout_seconds", f"timeout_seconds may be at most {longest} (limits.max_turn_seconds).")
         if write.environment:
-            raise _refused("environment", "This server does not offer environments.")
+            with self._store.db.transaction(writes=False) as tx:
+                find_environment(tx, row.tenant, write.environment, "environment")
 
     def _check_base_can_apply(self) -> None:
         write = self._write

@@ -1,12 +1,12 @@
 """Each tenant's harnesses: a ready-made one for each usable base, and those that it configures."""
 
 import asyncio
-import hashlib
 import hmac
 import json
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import delete
@@ -31,6 +31,10 @@ def find_harness(tx: Transaction, tenant: str, harness_id: str) -> HarnessRow:
     if not row or row.tenant != tenant or row.config is None:
         raise UhpError("harness_not_found", "There is no such harness.")
     return row
+
+
+class _Overtaken(Exception):
+    """Another replica wrote first, so the write has to be judged again."""
 
 
 class Harnesses:
@@ -98,7 +102,9 @@ class Harnesses:
                 idempotency_key=key,
                 request_digest=digest,
             )
-            return await self._save(account, row, write)
+            with suppress(_Overtaken):
+                return await self._save(account, row, write)
+        return await self.create(account, body, key)
 
     async def update(self, account: Account, harness_id: str, body: Any, if_match: str | None) -> HarnessRow:
         async with self._writing[account.name]:
@@ -109,9 +115,11 @@ class Harnesses:
             if write.base not in (None, row.base):
                 raise invalid("base", "A harness cannot change its base: create a new one.", 422)
             await self._built_base(row.base)
-            row = await self._save(account, row, write)
-        self.on_change(harness_id)
-        return row
+            with suppress(_Overtaken):
+                row = await self._save(account, row, write)
+                self.on_change(harness_id)
+                return row
+        return await self.update(account, harness_id, body, if_match)
 
     async def delete(self, tenant: str, harness_id: str) -> None:
         def remove(tx: Transaction) -> None:
@@ -144,10 +152,19 @@ class Harnesses:
             await account.require_storage(draft.new_bytes)
         config, credentials = await asyncio.to_thread(draft.store)
         before = config_of(row).bundles if row.config else set()
+        etag_before = row.etag
         row.config, row.sealed_credentials = config.model_dump(), self._store.seal(credentials)
         row.etag = self._digest([row.config, credentials])
 
         def save(tx: Transaction) -> HarnessRow:
+            stored = tx.get(HarnessRow, row.id)
+            same_key = select(HarnessRow.id).where(
+                HarnessRow.tenant == row.tenant, HarnessRow.idempotency_key == row.idempotency_key
+            )
+            if (stored.etag if stored and stored.config else "") != etag_before or (
+                not stored and row.idempotency_key and tx.exec(same_key).first()
+            ):
+                raise _Overtaken
             # A CLI may be starting from a dropped bundle just now, so its content is left for reconciling.
             for bundle in before - config.bundles:
                 tx.delete(tx.get(BlobRow, (row.id, bundle.blob)))
@@ -158,7 +175,7 @@ class Harnesses:
         return await self._store.db.write(save)
 
     def _ready_made_id(self, tenant: str, base: str) -> str:
-        return "chrn_" + hashlib.sha256(f"{self._store.instance}/{tenant}/{base}".encode()).hexdigest()[:32]
+        return "chrn_" + self._digest(["ready-made", tenant, base])
 
     def _digest(self, value: Any) -> str:
         """Keyed, because the value holds credentials that a plain hash would let someone guess at."""

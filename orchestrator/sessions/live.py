@@ -13,9 +13,11 @@ from orchestrator.gateway import interface as gateway
 from orchestrator.protocol.events import McpUnavailable
 from orchestrator.protocol.redaction import Redactor
 from orchestrator.sandbox.client import Handle, LinkOptions, Sandbox, Status
-from orchestrator.sandbox.engine import Engine
+from orchestrator.sandbox.engine import Engine, Mount
 from orchestrator.sessions.blueprint import Blueprint
-from orchestrator.sessions.cli import Cli, CliError
+from orchestrator.sessions.cli import Cli, CliError, CliState
+from orchestrator.sessions.replicas import Replicas
+from orchestrator.settings.bases import Profile
 from orchestrator.settings.server import Settings
 from orchestrator.store.site import Store
 from orchestrator.store.tables import SandboxRow, SessionRow
@@ -38,6 +40,7 @@ class Services:
     gateway: Gateway
     audit: Audit
     accounts: dict[str, Account]
+    replicas: Replicas
 
 
 class CliExited(Exception):
@@ -52,10 +55,11 @@ class RunningTurn(gateway.Turn, Protocol):
 class LiveSandbox:
     def __init__(self, services: Services, tenant: str, handle: Handle) -> None:
         limits = services.settings.sandbox
-        options = LinkOptions(services.store.boot, limits.abandoned_after_seconds, limits.engine_grace_seconds)
+        options = LinkOptions(services.replicas.epoch, limits.abandoned_after_seconds, limits.engine_grace_seconds)
         self.sandbox = Sandbox(services.engine, handle, options, lambda stream: services.gateway.serve(stream, self))
         self.tenant = tenant
         self.blueprint: Blueprint | None = None
+        self.job_grant: gateway.Grant | None = None  # For work that has no harness.
         self.cli: Cli | None = None
         self.turn: RunningTurn | None = None
         self.missing_servers: dict[str, str] = {}
@@ -74,7 +78,7 @@ class LiveSandbox:
 
     @property
     def grant(self) -> gateway.Grant | None:
-        return self.blueprint.grant if self.blueprint else None
+        return self.blueprint.grant if self.blueprint else self.job_grant
 
     @property
     def conversation(self) -> str | None:
@@ -108,8 +112,8 @@ class LiveSandbox:
         if len(self.missing_servers) < MAX_MISSING_SERVERS:
             self.missing_servers.setdefault(server[:200], self.redactor.text(reason)[:500])
 
-    def start(self) -> None:
-        self.starting = asyncio.create_task(self.sandbox.start())
+    def start(self, mount: Mount | None) -> None:
+        self.starting = asyncio.create_task(self.sandbox.start(mount))
 
     async def started(self) -> None:
         """Raises `EngineError`."""
@@ -129,6 +133,18 @@ class LiveSandbox:
         self._hold(session, self._checkpointer_for(session))
         self._opened = True
         self.sandbox.adopt()
+
+    def adopt_cli(self, state: CliState, profile: Profile, unsent: bytes = b"") -> None:
+        self.cli = Cli(self.sandbox, profile, state, unsent, self._services.settings.limits.line_bytes)
+        self.cli.connect()
+
+    def idle_cli(self) -> CliState | None:
+        """What another replica needs to go on using it."""
+        if not self.cli or self.missing_servers:
+            return None
+        self.cli.release()
+        state, unsent = self.cli.state()
+        return None if unsent else state
 
     async def make_ready(self, session: SessionRow, blueprint: Blueprint) -> None:
         """Leaves a CLI that can take the session's next prompt. Raises `CliExited` or `CliError`."""
@@ -252,7 +268,8 @@ class LiveSandbox:
             self.sandbox.request("clear", keep=[layout.PLUGIN_DATA, *transcripts]),
         )
         await self.sandbox.put(files | {path: (text.encode(), 0o644) for path, text in launch.files.items()})
-        await self.sandbox.spawn(cli.name, launch.argv, launch.env, line_limit + SPOOL_SLACK_BYTES)
+        argv = blueprint.environment.command(profile.command[0], launch.argv) if blueprint.environment else launch.argv
+        await self.sandbox.spawn(cli.name, argv, launch.env, line_limit + SPOOL_SLACK_BYTES)
         cli.send(launch.send)
         cli.connect()
         self.cli = cli

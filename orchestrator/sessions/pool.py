@@ -48,6 +48,7 @@ class Pool:
             live
             for live, kind in self.warm.items()
             if (live.tenant, kind.blueprint.image) == (blueprint.tenant, blueprint.image)
+            and kind.blueprint.mount_key == blueprint.mount_key
             and (kind.blueprint.fingerprint == blueprint.fingerprint or not kind.blueprint.runs_plugin_code)
         ]
         for live in exact or near:

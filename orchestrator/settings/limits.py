@@ -8,6 +8,7 @@ from orchestrator.settings.section import GIB, KIB, MIB, Section, Size
 class Limits(Section):
     turn_seconds: PositiveInt = 30 * 60
     max_turn_seconds: PositiveInt = 24 * 3600
+    build_seconds: PositiveInt = 30 * 60
     turn_event_bytes: Size = ByteSize(256 * MIB)
     turn_decisions: PositiveInt = 20_000
     line_bytes: Size = ByteSize(64 * MIB)

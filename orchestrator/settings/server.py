@@ -54,6 +54,7 @@ class Settings(BaseSettings):
         extra="forbid",
         frozen=True,
         str_strip_whitespace=True,
+        allow_inf_nan=False,
         hide_input_in_errors=True,
     )
 
@@ -158,7 +159,11 @@ class Settings(BaseSettings):
             if parent is not None and str(parent) not in shipped:
                 raise ValueError(f"{name}.extends must be one of {', '.join(shipped)}")
             image = {"image": f"fumehood/{name.lower()}"} if parent is None or "build" in own else {}
-            merged[name] = {"label": name} | shipped.get(parent or name, {}) | image | own
+            inherited = shipped.get(parent or name, {})
+            for key in own.keys() & inherited.keys():
+                if isinstance(own[key], dict) and isinstance(inherited[key], dict):
+                    own[key] = inherited[key] | own[key]
+            merged[name] = {"label": name} | inherited | image | own
         return merged
 
     @field_validator("egress")
@@ -175,6 +180,11 @@ class Settings(BaseSettings):
     def _names_agree(self) -> Self:
         for name in self.providers.keys() & VENDOR_WIRES:
             raise ValueError(f"providers.{name}: that name is taken; set {name}_base_url and {name}_models instead")
+        for table, names in (("tenants", self.tenants), ("egress", self.egress)):
+            spellings: dict[str, str] = {}
+            for name in names:
+                if (first := spellings.setdefault(name.lower(), name)) != name:
+                    raise ValueError(f"{table}.{name}: it differs from {table}.{first} only in letter case")
         providers = self.all_providers()
         for name, tenant in self.tenants.items():
             for policy in set(tenant.egress) - self.egress.keys():
@@ -201,6 +211,9 @@ def load_settings(path: Path | None = None) -> Settings:
     # BaseSettings would take other letter case as a match, and a leading underscore as an option of its own.
     for key in table.keys() - Settings.model_fields.keys():
         raise SettingsError(f"Invalid settings:\n  {key}: there is no such setting")
+    for base in table["bases"].values() if isinstance(table.get("bases"), dict) else ():
+        if path and isinstance(base, dict) and isinstance(base.get("build"), str):
+            base["build"] = path.absolute().parent / Path(base["build"].strip()).expanduser()
     try:
         return Settings(_secrets_dir=os.environ.get("FUMEHOOD_SECRETS_DIR") or None, **table)
     except ValidationError as error:

@@ -2,10 +2,14 @@
 
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Index, UniqueConstraint
+from sqlalchemy import JSON, BigInteger, Index, UniqueConstraint, text
 from sqlmodel import Field, SQLModel
 
 Json = dict[str, Any]
+
+# PostgreSQL cannot index a whole path. A query must spell this the same way to use the index.
+FILENAME_START_LENGTH = 500
+FILENAME_START = f"substr(filename, 1, {FILENAME_START_LENGTH})"
 
 
 def _json(**options: Any) -> Any:
@@ -68,6 +72,8 @@ class SessionRow(SQLModel, table=True):
     expired: bool = False
     share_id: str | None = Field(default=None, unique=True)
     branched_from: Json | None = _json(default=None)
+    environment: str | None = None  # Of its latest turn.
+    environment_version: int | None = None
 
     # The last checkpoint, and the workspace as the last turn left it.
     workspace: Json | None = _json(default=None)
@@ -87,6 +93,7 @@ class SandboxRow(SQLModel, table=True):
 
     session_id: str = Field(primary_key=True)
     handle: Json = _json()
+    cli: Json | None = _json(default=None)  # Its idle CLI, while it passes from one replica to another.
 
 
 class ResponseRow(SQLModel, table=True):
@@ -120,6 +127,7 @@ class PlanRow(SQLModel, table=True):
 
     response_id: str = Field(primary_key=True)
     plan: Json = _json()
+    cancelled: bool = False  # By a replica that is not running it.
 
 
 class ProgressRow(SQLModel, table=True):
@@ -128,6 +136,7 @@ class ProgressRow(SQLModel, table=True):
     response_id: str = Field(primary_key=True)
     state: str
     unsent_input: bytes = b""
+    reserved_tokens: int = _big(default=0)  # Held or spent, and not yet in `tokens`.
 
 
 class EventsRow(SQLModel, table=True):
@@ -143,7 +152,7 @@ class FileRow(SQLModel, table=True):
 
     __tablename__ = "files"
     __table_args__ = (
-        Index("files_by_session", "session_id", "listed", "filename"),
+        Index("files_by_session", "session_id", "listed", text(FILENAME_START)),
         Index("files_by_tenant", "tenant", "session_id", "created_at"),
     )
 
@@ -182,6 +191,77 @@ class TokensRow(SQLModel, table=True):
     tenant: str = Field(primary_key=True)
     day: int = Field(primary_key=True)  # Since 1970, in UTC.
     tokens: int = _big()
+
+
+class RateRow(SQLModel, table=True):
+    """A tenant's allowance of requests, when replicas share it."""
+
+    __tablename__ = "rates"
+
+    tenant: str = Field(primary_key=True)
+    allowance: float
+    at: float
+
+
+class ReplicaRow(SQLModel, table=True):
+    """A server that may write. Removing its row fences it off for good."""
+
+    __tablename__ = "replicas"
+
+    boot: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False})
+    beat: int = _big(default=0)
+
+
+class LeaseRow(SQLModel, table=True):
+    """Which replica may change a session and hold its sandbox. It lapses with that replica's row."""
+
+    __tablename__ = "leases"
+
+    session_id: str = Field(primary_key=True)
+    boot: int = Field(index=True)
+    wanted: bool = False
+
+
+class EnvironmentRow(SQLModel, table=True):
+    __tablename__ = "environments"
+    __table_args__ = (UniqueConstraint("tenant", "slug", name="slug_once"),)
+
+    id: str = Field(primary_key=True)
+    tenant: str
+    slug: str
+    name: str
+    description: str = ""
+    entry: str = ""
+    declared: Json = _json(default_factory=dict)
+    python: str = ""
+    egress: str = ""
+    base: str = ""
+    source: Json | None = _json(default=None)
+    files: int = 0
+    size: int = _big(default=0)
+    version: int | None = None
+    latest_version: int = 0
+    created_at_ms: int = _big()
+    updated_at_ms: int = _big()
+
+
+class BuildRow(SQLModel, table=True):
+    __tablename__ = "builds"
+
+    environment_id: str = Field(primary_key=True)
+    version: int = Field(primary_key=True)
+    boot: int  # Of the server that runs it.
+    status: str = Field(default="building", index=True)
+    stage: str = ""
+    started_at: int = _big()
+    finished_at: int | None = _big(default=None)
+    error: str = ""
+    log: str = ""
+    packages: list[Json] = _json(default_factory=list)
+    files: int = 0
+    size: int = _big(default=0)
+    source: Json | None = _json(default=None)  # While it builds.
+    content: Json | None = _json(default=None)
 
 
 class AuditRow(SQLModel, table=True):

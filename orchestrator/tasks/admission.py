@@ -16,12 +16,15 @@ from orchestrator.protocol.validation import invalid
 from orchestrator.sessions.blueprint import Blueprints
 from orchestrator.sessions.catalog import Catalog
 from orchestrator.sessions.fleet import Fleet
+from orchestrator.sessions.harness_config import config_of
 from orchestrator.sessions.harnesses import Harnesses, find_harness
 from orchestrator.sessions.live import Services
+from orchestrator.sessions.mounting import Mounted
 from orchestrator.store.tables import FileRow, HarnessRow, ResponseRow, SessionRow
 from orchestrator.tasks import attachments, inheritance
 from orchestrator.tasks.continuation import open_turn
 from orchestrator.tasks.journal import Journal
+from orchestrator.tasks.ownership import Ownership
 from orchestrator.tasks.proposal import Proposal
 from orchestrator.tasks.records import find_file, find_response, find_session, request_behind
 from orchestrator.tasks.runner import Runner
@@ -38,6 +41,7 @@ class Found:
     previous: ResponseRow | None
     files: dict[str, FileRow]
     cut_request: str  # What a resume is to finish.
+    environment: Mounted | None
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class Admission:
     blueprints: Blueprints
     fleet: Fleet
     runner: Runner
+    ownership: Ownership
     scripted: bool
     key_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock]
 
@@ -61,8 +66,14 @@ class Admission:
             query = select(ResponseRow.id, ResponseRow.session_id).where(
                 ResponseRow.tenant == account.name, ResponseRow.idempotency_key == key
             )
-            first = await self.services.store.db.read(lambda tx: tx.exec(query).first())
-            return (first[0], first[1]) if first else await self._admit(account, task, key)
+            if not (first := await self.services.store.db.read(lambda tx: tx.exec(query).first())):
+                try:
+                    return await self._admit(account, task, key)
+                except UhpError:
+                    # The refusal may only mean that another replica has just admitted the same request.
+                    if not (first := await self.services.store.db.read(lambda tx: tx.exec(query).first())):
+                        raise
+            return first[0], first[1]
 
     async def _admit(self, account: Account, task: Task, key: str | None) -> tuple[str, str]:
         services, store, request = self.services, self.services.store, task.request
@@ -75,6 +86,8 @@ class Admission:
             # Claimed before it is read, so that what is read cannot change.
             if claim := self.runner.claim(session_id):
                 undo.callback(self.runner.release, claim)
+                if previous_id is not None and not request.branch and not await self.ownership.take(claim):
+                    claim = None
             found = await store.db.read(lambda tx: self._look_up(tx, account.name, task))
             is_new = found.session is None or bool(request.branch)
             session = _new_session(session_id, found) if is_new or not found.session else found.session
@@ -86,20 +99,20 @@ class Admission:
                 raise UhpError("session_busy", "The session is running a task: wait for it, or cancel it.")
             if self.catalog.image_problem(session.base):
                 await self.catalog.refresh()
-            blueprint = self.blueprints.of(found.harness)
+            blueprint = self.blueprints.of(found.harness, found.environment)
             proposal = Proposal(services, task, session, blueprint, opening, scripted=self.scripted)
             provider = self.catalog.provider(account.name, session.base, proposal.model)
-            account.start_task(self._fair_share())
+            account.start_task(self.fleet.fair_share)
             undo.callback(account.end_task)
-            store.blobs.require_room()
+            await store.check()
             await account.require_storage(sum(len(attachment.data or b"") for attachment in task.attachments))
+            if share := self.fleet.fair_share:
+                await self.fleet.keep_within(account, max(share, account.settings.concurrent_tasks or 0), session.id)
             live = await self.fleet.acquire(session, blueprint)
             undo.callback(self.fleet.release, live)
             if is_new:
                 # A cancelled write may still commit, so then the content is left for reconciling to judge.
-                undo.push(
-                    lambda _, error, __: store.blobs.remove_owner(session_id) if isinstance(error, Exception) else None
-                )
+                undo.push(lambda _, error, __: self._drop_content(session_id) if isinstance(error, Exception) else None)
             await self._store_content(proposal, account, found)
             await live.started()
             journal = Journal(services, proposal.plan())
@@ -108,6 +121,9 @@ class Admission:
         services.audit.record(account.name, session_id, "task_start", response=journal.plan.id, model=proposal.model)
         self.runner.start(claim, journal, Turn(services, self.fleet, journal, session, blueprint, provider, live))
         return journal.plan.id, session_id
+
+    def _drop_content(self, session_id: str) -> None:
+        asyncio.get_running_loop().run_in_executor(None, self.services.store.blobs.remove_owner, session_id)
 
     def _look_up(self, tx: Transaction, tenant: str, task: Task) -> Found:
         previous = session = None
@@ -123,9 +139,10 @@ class Admission:
         }
         if session and session.harness_id != harness.id:
             raise UhpError("harness_mismatch", "The session belongs to another harness.", param="metadata.harness_id")
-        return Found(
-            harness, session, previous, files, request_behind(tx, previous) if task.resume and previous else ""
-        )
+        cut_request = request_behind(tx, previous) if task.resume and previous else ""
+        wanted = config_of(harness).environment if task.environment is None else task.environment
+        environment = Mounted.find(tx, tenant, wanted, session) if wanted else None
+        return Found(harness, session, previous, files, cut_request, environment)
 
     async def _store_content(self, proposal: Proposal, account: Account, found: Found) -> None:
         store, task, session = self.services.store, proposal.task, proposal.session
@@ -140,10 +157,6 @@ class Admission:
                 attachments.take_in, store.blobs, limits, session, task.attachments, found.files
             )
             proposal.inherited.rows += rows
-
-    def _fair_share(self) -> int | None:
-        tenants = len(self.services.settings.tenants)
-        return max(1, self.fleet.capacity.slots // tenants) if tenants > 1 else None
 
 
 def _new_session(session_id: str, found: Found) -> SessionRow:

@@ -44,14 +44,18 @@ class Conclusion:
             checkpoint = await self._take_checkpoint(held)
             with suppress(StoreUnavailable):
                 await self._services.audit.flush()
-            session = await store.db.read(lambda tx: tx.get_one(SessionRow, self._plan.session_id))
+            session = await store.outlast(
+                lambda: store.db.read(lambda tx: tx.get_one(SessionRow, self._plan.session_id))
+            )
             checkpoint = checkpoint or Checkpoint.stored(session)
             before, after = snapshot_of(session.turn_workspace), checkpoint.workspace.snapshot
             written = []
             if before != after:
                 attached = self._journal.progress.attached
-                written = await asyncio.to_thread(
-                    artifacts.written_between, store.blobs, session.id, before, after, attached
+                written = await store.outlast(
+                    lambda: asyncio.to_thread(
+                        artifacts.written_between, store.blobs, session.id, before, after, attached
+                    )
                 )
             citations = self._cite(written)
             body = self._finish_response(session, citations)
@@ -64,10 +68,10 @@ class Conclusion:
             asyncio.get_running_loop().run_in_executor(None, store.blobs.remove, session.id, garbage)
 
     async def _take_checkpoint(self, held: AsyncExitStack) -> Checkpoint | None:
-        if self._live is None:
+        if (live := self._live) is None:
             return None
         try:
-            checkpoint = await held.enter_async_context(self._live.checkpoint())
+            checkpoint = await self._services.store.outlast(lambda: held.enter_async_context(live.checkpoint()))
         except SandboxLost as lost:
             problem = endings.loss(lost)
         except (CheckpointError, StoreUnavailable) as error:

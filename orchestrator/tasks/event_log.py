@@ -27,7 +27,7 @@ def stored_events(tx: Transaction, response_id: str, start: int) -> list[str]:
     )
     found: list[str] = []
     size = 0
-    with tx.exec(query.order_by(col(EventsRow.last_number)).execution_options(yield_per=1)) as rows:
+    with tx.exec(query.order_by(col(EventsRow.last_number)).execution_options(yield_per=4)) as rows:
         for last_number, text in rows:
             found += text.split("\n")[start - last_number - 1 :]
             if (size := size + len(text)) >= READ_BYTES:

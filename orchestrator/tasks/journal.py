@@ -16,6 +16,7 @@ from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.tables import PlanRow, ProgressRow
 from orchestrator.tasks.event_log import EventLog, store_events, stored_events
 from orchestrator.tasks.plan import Json, Plan, Progress
+from orchestrator.tenants import shared_budgets
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -33,6 +34,8 @@ class Journal:
         self.unstored_tokens = 0
         self.urgent = False  # The progress has changed in a way that should not wait for the next event.
         self.recovered = False
+        self.held_tokens = 0
+        self.replicas = services.replicas
         self._db = services.store.db
 
     def load(self, tx: Transaction) -> bytes:
@@ -52,10 +55,12 @@ class Journal:
         lines = self.assembler.take()
 
         def write(tx: Transaction) -> T:
+            result = create(tx)
             tx.add(PlanRow(response_id=self.plan.id, plan=self.plan.model_dump()))
             tx.add(ProgressRow(response_id=self.plan.id, state="{}"))
             store_events(tx, self.plan.id, 0, lines)
-            return create(tx)
+            self._signal(tx)
+            return result
 
         result = await self._db.write(write)
         self.events.publish(lines)
@@ -75,7 +80,7 @@ class Journal:
         is_first = self.progress.cli is None
         self.progress.cli, unsent = live.cli.state()
         self.progress.open_blocks = self.assembler.open_blocks
-        values = {"state": self.progress.model_dump_json(), "unsent_input": unsent}
+        values = {"state": self.progress.model_dump_json(), "unsent_input": unsent, "reserved_tokens": self.held_tokens}
 
         def write(tx: Transaction) -> None:
             tx.connection().execute(update(ProgressRow).where(col(ProgressRow.response_id) == self.plan.id), values)
@@ -83,6 +88,23 @@ class Journal:
                 live.record(tx)
 
         await self.commit(write)
+
+    async def reserve_among_replicas(self) -> bool:
+        """Whether the tenant's day has room for what this turn now holds."""
+        if not (self.replicas.shared and self.account.settings.tokens_per_day):
+            return True
+        tokens = self.held_tokens + self.unstored_tokens
+        try:
+            fits, spent = await self._db.write(
+                lambda tx: shared_budgets.reserve(tx, self.account, self.plan.id, tokens)
+            )
+        except StoreUnavailable:
+            return False
+        self.account.learn_spent(spent)
+        return fits
+
+    def _signal(self, tx: Transaction) -> None:
+        self.replicas.signals.send(tx, self.plan.id, self.plan.session_id, self.plan.harness_id)
 
     async def commit(self, change: Callable[[Transaction], T]) -> T:
         """Waits for a store that is away. Meanwhile the CLI's output is held in its sandbox, so nothing is lost."""
@@ -92,6 +114,8 @@ class Journal:
         def write(tx: Transaction) -> T:
             store_events(tx, self.plan.id, self.events.count, lines)
             self.account.record_spending(tx, tokens)
+            if lines:
+                self._signal(tx)
             return change(tx)
 
         warned = False

@@ -1,5 +1,6 @@
 """A turn's step and token budgets. Tokens are reserved before a call is forwarded, so parallel calls cannot overrun."""
 
+import asyncio
 import math
 from dataclasses import asdict, dataclass
 from itertools import count
@@ -11,6 +12,8 @@ from orchestrator.tasks.plan import Json, Spending
 
 # Under a token budget, what a call that names no cap of its own may generate.
 UNCAPPED_CALL_TOKENS = 32_000
+# How often a call looks again while other replicas hold the tokens that it needs.
+OTHER_REPLICAS_SECONDS = 0.2
 
 
 class Exhausted(Exception):
@@ -39,13 +42,15 @@ class Meter:
 
     async def reserve(self, input_tokens: int, asked: int | None, least: int) -> Reservation:
         """Waits while other calls hold what this one needs. Raises `Exhausted`."""
-        while not (hold := self._try_hold(input_tokens, asked, least)):
-            self._account.tokens_released.clear()
-            await self._account.tokens_released.wait()
-        reservation = Reservation(next(self._ids), hold.output_tokens or None)
-        self._holds[reservation.id] = hold
+        while True:
+            if not (hold := self._try_hold(input_tokens, asked, least)):
+                self._account.tokens_released.clear()
+                await self._account.tokens_released.wait()
+            elif reservation := await self._take(hold):
+                break
+            else:
+                await asyncio.sleep(OTHER_REPLICAS_SECONDS)
         self._spending.open_calls[reservation.id] = input_tokens
-        self._account.reserved_tokens += hold.input_tokens + hold.output_tokens
         # Only a budget is worth a write of its own.
         self._journal.urgent |= bool(hold.output_tokens)
         return reservation
@@ -67,7 +72,25 @@ class Meter:
         self._journal.urgent |= bool(hold.output_tokens or report.tool_calls)
         return hold.if_reached if spending.hit_limit else None
 
+    async def _take(self, hold: _Hold) -> Reservation | None:
+        reservation, tokens = (
+            Reservation(next(self._ids), hold.output_tokens or None),
+            hold.input_tokens + hold.output_tokens,
+        )
+        self._holds[reservation.id] = hold
+        self._account.reserved_tokens += tokens
+        self._journal.held_tokens += tokens
+        granted = False
+        try:
+            granted = await self._journal.reserve_among_replicas()
+        finally:
+            if not granted:
+                del self._holds[reservation.id]
+                self._charge(0, tokens)
+        return reservation if granted else None
+
     def _charge(self, tokens: int, reserved: int) -> None:
+        self._journal.held_tokens -= reserved
         self._spending.tokens += tokens
         self._journal.unstored_tokens += tokens
         self._account.spend(tokens, reserved)

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from orchestrator.protocol.events import TurnEnded
 from orchestrator.protocol.response import Ending
 from orchestrator.sessions.cli import CliState
+from orchestrator.sessions.mounting import Mounted
 
 Json = dict[str, Any]
 
@@ -31,6 +32,7 @@ class Plan(BaseModel):
     notes: list[str]  # What the server has to tell the agent.
     instructions: str
     attachments: list[Attached]
+    environment: Mounted | None = None
     deadline: float
     max_step: int | None
     max_output_tokens: int | None

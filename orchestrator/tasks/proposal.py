@@ -4,7 +4,9 @@ import json
 import time
 
 from sqlmodel import Session as Transaction
+from sqlmodel import select
 
+from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.redaction import Redactor
 from orchestrator.protocol.response import OWN_METADATA, new_response
@@ -16,6 +18,7 @@ from orchestrator.store.tables import ResponseRow, SessionRow
 from orchestrator.tasks.continuation import Opening
 from orchestrator.tasks.inheritance import Inheritance
 from orchestrator.tasks.plan import Attached, Json, Plan
+from orchestrator.tenants import shared_budgets
 
 TITLE_LENGTH = 80
 
@@ -38,6 +41,8 @@ class Proposal:
         self.inherited = Inheritance()
         self.attached: list[Attached] = []
         self._store = services.store
+        self._replicas = services.replicas
+        self._account = services.accounts[session.tenant]
         self._blueprint = blueprint
         self._opening = opening
         self._scripted = scripted
@@ -61,7 +66,7 @@ class Proposal:
             self.history = []
 
     def plan(self) -> Plan:
-        request, now = self.task.request, time.time()
+        request, now, environment = self.task.request, time.time(), self._blueprint.environment
         response = new_response(
             new_id("resp"),
             int(now),
@@ -76,7 +81,8 @@ class Proposal:
             session_id=self.session.id,
             number=self.session.turns + 1,
             text=self._opening.text,
-            notes=self._opening.notes,
+            notes=[*self._opening.notes, *([environment.note] if environment else [])],
+            environment=environment,
             instructions=self._instructions,
             attachments=self.attached,
             deadline=now + self._seconds,
@@ -85,6 +91,8 @@ class Proposal:
         )
 
     def record(self, tx: Transaction, plan: Plan, idempotency_key: str | None) -> SessionRow:
+        if self._replicas.shared:
+            self._agree_with_replicas(tx, idempotency_key)
         # Read again, because parking may have stored a newer checkpoint while the task waited for a sandbox.
         session = tx.get(SessionRow, self.session.id) or self.session
         secrets = self._store.unseal(session.sealed_answers) | self._opening.secrets
@@ -98,6 +106,8 @@ class Proposal:
         session.title = session.title or " ".join(text[: 10 * TITLE_LENGTH].split())[:TITLE_LENGTH]
         session.status, session.updated_at, session.turns = "in_progress", plan.response["created_at"], plan.number
         session.question = session.resumable_id = None
+        session.environment = plan.environment.id if plan.environment else None
+        session.environment_version = plan.environment.version if plan.environment else None
         tx.add(session)
         tx.add(
             ResponseRow(
@@ -116,6 +126,15 @@ class Proposal:
         self.inherited.record(tx, session)
         return session
 
+    def _agree_with_replicas(self, tx: Transaction, key: str | None) -> None:
+        same = select(ResponseRow.id).where(
+            ResponseRow.tenant == self.session.tenant, ResponseRow.idempotency_key == key
+        )
+        if key and tx.exec(same).first():
+            raise UhpError("idempotency_key_reused", "Another replica has admitted this request.")
+        shared_budgets.require_room_for_task(tx, self._account)
+        self._replicas.lease_new(tx, self.session.id)
+
     def _metadata(self) -> Json:
         request, blueprint = self.task.request, self._blueprint
         sent = (request.metadata and request.metadata.model_extra) or {}
@@ -123,6 +142,8 @@ class Proposal:
         added = {
             "session_id": self.session.id,
             "harness_id": blueprint.harness_id,
+            "environment": blueprint.environment and blueprint.environment.id,
+            "environment_version": blueprint.environment and blueprint.environment.version,
             "ignored_fields": [*self._ignored, *(f"metadata.{key}" for key in own)],
             "branched_from": request.branch and request.previous_response_id,
             "voided_input_requests": self._opening.voided,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import count
 
 import structlog
+from sqlmodel import Session as Transaction
 from sqlmodel import col, select
 
 from orchestrator.sandbox.client import SandboxLost
@@ -15,9 +16,11 @@ from orchestrator.sessions.catalog import Catalog
 from orchestrator.sessions.fleet import Fleet
 from orchestrator.sessions.harnesses import Harnesses
 from orchestrator.sessions.live import LiveSandbox, Services
+from orchestrator.sessions.mounting import mount_key
 from orchestrator.store.database import StoreUnavailable
-from orchestrator.store.tables import BlobRow, FileRow, SessionRow
+from orchestrator.store.tables import BlobRow, BuildRow, FileRow, SandboxRow, SessionRow
 from orchestrator.tasks.erasure import erase_upload
+from orchestrator.tasks.ownership import Ownership
 from orchestrator.tasks.recovery import Recovery
 from orchestrator.tasks.runner import Runner
 
@@ -37,10 +40,18 @@ class Reconciler:
     fleet: Fleet
     runner: Runner
     recovery: Recovery
+    ownership: Ownership
     started_at: float
 
     async def run(self) -> None:
-        steps = (self._remove_orphans, self._notice_images, self.recovery.unfinished_turns, self._expire)
+        steps = (
+            self._remove_orphans,
+            self._notice_images,
+            self.recovery.take_up_abandoned,
+            self._expire,
+            self._tidy_environments,
+            self.ownership.drop_unused_leases,
+        )
         for number in count():
             sweep = (self._sweep,) if number % SWEEP_EVERY_ROUNDS == 0 else ()
             for step in (*steps, *sweep, self.services.store.db.scrub):
@@ -70,10 +81,34 @@ class Reconciler:
         def known() -> set[str]:
             return {live.sandbox.handle.name for live in self.fleet.capacity.sandboxes}
 
+        def spoken_for(tx: Transaction) -> tuple[set[str], tuple[str, ...]]:
+            peers = self.services.replicas.living(tx) - {self.services.store.boot}
+            return {handle["name"] for handle in tx.exec(select(SandboxRow.handle))}, tuple(
+                f"{boot}-" for boot in peers
+            )
+
         before = known()
-        for name in await self.services.engine.names() - before - known():
-            log.info("removing an orphaned container", sandbox=name)
-            await self.services.engine.remove(name)
+        names = await self.services.engine.names() - before - known()
+        recorded, of_peers = await self.services.store.db.read(spoken_for)
+        for name in names - recorded:
+            if not name.startswith(of_peers):
+                log.info("removing an orphaned container", sandbox=name)
+                await self.services.engine.remove(name)
+
+    async def _tidy_environments(self) -> None:
+        def end_abandoned_builds(tx: Transaction) -> set[str]:
+            dead = col(BuildRow.boot).not_in(self.services.replicas.living(tx))
+            for build in tx.exec(select(BuildRow).where(BuildRow.status == "building", dead)):
+                build.status, build.stage, build.finished_at, build.source = "failed", "", int(time.time()), None
+                build.error = "The server stopped during the build: build again."
+            ready = select(BuildRow.environment_id, BuildRow.version).where(BuildRow.status != "failed")
+            return {mount_key(*version) for version in tx.exec(ready)}
+
+        keys = await self.services.store.db.write(end_abandoned_builds)
+        for blueprint in list(self.fleet.pool.recent.values()):
+            if blueprint.mount_key and blueprint.mount_key not in keys:
+                self.fleet.forget_harness(blueprint.harness_id)
+        await self.services.engine.prune_mounts(keys)
 
     async def _notice_images(self) -> None:
         await self.catalog.refresh()
@@ -89,13 +124,7 @@ class Reconciler:
         cutoff = time.time() - days * DAY_SECONDS
         old = select(SessionRow.id).where(SessionRow.updated_at < cutoff - 1, col(SessionRow.expired).is_(False))
         for session_id in await store.db.read(lambda tx: tx.exec(old).all()):
-            if claim := self.runner.claim(session_id):
-                try:
-                    still_old = old.where(SessionRow.id == session_id)
-                    if await store.db.read(lambda tx, query=still_old: tx.exec(query).first()):  # type: ignore[misc]
-                        await self.runner.erase(session_id, expiring=True)
-                finally:
-                    self.runner.release(claim)
+            await self.ownership.erase_if_idle(session_id, expired_before=cutoff - 1)
         uploads = select(FileRow).where(col(FileRow.session_id).is_(None), FileRow.created_at < cutoff - 1)
         for file in await store.db.read(lambda tx: tx.exec(uploads).all()):
             await store.db.write(lambda tx, file=file: erase_upload(tx, file.id))  # type: ignore[misc]
@@ -106,10 +135,14 @@ class Reconciler:
         store = self.services.store
         at_work = {*self.runner.claims, *(live.session_id for live in self.fleet.capacity.sandboxes)}
         now = time.time() - 1  # File times lag by a kernel tick.
+        at_work |= await store.db.read(self.services.replicas.held_elsewhere)
+        # Alone, this server knows of every session that is at work, and of all that was written since it started.
+        settled = now - UNCLAIMED_GRACE_SECONDS
+        for_sessions, for_others = (settled, settled) if store.shared else (now, max(self.started_at - 1, settled))
 
         def sweep() -> None:
             for owner in set(store.blobs.owners()) - at_work:
-                before = now if owner.startswith("hsess_") else max(self.started_at - 1, now - UNCLAIMED_GRACE_SECONDS)
+                before = for_sessions if owner.startswith("hsess_") else for_others
                 found = store.blobs.names(owner, before)
                 with store.db.transaction(writes=False) as tx:
                     needed = set(tx.exec(select(BlobRow.name).where(BlobRow.owner == owner)))

@@ -1,6 +1,7 @@
-"""Takes up what an earlier server left: its sandboxes, and the turns that were running in them."""
+"""Takes up what an earlier server or a dead replica left: its sandboxes, and the turns that were running in them."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 from sqlmodel import Session as Transaction
 from sqlmodel import select
@@ -9,46 +10,67 @@ from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.redaction import Redactor
 from orchestrator.sessions.blueprint import Blueprints
 from orchestrator.sessions.catalog import Catalog
-from orchestrator.sessions.cli import Cli
 from orchestrator.sessions.fleet import Fleet
 from orchestrator.sessions.harnesses import find_harness
 from orchestrator.sessions.live import Services
+from orchestrator.sessions.replicas import DEPARTURE
+from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.tables import HarnessRow, PlanRow, ResponseRow, SandboxRow, SessionRow
 from orchestrator.tasks import endings
 from orchestrator.tasks.journal import Journal
+from orchestrator.tasks.ownership import Ownership
 from orchestrator.tasks.plan import Plan
 from orchestrator.tasks.runner import Claim, Runner
 from orchestrator.tasks.turn import Turn
 
 
+@dataclass(frozen=True)
 class Recovery:
-    def __init__(
-        self, services: Services, catalog: Catalog, blueprints: Blueprints, fleet: Fleet, runner: Runner
-    ) -> None:
-        self._services = services
-        self._catalog = catalog
-        self._blueprints = blueprints
-        self._fleet = fleet
-        self._runner = runner
+    _services: Services
+    _catalog: Catalog
+    _blueprints: Blueprints
+    _fleet: Fleet
+    _runner: Runner
+    _ownership: Ownership
 
-    async def at_start(self) -> None:
-        await self.unfinished_turns()
-        query = select(SessionRow, SandboxRow).where(SessionRow.id == SandboxRow.session_id)
-        for session, row in await self._services.store.db.read(lambda tx: tx.exec(query).all()):
-            if session.id not in self._runner.claims and not self._fleet.of(session.id):
-                self._fleet.adopt(session, row, None)
+    async def run(self) -> None:
+        """Reconciling covers a signal that is missed."""
+        with self._services.replicas.signals.alarm(DEPARTURE) as departure:
+            while True:
+                await departure.rung.wait()
+                departure.rung.clear()
+                with suppress(StoreUnavailable):
+                    await self.take_up_abandoned()
 
-    async def unfinished_turns(self) -> None:
-        query = select(ResponseRow.session_id, ResponseRow.id).where(ResponseRow.id == PlanRow.response_id)
+    async def take_up_abandoned(self) -> None:
+        def find(tx: Transaction) -> dict[str, str | None]:
+            turns = tx.exec(select(ResponseRow.session_id, ResponseRow.id).where(ResponseRow.id == PlanRow.response_id))
+            found: dict[str, str | None] = dict(turns.all())
+            found |= {each: None for each in tx.exec(select(SandboxRow.session_id)) if each not in found}
+            elsewhere = self._services.replicas.held_elsewhere(tx)
+            return {session_id: turn for session_id, turn in found.items() if session_id not in elsewhere}
+
         # One of these may end during the read, and claiming its session would refuse the client's next task.
         running = set(self._runner.claims)
-        for session_id, response_id in await self._services.store.db.read(lambda tx: tx.exec(query).all()):
-            if session_id not in running and (claim := self._runner.claim(session_id)):
+        resting = {live.session_id for live in self._fleet.capacity.sandboxes}
+        for session_id, response_id in (await self._services.store.db.read(find)).items():
+            is_held = session_id in running or (
+                not response_id and (session_id in resting or self._fleet.of(session_id))
+            )
+            if not is_held and (claim := self._runner.claim(session_id)):
                 try:
-                    await self._take_up(claim, response_id)
+                    if await self._ownership.take_abandoned(claim):
+                        await (self._take_up(claim, response_id) if response_id else self._adopt_idle(session_id))
                 finally:
                     if response_id not in self._runner.journals:
                         self._runner.release(claim)
+
+    async def _adopt_idle(self, session_id: str) -> None:
+        query = select(SessionRow, SandboxRow).where(SessionRow.id == session_id, SandboxRow.session_id == session_id)
+        for session, row in await self._services.store.db.read(lambda tx: tx.exec(query).all()):
+            if session.status != "in_progress":
+                row.cli = None  # It may have been used since.
+                self._fleet.adopt(session, row, None)
 
     async def _take_up(self, claim: Claim, response_id: str) -> None:
         services = self._services
@@ -70,7 +92,7 @@ class Recovery:
         blueprint = provider = None
         with suppress(UhpError):
             if harness and session.tenant in services.settings.tenants:
-                blueprint = self._blueprints.of(harness)
+                blueprint = self._blueprints.of(harness, journal.plan.environment)
                 provider = self._catalog.provider(session.tenant, session.base, journal.plan.model)
         # With a sandbox already known, this server is the one that failed to conclude the turn.
         is_ours = self._fleet.of(session.id) is not None
@@ -87,6 +109,5 @@ class Recovery:
             return
         if live and state:
             live.redactor = Redactor(services.store.unseal(session.sealed_answers).values(), journal.progress.held_back)
-            live.cli = Cli(live.sandbox, blueprint.profile, state, unsent, services.settings.limits.line_bytes)
-            live.cli.connect()
+            live.adopt_cli(state, blueprint.profile, unsent)
         self._runner.start(claim, journal, Turn(services, self._fleet, journal, session, blueprint, provider, live))

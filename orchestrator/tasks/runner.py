@@ -2,16 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import structlog
+from sqlmodel import Session as Transaction
+from sqlmodel import select
 
 from orchestrator.protocol.response import CANCELLED, Ending, failed
 from orchestrator.sandbox.client import SandboxLost
 from orchestrator.sessions.fleet import Fleet
 from orchestrator.sessions.live import LiveSandbox, Services
 from orchestrator.store.database import StoreUnavailable
+from orchestrator.store.tables import PlanRow
 from orchestrator.tasks.conclusion import Conclusion
 from orchestrator.tasks.erasure import erase_session
 from orchestrator.tasks.event_log import stored_events
@@ -43,6 +46,7 @@ class Runner:
         self.on_start: set[Callable[[Journal], None]] = set()
         self.feeds: set[asyncio.Event] = set()  # Each is set when the runner closes.
         self.closed = False
+        self.shared, self.signals = services.replicas.shared, services.replicas.signals
         self._services = services
         self._fleet = fleet
         self._tasks: set[asyncio.Task[None]] = set()
@@ -80,6 +84,8 @@ class Runner:
             lines = events.recent(start) if events else None
             if lines is None:
                 lines = await self.events(response_id, start)
+                if not lines and await self._more_from_elsewhere(response_id, start):
+                    continue
                 if not lines:
                     return
             if lines:
@@ -90,17 +96,27 @@ class Runner:
             else:
                 return
 
-    @asynccontextmanager
-    async def seize(self, session_id: str) -> AsyncIterator[None]:
-        """Cancels whatever runs in the session, and keeps anything else from starting."""
-        while not (claim := self.claim(session_id)):
-            other = self.claims[session_id]
-            other.cancel()
-            await other.released.wait()
-        try:
-            yield
-        finally:
-            self.release(claim)
+    async def wait_for_end(self, response_id: str) -> None:
+        async for _ in self.follow(response_id, 2**31 - 1):
+            pass
+
+    async def _more_from_elsewhere(self, response_id: str, start: int) -> bool:
+        """Waits on a turn that another replica runs, or that awaits adoption."""
+
+        def look(tx: Transaction) -> tuple[bool, bool]:
+            return bool(stored_events(tx, response_id, start)), tx.exec(running).first() is not None
+
+        running = select(PlanRow.response_id).where(PlanRow.response_id == response_id)
+        with self.signals.alarm(response_id) as stored:
+            while self.shared and not self.closed:
+                try:
+                    has_more, is_running = await self._services.store.db.read(look)
+                except StoreUnavailable:
+                    has_more, is_running = False, True
+                if has_more or not is_running:
+                    return has_more
+                await stored.wait()
+        return False
 
     async def erase(self, session_id: str, *, expiring: bool = False) -> None:
         """Hold the session's claim. The rows go in one transaction; reconciling finishes the rest after a crash."""

@@ -17,7 +17,7 @@ from orchestrator.sessions.cli import Cli, CliError
 from orchestrator.sessions.fleet import Fleet
 from orchestrator.sessions.live import CliExited, LiveSandbox, Services
 from orchestrator.settings.gateway import Provider
-from orchestrator.store.database import StoreUnavailable
+from orchestrator.store.database import StoreOutage, StoreUnavailable
 from orchestrator.store.tables import SessionRow
 from orchestrator.tasks import endings
 from orchestrator.tasks.journal import Journal
@@ -118,7 +118,7 @@ class Turn:
         return await self._tidy(endings.judge(self._journal, await self.live.sandbox.status()))
 
     async def _prepare_unless_stopped(self) -> Prompt | None:
-        preparing = asyncio.create_task(self._prepare())
+        preparing = asyncio.create_task(self._services.store.outlast(self._prepare))
         stopping = asyncio.create_task(self.oversight.stopped.wait())
         try:
             await asyncio.wait((preparing, stopping), return_when=asyncio.FIRST_COMPLETED)
@@ -131,13 +131,20 @@ class Turn:
     async def _prepare(self) -> Prompt:
         try:
             return await self._prepare_once()
+        except StoreOutage:
+            if self.live and self.live.session_id is None:  # It may hold half of the session's files.
+                self._drop_sandbox()
+            raise
         except (SandboxLost, Detached):
             # An idle or warm container may have gone without our knowing yet.
-            if self.live:
-                self.live.sandbox.condemn(SandboxLost("was removed"))
-                self._fleet.release(self.live)
-                self.live = None
+            self._drop_sandbox()
             return await self._prepare_once()
+
+    def _drop_sandbox(self) -> None:
+        if self.live:
+            self.live.sandbox.condemn(SandboxLost("was removed"))
+            self._fleet.release(self.live)
+            self.live = None
 
     async def _prepare_once(self) -> Prompt:
         if self.live is None:

@@ -35,24 +35,34 @@ class Account:
         self._spent = row.tokens if row else 0
 
     def count_request(self) -> None:
-        if not (rate := self.settings.requests_per_minute):
-            return
         now = time.monotonic()
-        self._allowance = min(rate, self._allowance + (now - self._allowance_at) * rate / 60)
-        self._allowance_at = now
-        if self._allowance < 1:
-            wait = math.ceil((1 - self._allowance) * 60 / rate)
+        self._allowance, self._allowance_at = self.take_request(self._allowance, now - self._allowance_at), now
+
+    def take_request(self, allowance: float, seconds_since: float) -> float:
+        """What is left of an allowance of requests after one more."""
+        if not (rate := self.settings.requests_per_minute):
+            return 0
+        allowance = min(rate, allowance + seconds_since * rate / 60)
+        if allowance < 1:
+            wait = math.ceil((1 - allowance) * 60 / rate)
             raise self._refusal("rate_limited", "requests_per_minute", f"may make {rate} requests a minute", wait)
-        self._allowance -= 1
+        return allowance - 1
 
     def start_task(self, fair_share: int | None) -> None:
-        limit = self.settings.concurrent_tasks or fair_share
-        if limit and self.running_tasks >= limit:
+        self.require_room_for_task(self.running_tasks, self.settings.concurrent_tasks or fair_share, self.tokens_left())
+        self.running_tasks += 1
+
+    def require_room_for_task(self, running: int, limit: int | None, tokens_left: float) -> None:
+        if limit and running >= limit:
             raise self._refusal("rate_limited", "concurrent_tasks", f"may run {limit} tasks at once", 1)
-        if self.tokens_left() <= 0:
+        if tokens_left <= 0:
             wait = DAY_SECONDS - int(time.time()) % DAY_SECONDS
             raise self._refusal("quota_exhausted", "tokens_per_day", "has used its tokens for today", wait)
-        self.running_tasks += 1
+
+    def learn_spent(self, tokens: int) -> None:
+        """From the store, which knows what other replicas spent."""
+        self.tokens_left()
+        self._spent = max(self._spent, tokens)
 
     def end_task(self) -> None:
         self.running_tasks -= 1
@@ -91,6 +101,10 @@ class Account:
     def storage_refusal(self) -> UhpError:
         limit = f"may store {self.settings.stored_bytes} bytes, so delete sessions or files first"
         return self._refusal("quota_exhausted", "stored_bytes", limit, None)
+
+    def unsaved_refusal(self, share: int) -> UhpError:
+        limit = f"may hold {share} sandboxes, so shrink or delete its sessions whose files could not be saved"
+        return self._refusal("rate_limited", "concurrent_tasks", limit, None)
 
     def _refusal(self, code: str, limit: str, explanation: str, retry_after: int | None) -> UhpError:
         return UhpError(code, f"This tenant {explanation} ({limit}).", detail={"limit": limit}, retry_after=retry_after)

@@ -1,17 +1,18 @@
 """Which saved files are offered to the client, and under what names."""
 
+import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
-from sqlalchemy import insert, update
+from sqlalchemy import insert, literal_column, update
 from sqlmodel import Session as Transaction
 from sqlmodel import col
 from zipstream import ZipStream
 
 from orchestrator.protocol.ids import new_id
 from orchestrator.store.blobs import Blobs
-from orchestrator.store.tables import FileRow, SessionRow
+from orchestrator.store.tables import FILENAME_START, FILENAME_START_LENGTH, FileRow, SessionRow
 from orchestrator.workspace import manifest
 from orchestrator.workspace.manifest import Entry, Snapshot
 
@@ -24,7 +25,8 @@ _ROWS_AT_ONCE = 500
 
 
 def filename(path: bytes) -> str:
-    return path.decode(errors="backslashreplace")
+    """Bytes that are not text become escapes. So does a backslash that looks like one, or two names could be equal."""
+    return re.sub(rb"\\(?=x[0-9a-f]{2})", rb"\\x5c", path).decode(errors="backslashreplace")
 
 
 def artifacts_in(entries: Iterable[Entry]) -> Iterator[Entry]:
@@ -52,6 +54,7 @@ def record(tx: Transaction, session: SessionRow, entries: Iterable[Entry], ids: 
     while batch := list(islice(entries, _ROWS_AT_ONCE)):
         names = [filename(entry.path) for entry in batch]
         older = (col(FileRow.session_id) == session.id) & col(FileRow.listed) & col(FileRow.filename).in_(names)
+        older &= literal_column(FILENAME_START).in_({name[:FILENAME_START_LENGTH] for name in names})
         tx.connection().execute(update(FileRow).where(older).values(listed=False))
         rows = [
             shared

@@ -13,7 +13,7 @@ from orchestrator.sandbox.client import Sandbox
 from orchestrator.sandbox.connection import Detached
 from orchestrator.settings.sandbox import SandboxSettings
 from orchestrator.store.blobs import Blobs
-from orchestrator.store.database import StoreUnavailable
+from orchestrator.store.database import StoreOutage, StoreUnavailable
 from orchestrator.store.tables import BlobRow, Json, SessionRow
 from orchestrator.workspace.capture import Capture, Captured
 from orchestrator.workspace.listing import CheckpointError, Tree
@@ -107,6 +107,8 @@ class Checkpointer:
             raise sandbox.misbehaved(str(violation)) from None
         except TimeoutError:
             raise CheckpointError(f"it took more than {TRANSFER_SECONDS} seconds") from None
+        except StoreOutage:
+            raise
         except (StoreUnavailable, ConnectionError) as error:
             raise CheckpointError(str(error)[:300]) from error
         return Checkpoint(workspace, home, conversation)

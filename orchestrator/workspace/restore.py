@@ -7,13 +7,17 @@ from orchestrator.sandbox.client import Sandbox
 from orchestrator.store.blobs import Blobs
 from orchestrator.workspace import manifest
 from orchestrator.workspace.blocking import BlockingStream
-from orchestrator.workspace.manifest import Snapshot
+from orchestrator.workspace.manifest import Entry, Snapshot
 from sandbox_agent import records
 
 
 def snapshot_records(blobs: Blobs, session_id: str, base: str, snapshot: Snapshot) -> Iterator[bytes]:
+    return entry_records(blobs, session_id, base, manifest.load(blobs, session_id, snapshot))
+
+
+def entry_records(blobs: Blobs, session_id: str, base: str, entries: Iterable[Entry]) -> Iterator[bytes]:
     prefix = base.encode() + b"/"
-    for entry in manifest.load(blobs, session_id, snapshot):
+    for entry in entries:
         path = prefix + entry.path
         target = prefix + entry.target if entry.kind == records.HARD_LINK else entry.target
         yield records.WRITTEN.pack(entry.kind, entry.mode, entry.mtime, entry.size, len(path), len(target))

@@ -14,6 +14,7 @@ from pathlib import Path
 import docker
 from docker.errors import APIError
 
+from tests.support import storage
 from tests.support.client import Client, eventually, session_of
 
 FUMEHOOD = str(Path(sys.executable).with_name("fumehood"))
@@ -38,7 +39,7 @@ class Server:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.key = f"test-key-{secrets.token_hex(12)}"
         self.arguments = [] if provider else ["--scripted-model"]
-        self.process = None
+        self.process = self.instance = None
         defaults = {"data_dir": self.folder / "data", "port": free_port(), "api_key": self.key, "pool__size": 0}
         if provider:
             for vendor, path in (("anthropic", ""), ("openai", "/v1"), ("gemini", "")):
@@ -76,7 +77,7 @@ class Server:
     def command(self, *arguments, **options):
         """Runs `fumehood ARGUMENTS` with this server's settings."""
         options = {"cwd": self.folder, "env": self.environment, "capture_output": True, "text": True} | options
-        return subprocess.run([FUMEHOOD, *map(str, arguments)], timeout=240, **options)
+        return subprocess.run([FUMEHOOD, *map(str, arguments)], **{"timeout": 240} | options)
 
     def new_key(self, tenant):
         return json.loads(self.command("keys", "create", "--tenant", tenant, "--json", check=True).stdout)["key"]
@@ -86,14 +87,21 @@ class Server:
         return (self.folder / "server.log").read_text()
 
     def query(self, sql, *values):
+        if url := self.environment.get("FUMEHOOD_STORAGE__DATABASE_URL"):
+            return storage.query(url, sql, *values)
         with closing(sqlite3.connect(self.data / "fumehood.db", timeout=30)) as database:
             return database.execute(sql, values).fetchall()
 
+    @property
+    def _own(self):
+        self.instance = self.instance or self.query("SELECT instance FROM site")[0][0]
+        return {"label": f"fumehood.instance={self.instance}"}
+
     def containers(self):
         """Those of the docker SDK, running or not."""
-        [(instance,)] = self.query("SELECT instance FROM site")
-        filters = {"label": f"fumehood.instance={instance}"}
-        return docker.from_env(environment=self.environment).containers.list(True, filters=filters, ignore_removed=True)
+        return docker.from_env(environment=self.environment).containers.list(
+            True, filters=self._own, ignore_removed=True
+        )
 
     def container_of(self, response):
         """The container of the response's session, or None while it is parked."""
@@ -114,5 +122,9 @@ class Server:
         for container in self.containers():
             with suppress(APIError):  # Its removal was already under way.
                 container.remove(force=True)
+        engine = docker.from_env(environment=self.environment).api
+        for layer in engine.images(filters=self._own):
+            with suppress(APIError):
+                engine.remove_image(layer["Id"])
         print(self.log[-20_000:])  # pytest shows it if the test failed.
         assert exception[0] or '"exception"' not in self.log, "the server logged an exception"

@@ -29,6 +29,47 @@ def upgrade() -> None:
     op.create_index("blobs_by_pin", "blobs", ["owner", "pinned"], unique=False)
     op.create_index(op.f("ix_blobs_tenant"), "blobs", ["tenant"], unique=False)
     op.create_table(
+        "builds",
+        sa.Column("environment_id", sa.String(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("boot", sa.Integer(), nullable=False),
+        sa.Column("status", sa.String(), nullable=False),
+        sa.Column("stage", sa.String(), nullable=False),
+        sa.Column("started_at", sa.BigInteger(), nullable=False),
+        sa.Column("finished_at", sa.BigInteger(), nullable=True),
+        sa.Column("error", sa.String(), nullable=False),
+        sa.Column("log", sa.String(), nullable=False),
+        sa.Column("packages", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("files", sa.Integer(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("source", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("content", sa.JSON(none_as_null=True), nullable=True),
+        sa.PrimaryKeyConstraint("environment_id", "version"),
+    )
+    op.create_index(op.f("ix_builds_status"), "builds", ["status"], unique=False)
+    op.create_table(
+        "environments",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("slug", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("description", sa.String(), nullable=False),
+        sa.Column("entry", sa.String(), nullable=False),
+        sa.Column("declared", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("python", sa.String(), nullable=False),
+        sa.Column("egress", sa.String(), nullable=False),
+        sa.Column("base", sa.String(), nullable=False),
+        sa.Column("source", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("files", sa.Integer(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=True),
+        sa.Column("latest_version", sa.Integer(), nullable=False),
+        sa.Column("created_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("updated_at_ms", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("tenant", "slug", name="slug_once"),
+    )
+    op.create_table(
         "events",
         sa.Column("response_id", sa.String(), nullable=False),
         sa.Column("last_number", sa.Integer(), nullable=False),
@@ -49,7 +90,9 @@ def upgrade() -> None:
         sa.Column("listed", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index("files_by_session", "files", ["session_id", "listed", "filename"], unique=False)
+    op.create_index(
+        "files_by_session", "files", ["session_id", "listed", sa.text("substr(filename, 1, 500)")], unique=False
+    )
     op.create_index("files_by_tenant", "files", ["tenant", "session_id", "created_at"], unique=False)
     op.create_table(
         "harnesses",
@@ -77,9 +120,18 @@ def upgrade() -> None:
         sa.UniqueConstraint("digest"),
     )
     op.create_table(
+        "leases",
+        sa.Column("session_id", sa.String(), nullable=False),
+        sa.Column("boot", sa.Integer(), nullable=False),
+        sa.Column("wanted", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("session_id"),
+    )
+    op.create_index(op.f("ix_leases_boot"), "leases", ["boot"], unique=False)
+    op.create_table(
         "plans",
         sa.Column("response_id", sa.String(), nullable=False),
         sa.Column("plan", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("cancelled", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("response_id"),
     )
     op.create_table(
@@ -87,7 +139,21 @@ def upgrade() -> None:
         sa.Column("response_id", sa.String(), nullable=False),
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("unsent_input", sa.LargeBinary(), nullable=False),
+        sa.Column("reserved_tokens", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("response_id"),
+    )
+    op.create_table(
+        "rates",
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("allowance", sa.Float(), nullable=False),
+        sa.Column("at", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("tenant"),
+    )
+    op.create_table(
+        "replicas",
+        sa.Column("boot", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("beat", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("boot"),
     )
     op.create_table(
         "responses",
@@ -114,6 +180,7 @@ def upgrade() -> None:
         "sandboxes",
         sa.Column("session_id", sa.String(), nullable=False),
         sa.Column("handle", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("cli", sa.JSON(none_as_null=True), nullable=True),
         sa.PrimaryKeyConstraint("session_id"),
     )
     op.create_table(
@@ -130,6 +197,8 @@ def upgrade() -> None:
         sa.Column("expired", sa.Boolean(), nullable=False),
         sa.Column("share_id", sa.String(), nullable=True),
         sa.Column("branched_from", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("environment", sa.String(), nullable=True),
+        sa.Column("environment_version", sa.Integer(), nullable=True),
         sa.Column("workspace", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("home", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("conversation", sa.String(), nullable=True),

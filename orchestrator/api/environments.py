@@ -1,0 +1,116 @@
+"""Environments and their builds."""
+
+from fastapi import APIRouter, Request
+from sqlmodel import Session as Transaction
+from sqlmodel import col, select
+
+from orchestrator.api.bodies import JsonResponse, read_json
+from orchestrator.api.context import Authenticated, Caller
+from orchestrator.environments.views import build_json, environment_json
+from orchestrator.protocol.environment import read_environment as read_write
+from orchestrator.protocol.errors import UhpError
+from orchestrator.sessions.harness_config import config_of
+from orchestrator.sessions.mounting import find_environment
+from orchestrator.store.tables import BuildRow, EnvironmentRow, Json
+
+router = APIRouter(prefix="/v1/environments", tags=["environments"])
+
+
+@router.post("")
+async def create_environment(caller: Authenticated, request: Request) -> JsonResponse:
+    write = await read_json(request, caller.parts.services.settings.limits, read_write)
+    created = await caller.parts.environments.create(caller.tenant, write)
+    caller.object_id = created["id"]
+    return JsonResponse(created)
+
+
+@router.get("")
+async def list_environments(caller: Authenticated) -> JsonResponse:
+    query = (
+        select(EnvironmentRow).where(EnvironmentRow.tenant == caller.tenant).order_by(col(EnvironmentRow.created_at_ms))
+    )
+    return JsonResponse(
+        {"environments": await caller.read(lambda tx: [environment_json(tx, row) for row in tx.exec(query).all()])}
+    )
+
+
+@router.get("/runtimes")
+async def list_runtimes(caller: Authenticated, fumehood_base: str = "") -> JsonResponse:
+    return JsonResponse(await caller.parts.environments.toolchain.runtimes(caller.tenant, fumehood_base))
+
+
+@router.get("/packages/check")
+async def check_package(
+    caller: Authenticated, manager: str = "", spec: str = "", fumehood_egress: str = ""
+) -> JsonResponse:
+    toolchain = caller.parts.environments.toolchain
+    return JsonResponse(await toolchain.check_package(caller.tenant, manager, spec, fumehood_egress))
+
+
+@router.get("/{environment_id}")
+async def read_environment(caller: Authenticated, environment_id: str) -> JsonResponse:
+    return JsonResponse(await _view(caller, environment_id))
+
+
+@router.put("/{environment_id}")
+async def update_environment(caller: Authenticated, environment_id: str, request: Request) -> JsonResponse:
+    row = await owned_environment(caller, environment_id)
+    write = await read_json(request, caller.parts.services.settings.limits, read_write)
+    return JsonResponse(await caller.parts.environments.update(row, write))
+
+
+@router.delete("/{environment_id}")
+async def delete_environment(caller: Authenticated, environment_id: str) -> JsonResponse:
+    await caller.parts.environments.delete(caller.tenant, environment_id)
+    caller.object_id = environment_id
+    return JsonResponse({"id": environment_id, "deleted": True})
+
+
+@router.post("/{environment_id}/build")
+async def start_build(caller: Authenticated, environment_id: str) -> JsonResponse:
+    await owned_environment(caller, environment_id)
+    return JsonResponse(build_json(await caller.parts.environments.builds.start(caller.tenant, environment_id)))
+
+
+@router.get("/{environment_id}/builds/{version}")
+async def read_build(caller: Authenticated, environment_id: str, version: int) -> JsonResponse:
+    def read(tx: Transaction) -> Json:
+        if not 0 < version <= find_environment(tx, caller.tenant, environment_id).latest_version:
+            raise UhpError("environment_not_found", "The environment has no build of that number.")
+        return build_json(tx.get_one(BuildRow, (environment_id, version)))
+
+    return JsonResponse(await caller.read(read))
+
+
+@router.get("/{environment_id}/versions")
+async def list_versions(caller: Authenticated, environment_id: str) -> JsonResponse:
+    view = await _view(caller, environment_id)
+    return JsonResponse({"id": environment_id, "active": view["version"], "versions": view["versions"]})
+
+
+@router.post("/{environment_id}/versions/{version}/activate")
+async def activate_version(caller: Authenticated, environment_id: str, version: int) -> JsonResponse:
+    await owned_environment(caller, environment_id)
+    return JsonResponse(await caller.parts.environments.activate(caller.tenant, environment_id, version))
+
+
+@router.get("/{environment_id}/harnesses")
+async def list_environment_harnesses(caller: Authenticated, environment_id: str) -> JsonResponse:
+    await owned_environment(caller, environment_id)
+    rows = await caller.read(lambda tx: caller.parts.harnesses.listing(tx, caller.tenant))
+    users = [
+        {"id": row.id, "name": config.name, "base": row.base}
+        for row in rows
+        if (config := config_of(row)).environment == environment_id
+    ]
+    return JsonResponse({"id": environment_id, "harnesses": users})
+
+
+async def owned_environment(caller: Caller, environment_id: str) -> EnvironmentRow:
+    row = await caller.read(lambda tx: find_environment(tx, caller.tenant, environment_id))
+    caller.object_id = row.id
+    return row
+
+
+async def _view(caller: Caller, environment_id: str) -> Json:
+    return await caller.read(lambda tx: environment_json(tx, find_environment(tx, caller.tenant, environment_id)))

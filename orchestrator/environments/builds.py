@@ -1,0 +1,202 @@
+"""Builds: a snapshot of the source has its dependencies installed in a sandbox, and is stored as a version."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import structlog
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from sqlmodel import Session as Transaction
+
+from orchestrator.environments.jobs import Job, JobFailed, Jobs
+from orchestrator.environments.source import drop_unneeded_blobs
+from orchestrator.protocol.errors import UhpError
+from orchestrator.sessions.mounting import find_environment, mount_path
+from orchestrator.store.database import StoreUnavailable
+from orchestrator.store.tables import BlobRow, BuildRow, EnvironmentRow, Json
+from orchestrator.tenants import shared_budgets
+from orchestrator.workspace import manifest
+from orchestrator.workspace.checkpoint import snapshot_of
+from orchestrator.workspace.manifest import Entry, Snapshot
+from orchestrator.workspace.restore import entry_records
+
+log = structlog.get_logger()
+
+MAX_LOG_BYTES = 200_000
+MAX_PACKAGES = 5000
+MANIFESTS = ("requirements.txt", "pyproject.toml", "package.json", "setup.sh")
+NOT_COPIED = frozenset(b".venv venv node_modules __pycache__ .pnpm-store .cache".split())
+
+_PYTHON = """python3 -m venv .venv
+if [ -f requirements.txt ]; then .venv/bin/pip install --progress-bar off -r requirements.txt; fi
+if [ -f pyproject.toml ]; then .venv/bin/pip install --progress-bar off .; fi
+if [ $# -gt 0 ]; then .venv/bin/pip install --progress-bar off -- "$@"; fi"""
+_NODE = """if [ -f package-lock.json ] || [ -f npm-shrinkwrap.json ]; then npm ci
+elif [ -f package.json ]; then npm install; fi
+if [ $# -gt 0 ]; then npm install --prefix . -- "$@"; fi"""
+# As a Windows editor saves it, the script would put a carriage return at the end of every last argument.
+_SETUP = r"""sed '1s/^\xEF\xBB\xBF//; s/\r$//' setup.sh > "$TMPDIR/setup.sh"
+PATH="$PWD/.venv/bin:$PWD/node_modules/.bin:$PATH" bash -ec '. "$TMPDIR/setup.sh"' ./setup.sh"""
+_INSTALLED = {
+    "pip": "if [ -x .venv/bin/pip ]; then .venv/bin/pip list --format=json 2>/dev/null; else echo []; fi",
+    "npm": "if [ -d node_modules ]; then npm query --prefix . ':root > *' 2>/dev/null; else echo []; fi",
+}
+
+
+class _Package(BaseModel, str_max_length=300):
+    name: str
+    version: str = ""
+
+
+def require_idle(tx: Transaction, row: EnvironmentRow) -> None:
+    if (latest := tx.get(BuildRow, (row.id, row.latest_version))) and latest.status == "building":
+        raise UhpError("environment_busy", "A build of this environment is running: wait for it to end.")
+
+
+@dataclass(frozen=True)
+class Builds:
+    jobs: Jobs
+    running: set[asyncio.Task[None]] = field(default_factory=set)
+
+    async def start(self, tenant: str, environment_id: str) -> BuildRow:
+        store = self.jobs.services.store
+
+        def begin(tx: Transaction) -> tuple[EnvironmentRow, BuildRow]:
+            row = find_environment(tx, tenant, environment_id)
+            require_idle(tx, row)
+            self.jobs.image(row.base)
+            self.jobs.policy(tenant, row.egress)
+            shared_budgets.require_room_for_task(tx, self.jobs.services.accounts[tenant])
+            row.latest_version += 1
+            build = BuildRow(
+                environment_id=row.id,
+                version=row.latest_version,
+                boot=store.boot,
+                started_at=int(time.time()),
+                source=row.source,
+            )
+            tx.add(build)
+            return row, build
+
+        with self.jobs.counted(tenant) as count:
+            row, build = await store.db.write(begin)
+            task = asyncio.create_task(_Build(self.jobs, row, build).run())
+            held = count.pop_all()
+        self.running.add(task)
+        task.add_done_callback(self.running.discard)
+        task.add_done_callback(lambda _: held.close())
+        return build
+
+    async def close(self) -> None:
+        """The next server, or another replica, marks them as failed."""
+        for task in self.running:
+            task.cancel()
+        await asyncio.gather(*self.running, return_exceptions=True)
+
+
+class _Build:
+    def __init__(self, jobs: Jobs, row: EnvironmentRow, build: BuildRow) -> None:
+        self._jobs = jobs
+        self._store = jobs.services.store
+        self._row = row
+        self._build = build
+        self._log = bytearray()
+
+    async def run(self) -> None:
+        row, seconds = self._row, self._jobs.services.settings.limits.build_seconds
+        outcome: Json
+        try:
+            async with self._jobs.sandbox(
+                row.tenant, seconds, mount_path(row.slug), base=row.base, policy=row.egress
+            ) as job:
+                outcome = await self._steps(job)
+        except (JobFailed, UhpError, StoreUnavailable) as error:
+            outcome = {"status": "failed", "error": str(error)}
+        except Exception:
+            log.exception("a build failed", environment=row.id)
+            outcome = {"status": "failed", "error": "The server failed while building."}
+        while True:
+            try:
+                garbage = await self._store.db.write(lambda tx: self._finish(tx, outcome))
+            except StoreUnavailable:
+                await asyncio.sleep(1)
+            else:
+                await asyncio.to_thread(self._store.blobs.remove, row.id, garbage)
+                return
+
+    async def _steps(self, job: Job) -> Json:
+        row, blobs = self._row, self._store.blobs
+        await self._enter("copying files")
+        entries = await asyncio.to_thread(lambda: list(self._copied()))
+        present = _manifests(entries)
+        await job.send(entry_records(blobs, row.id, job.folder, entries))
+        pip, npm = row.declared.get("pip", []), row.declared.get("npm", [])
+        for stage, needed, script, specs in (
+            ("python packages", pip or present & {"requirements.txt", "pyproject.toml"}, _PYTHON, pip),
+            ("node packages", npm or "package.json" in present, _NODE, npm),
+            ("setup.sh", "setup.sh" in present, _SETUP, []),
+        ):
+            if needed:
+                await self._enter(stage)
+                await job.run(f'The step "{stage}"', script, *specs, on_output=self._note)
+        await self._enter("finishing")
+        packages = [package for manager in _INSTALLED for package in await _installed(job, manager)]
+        content = await job.capture(row.id)
+        sizes = await asyncio.to_thread(
+            lambda: [e.size for e in manifest.load(blobs, row.id, content) if e.has_content]
+        )
+        return {
+            "status": "ready",
+            "content": content.model_dump(),
+            "packages": packages,
+            "files": len(sizes),
+            "size": sum(sizes),
+        }
+
+    def _copied(self) -> Iterator[Entry]:
+        for entry in manifest.load(self._store.blobs, self._row.id, snapshot_of(self._build.source)):
+            parts = entry.path.split(b"/")
+            if NOT_COPIED.isdisjoint(parts[:-1] if entry.has_content else parts):
+                yield entry
+
+    def _note(self, output: bytes) -> None:
+        self._log += output
+        if len(self._log) > MAX_LOG_BYTES:
+            self._log[: len(self._log) - MAX_LOG_BYTES + 100] = b"[earlier output left out]\n"
+
+    async def _enter(self, stage: str) -> None:
+        self._note(f"== {stage}\n".encode())
+        await self._store.db.write(lambda tx: self._update(tx, {"stage": stage}))
+
+    def _update(self, tx: Transaction, values: dict[str, Any]) -> BuildRow:
+        text = self._log.decode(errors="replace").replace("\0", "\ufffd")
+        return tx.get_one(BuildRow, (self._row.id, self._build.version)).sqlmodel_update(values | {"log": text})
+
+    def _finish(self, tx: Transaction, outcome: Json) -> list[str]:
+        build = self._update(tx, outcome | {"stage": "", "finished_at": int(time.time()), "source": None})
+        row = tx.get_one(EnvironmentRow, self._row.id)
+        row.updated_at_ms = time.time_ns() // 1_000_000
+        if build.status == "ready":
+            row.version = build.version
+            if (content := Snapshot.model_validate(build.content)).packs:
+                tx.add(BlobRow(owner=row.id, name=content.packs[0], tenant=row.tenant, size=content.size))
+        return drop_unneeded_blobs(tx, row)
+
+
+def _manifests(entries: list[Entry]) -> set[str]:
+    names = {entry.path.decode(errors="replace") for entry in entries if entry.has_content and b"/" not in entry.path}
+    for name in names:
+        if (meant := name.strip().lower()) in MANIFESTS and meant not in names:
+            raise JobFailed(f'"{name}" would be passed over: name it {meant}.')
+    return names.intersection(MANIFESTS)
+
+
+async def _installed(job: Job, manager: str) -> list[Json]:
+    printed = await job.output(f"Listing the {manager} packages", _INSTALLED[manager])
+    try:
+        packages = TypeAdapter(list[_Package]).validate_json(printed)
+    except ValidationError:
+        raise JobFailed(f"{manager} did not list what it had installed.") from None
+    return [{"manager": manager, **package.model_dump()} for package in packages[:MAX_PACKAGES]]

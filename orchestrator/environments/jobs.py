@@ -1,0 +1,173 @@
+"""A throwaway sandbox for one piece of a tenant's work. It has a task's limits and egress, and no model."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import NoReturn
+
+from orchestrator import gateway
+from orchestrator.gateway.interface import Decision, Grant, Refusal
+from orchestrator.protocol.errors import UhpError
+from orchestrator.sandbox.client import SandboxLost
+from orchestrator.sandbox.commands import run_command
+from orchestrator.sandbox.engine import EngineError, Mount
+from orchestrator.sessions.catalog import Catalog
+from orchestrator.sessions.fleet import Fleet
+from orchestrator.sessions.live import LiveSandbox, Services
+from orchestrator.settings.section import Wire
+from orchestrator.settings.tenants import DEFAULT_POLICY
+from orchestrator.tasks import endings
+from orchestrator.workspace.capture import Capture, Captured
+from orchestrator.workspace.listing import CheckpointError, Tree
+from orchestrator.workspace.manifest import EMPTY, Snapshot
+from orchestrator.workspace.restore import send_records
+from sandbox_agent import layout
+from sandbox_agent.link import Violation
+
+MAX_OUTPUT_BYTES = 1 << 20
+
+
+class JobFailed(Exception):
+    """The message is fit for the client."""
+
+
+class _Egress:
+    """The gateway's view of a job."""
+
+    wire: Wire = "chat"
+    model = ""
+
+    def __init__(self, max_decisions: int) -> None:
+        self.stopped = asyncio.Event()
+        self.denials: list[str] = []
+        self._decisions_left = max_decisions
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise Refusal("no model is offered here")
+
+    settle = provider_failed = ask = _refuse
+
+    @property
+    def provider(self) -> NoReturn:
+        self._refuse()
+
+    async def reserve(self, input_tokens: int, output_tokens: int | None, minimum_output: int) -> NoReturn:
+        self._refuse()
+
+    def decided(self, decision: Decision) -> None:
+        if not decision.allowed:
+            self.denials[:] = [decision.reason[:600]]
+        self._decisions_left -= 1
+        if self._decisions_left <= 0:
+            self.denials[:] = ["it made too many requests (limits.turn_decisions)"]
+            self.stopped.set()
+
+
+@dataclass
+class Job:
+    services: Services
+    live: LiveSandbox
+    folder: str
+    variables: dict[str, str]
+    egress: _Egress
+
+    async def send(self, records: Iterable[bytes]) -> None:
+        await send_records(self.live.sandbox, records)
+
+    async def run(self, what: str, script: str, *arguments: str, on_output: Callable[[bytes], object]) -> None:
+        """`script` is ours and runs in the job's folder. A client's text reaches it only as an argument."""
+        self.egress.denials.clear()
+        argv = ("/bin/sh", "-ec", f'cd "$PROJECT_ROOT"\n{script}', "sh", *arguments)
+        status = await run_command(self.live.sandbox, argv, self.variables, on_output)
+        if exhausted := endings.exhaustion(status):
+            raise JobFailed(exhausted.message)
+        if status.exit_code:
+            raise JobFailed(": ".join([f"{what} failed with exit code {status.exit_code}", *self.egress.denials]) + ".")
+
+    async def output(self, what: str, script: str, *arguments: str) -> str:
+        """The end of what it printed, which also explains a failure."""
+        printed = bytearray()
+
+        def keep(data: bytes) -> None:
+            printed[:] = (printed + data)[-MAX_OUTPUT_BYTES:]
+
+        try:
+            await self.run(what, script, *arguments, on_output=keep)
+        except JobFailed as failure:
+            raise JobFailed(f"{failure} {' '.join(printed.decode(errors='replace').split())[-300:]}".strip()) from None
+        return printed.decode(errors="replace")
+
+    async def capture(self, owner: str) -> Snapshot:
+        """Stores the job's folder. The caller records the blob."""
+        limits = self.services.settings.sandbox
+        tree = Tree(self.folder, (), limits.workspace_bytes, limits.workspace_files, "sandbox.workspace_bytes")
+        room = await self.services.accounts[self.live.tenant].storage_left()
+        capture = Capture(self.services.store.blobs, owner, tree, Captured(EMPTY), room)
+        return (await capture.take(self.live.sandbox)).snapshot
+
+
+@dataclass(frozen=True)
+class Jobs:
+    services: Services
+    catalog: Catalog
+    fleet: Fleet
+
+    def policy(self, tenant: str, wanted: str) -> str:
+        granted = (*self.services.settings.tenants[tenant].egress, DEFAULT_POLICY)
+        if wanted and wanted not in granted:
+            message = f"fumehood_egress should be one of this tenant's: {', '.join(granted)}."
+            raise UhpError("environment_invalid", message, param="fumehood_egress")
+        return wanted or granted[0]
+
+    def counted(self, tenant: str) -> ExitStack:
+        """Counts as one of the tenant's running tasks until it is closed."""
+        account, count = self.services.accounts[tenant], ExitStack()
+        account.start_task(self.fleet.fair_share)
+        count.callback(account.end_task)
+        return count
+
+    def image(self, base: str) -> str:
+        built = self.catalog.built()
+        if base and base not in built:
+            message = f"fumehood_base should be a base that is built: {', '.join(built)}."
+            raise UhpError("environment_invalid", message, param="fumehood_base")
+        if not built:
+            raise UhpError(
+                "environment_unavailable", "No image is built: the operator should run `fumehood images build`."
+            )
+        return self.catalog.images[base or built[0]].id
+
+    @asynccontextmanager
+    async def sandbox(
+        self, tenant: str, seconds: int, folder: str = "/env/job", *, base: str = "", policy: str = ""
+    ) -> AsyncIterator[Job]:
+        """Raises `JobFailed`, or `UhpError` if it cannot start."""
+        settings, name, image = self.services.settings, self.policy(tenant, policy), self.image(base)
+        egress = _Egress(settings.limits.turn_decisions)
+        variables = gateway.environment(settings.egress[name]) | {"PROJECT_ROOT": folder, "TMPDIR": layout.WORKSPACE}
+        variables |= {
+            "PIP_NO_CACHE_DIR": "1",
+            "npm_config_cache": f"{layout.WORKSPACE}/npm",
+            "npm_config_fund": "false",
+        }
+        live = await self.fleet.borrow(tenant, image, Mount(folder, settings.sandbox.workspace_bytes))
+        live.job_grant, live.turn = Grant(tenant, name, settings.egress[name], {}, frozenset()), egress
+        try:
+            async with asyncio.timeout(seconds):
+                await live.started()
+                self.services.audit.record(
+                    tenant, None, "sandbox_start", base=base or self.catalog.built()[0], image=image, folder=folder
+                )
+                yield Job(self.services, live, folder, variables, egress)
+        except TimeoutError:
+            raise JobFailed(f"It took more than {seconds} seconds.") from None
+        except EngineError as error:
+            raise UhpError("environment_unavailable", str(error)) from None
+        except SandboxLost as lost:
+            raise JobFailed(endings.loss(lost).message) from None
+        except (CheckpointError, ConnectionError, Violation) as error:
+            raise JobFailed(f"Its files could not be moved: {str(error)[:300]}.") from None
+        finally:
+            egress.stopped.set()
+            self.fleet.release(live)

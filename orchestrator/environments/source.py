@@ -1,0 +1,141 @@
+"""An environment's source: a stored tree of regular files and folders, changed a whole edit at a time."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+from sqlmodel import Session as Transaction
+from sqlmodel import col, select
+
+from orchestrator.protocol.environment import refusal
+from orchestrator.protocol.errors import UhpError
+from orchestrator.sessions.live import Services
+from orchestrator.sessions.mounting import find_environment
+from orchestrator.store.tables import BlobRow, BuildRow, EnvironmentRow
+from orchestrator.workspace import manifest
+from orchestrator.workspace.artifacts import filename
+from orchestrator.workspace.checkpoint import snapshot_of
+from orchestrator.workspace.manifest import Entry, Snapshot
+from sandbox_agent import records
+
+Files = dict[bytes, Entry]
+
+# Another replica may replace the manifest between our reading its row and its content.
+ATTEMPTS = 20
+
+
+def place(files: Files, entries: Iterable[Entry]) -> None:
+    """Lays entries over the tree, making the folders above them."""
+    for entry in entries:
+        parts = entry.path.split(b"/")
+        parents = (
+            Entry(b"/".join(parts[:depth]), records.FOLDER, 0o755, entry.mtime) for depth in range(1, len(parts))
+        )
+        for new in (*parents, entry):
+            old = files.setdefault(new.path, new)
+            if old.kind != new.kind:
+                raise refusal(f"{filename(new.path)} cannot be both a file and a folder.", "path")
+        files[entry.path] = entry
+
+
+def remove(files: Files, path: bytes) -> None:
+    if path not in files:
+        raise UhpError("file_not_found", "The environment has no such file or folder.")
+    for gone in [other for other in files if other == path or other.startswith(path + b"/")]:
+        del files[gone]
+
+
+def drop_unneeded_blobs(tx: Transaction, row: EnvironmentRow) -> list[str]:
+    needed = set(snapshot_of(row.source).packs)
+    query = select(BuildRow.source, BuildRow.content).where(BuildRow.environment_id == row.id)
+    for snapshots in tx.exec(query):
+        needed.update(*(snapshot_of(dict(snapshot)).packs for snapshot in snapshots if snapshot))
+    garbage = [name for name in tx.exec(select(BlobRow.name).where(BlobRow.owner == row.id)) if name not in needed]
+    for blob in tx.exec(select(BlobRow).where(BlobRow.owner == row.id, col(BlobRow.name).in_(garbage))):
+        tx.delete(blob)
+    return garbage
+
+
+@dataclass(frozen=True)
+class Sources:
+    services: Services
+    _editing: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+
+    async def read(self, tenant: str, environment_id: str) -> tuple[EnvironmentRow, Files]:
+        store = self.services.store
+
+        def load(row: EnvironmentRow) -> Files:
+            return {entry.path: entry for entry in manifest.load(store.blobs, row.id, snapshot_of(row.source))}
+
+        for _ in range(ATTEMPTS):
+            row = await store.db.read(lambda tx: find_environment(tx, tenant, environment_id))
+            with suppress(FileNotFoundError):
+                return row, await asyncio.to_thread(load, row)
+        raise _contended()
+
+    async def edit(
+        self, tenant: str, environment_id: str, change: Callable[[Files], None], new_blob: tuple[str, int] | None = None
+    ) -> EnvironmentRow:
+        """`new_blob` is the name and size of the content that the change brings in. It goes if the change fails."""
+        unrecorded = dict([new_blob] if new_blob else [])
+        try:
+            async with self._editing.setdefault(environment_id, asyncio.Lock()):
+                for _ in range(ATTEMPTS):
+                    if row := await self._try_edit(tenant, environment_id, change, unrecorded):
+                        return row
+            raise _contended()
+        except UhpError:
+            await asyncio.to_thread(self.services.store.blobs.remove, environment_id, list(unrecorded))
+            raise
+
+    async def _try_edit(
+        self, tenant: str, environment_id: str, change: Callable[[Files], None], unrecorded: dict[str, int]
+    ) -> EnvironmentRow | None:
+        store, account = self.services.store, self.services.accounts[tenant]
+        before, files = await self.read(tenant, environment_id)
+        await asyncio.to_thread(change, files)
+        snapshot, count, size = await asyncio.to_thread(self._store, environment_id, files)
+        if snapshot.packs:
+            unrecorded[snapshot.packs[0]] = snapshot.size
+
+        def record(tx: Transaction) -> tuple[EnvironmentRow | None, list[str]]:
+            row = find_environment(tx, tenant, environment_id)
+            if row.source != before.source:
+                return None, []
+            row.source, row.files, row.size = snapshot.model_dump(), count, size
+            row.updated_at_ms = time.time_ns() // 1_000_000
+            tx.add_all(BlobRow(owner=row.id, name=name, tenant=tenant, size=n) for name, n in unrecorded.items())
+            garbage = drop_unneeded_blobs(tx, row)
+            if size > before.size and account.storage_left_in(tx) < 0:
+                raise account.storage_refusal()
+            return row, garbage
+
+        row, garbage = await store.db.write(record)
+        if garbage:
+            await asyncio.to_thread(store.blobs.remove, environment_id, garbage)
+        return row
+
+    def _store(self, environment_id: str, files: Files) -> tuple[Snapshot, int, int]:
+        """The manifest gets a blob to itself, so that the next edit can drop it."""
+        limits = self.services.settings.sandbox
+        sizes = [entry.size for entry in files.values() if entry.has_content]
+        if sum(sizes) > limits.workspace_bytes or len(files) > limits.workspace_files:
+            raise too_large(limits.workspace_bytes, limits.workspace_files)
+        with self.services.store.blobs.draft(environment_id) as draft:
+            entries = sorted(files.values(), key=lambda entry: entry.path.split(b"/"))
+            return manifest.finish_snapshot(draft, entries), len(sizes), sum(sizes)
+
+
+def too_large(max_bytes: int, max_files: int) -> UhpError:
+    message = (
+        f"An environment may hold {max_bytes} bytes in {max_files} files "
+        "(sandbox.workspace_bytes, sandbox.workspace_files)."
+    )
+    return UhpError("file_too_large", message, detail={"max_bytes": max_bytes, "max_files": max_files})
+
+
+def _contended() -> UhpError:
+    return UhpError("environment_unavailable", "The environment is changing too fast: try again.", retry_after=1)

@@ -1,0 +1,68 @@
+"""What a build could use: the image's runtimes, and the packages that the tenant's policy lets it reach."""
+
+import re
+from dataclasses import dataclass, field
+
+from orchestrator.environments.jobs import JobFailed, Jobs
+from orchestrator.protocol.environment import read_spec
+from orchestrator.protocol.errors import UhpError
+from orchestrator.store.tables import Json
+
+QUERY_SECONDS = 60
+_RUNTIMES = """python3 -c 'import sys; print("python=%d.%d" % sys.version_info[:2])'
+node -p '"node=" + parseInt(process.versions.node)' 2>/dev/null || true
+. /etc/os-release; echo "name=$ID"; echo "version=$VERSION_ID" """
+# For each manager: a command, and where its output gives the newest version, all the versions, and "no such package".
+_LOOK_UPS = {
+    "pip": (
+        'python3 -m pip -vv --retries 0 index versions --pre --ignore-requires-python -- "$1" | tail -c 500000 || true',
+        r"^\S+ \((\S+)\)$",
+        r"^Available versions: (.*)$",
+        r"404 Client Error",
+    ),
+    "npm": (
+        'npm view --json --fetch-retries=0 -- "$1" dist-tags.latest versions || true',
+        r'"dist-tags.latest": "([^"]+)"',
+        r'"versions": (\[[^\]]*\]|"[^"]*")',
+        r"E404",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    jobs: Jobs
+    _by_image: dict[str, Json] = field(default_factory=dict)
+
+    async def runtimes(self, tenant: str, base: str = "") -> Json:
+        image = self.jobs.image(base)
+        if image not in self._by_image:
+            try:
+                printed = await self._ask(tenant, _RUNTIMES, base=base)
+            except JobFailed as failure:
+                raise UhpError("environment_unavailable", str(failure)) from None
+            found = dict(re.findall(r"^(\w+)=(.*)$", printed, re.MULTILINE))
+            runtimes: Json = {name: [found[name]] if name in found else [] for name in ("python", "node")}
+            system = {key: found.get(key, "") for key in ("name", "version")}
+            self._by_image[image] = runtimes | {"os": system, "apt": False}
+        return self._by_image[image]
+
+    async def check_package(self, tenant: str, manager: str, spec: str, policy: str) -> Json:
+        wanted = read_spec(manager, spec.strip(), status=400)
+        answer = {"object": "environment.package", "manager": manager, "name": wanted["name"], "spec": wanted["spec"]}
+        command, *patterns = _LOOK_UPS[manager]
+        try:
+            printed = await self._ask(tenant, command, wanted["name"], policy=policy)
+        except JobFailed as failure:
+            return answer | {"exists": None, "error": str(failure)}
+        latest, versions, absent = (re.search(pattern, printed, re.MULTILINE) for pattern in patterns)
+        if not latest or not versions:
+            unreached = f"The registry could not be asked under the egress policy '{self.jobs.policy(tenant, policy)}'."
+            return answer | ({"exists": False} if absent else {"exists": None, "error": unreached})
+        published = wanted["version"] in re.findall(r"[\w.+!-]+", versions[1])
+        return answer | {"exists": True, "latest": latest[1][:100], "version": wanted["version"] if published else ""}
+
+    async def _ask(self, tenant: str, script: str, *arguments: str, base: str = "", policy: str = "") -> str:
+        with self.jobs.counted(tenant):
+            async with self.jobs.sandbox(tenant, QUERY_SECONDS, base=base, policy=policy) as job:
+                return await job.output("The query", script, *arguments)

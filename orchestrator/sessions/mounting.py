@@ -1,0 +1,119 @@
+"""One built version of an environment, as a session gets it."""
+
+import os
+import tarfile
+from collections.abc import Iterator
+
+from pydantic import BaseModel
+from sqlmodel import Session as Transaction
+
+from orchestrator.protocol.errors import UhpError
+from orchestrator.sandbox.engine import Mount
+from orchestrator.store.blobs import Blobs
+from orchestrator.store.tables import BuildRow, EnvironmentRow, SessionRow
+from orchestrator.workspace import manifest
+from orchestrator.workspace.checkpoint import snapshot_of
+from orchestrator.workspace.manifest import Entry, Snapshot
+from sandbox_agent import layout, records
+
+SHELL_FILE = f"{layout.CONFIG}/project.sh"
+# The CLI itself is found first, in case the project has a program of the same name.
+_START = f"""mkdir -p {layout.CONFIG}/bin && ln -sf "$(command -v "$1")" {layout.CONFIG}/bin/ && shift
+PATH="{layout.CONFIG}/bin:$PROJECT_ROOT/.venv/bin:$PROJECT_ROOT/node_modules/.bin:$PATH" exec "$@"
+"""
+_TAR_TYPES = {
+    records.FILE: tarfile.REGTYPE,
+    records.FOLDER: tarfile.DIRTYPE,
+    records.SYMLINK: tarfile.SYMTYPE,
+    records.HARD_LINK: tarfile.LNKTYPE,
+}
+
+
+def mount_path(slug: str) -> str:
+    return f"/env/{slug}"
+
+
+def mount_key(environment_id: str, version: int) -> str:
+    return f"{environment_id}-{version}"
+
+
+def find_environment(tx: Transaction, tenant: str, environment_id: str, param: str | None = None) -> EnvironmentRow:
+    row = tx.get(EnvironmentRow, environment_id)
+    if not row or row.tenant != tenant:
+        raise UhpError("environment_not_found", "There is no such environment.", param=param)
+    return row
+
+
+class Mounted(BaseModel, frozen=True):
+    id: str
+    version: int
+    path: str
+    entry: str
+    content: Snapshot
+    size: int
+
+    @classmethod
+    def find(cls, tx: Transaction, tenant: str, environment_id: str, session: SessionRow | None) -> "Mounted":
+        """A session keeps its version for as long as its tasks name the same environment."""
+        row = find_environment(tx, tenant, environment_id, "metadata.environment")
+        version = session.environment_version if session and session.environment == row.id else row.version
+        if version is None:
+            raise UhpError("environment_not_ready", "The environment has no version yet: build it first.")
+        build = tx.get_one(BuildRow, (row.id, version))
+        content = snapshot_of(build.content)
+        return cls(
+            id=row.id, version=version, path=mount_path(row.slug), entry=row.entry, content=content, size=build.size
+        )
+
+    @property
+    def key(self) -> str:
+        return mount_key(self.id, self.version)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {"PROJECT_ROOT": self.path, "NODE_PATH": f"{self.path}/node_modules", "BASH_ENV": SHELL_FILE}
+
+    @property
+    def files(self) -> dict[str, tuple[bytes, int]]:
+        """A login shell resets PATH. PYTHONPATH is only for shells, where it cannot upset a CLI written in Python."""
+        script = f"""case ":$PATH:" in *:{self.path}/.venv/bin:*) ;; *)
+export PATH={self.path}/.venv/bin:{self.path}/node_modules/.bin:$PATH ;; esac
+export PYTHONPATH=${{PYTHONPATH:-{self.path}}}
+"""
+        return dict.fromkeys((SHELL_FILE, f"{layout.HOME}/.profile"), (script.encode(), 0o644))
+
+    @property
+    def note(self) -> str:
+        text = (
+            f"A prepared project is at {self.path}. It is shared and read-only, and its dependencies are already "
+            f"installed. Write your own files in {layout.WORKSPACE}."
+        )
+        return f"{text} To run the project: {self.entry}" if self.entry else text
+
+    def command(self, cli: str, argv: tuple[str, ...]) -> tuple[str, ...]:
+        return ("/bin/sh", "-c", _START, "sh", cli, *argv)
+
+    def mount(self, blobs: Blobs) -> Mount:
+        return Mount(self.path, self.size, self.key, lambda: self._tar(blobs))
+
+    def _tar(self, blobs: Blobs) -> Iterator[bytes]:
+        """Its manifest was checked when it was stored: no name leads out of it, or through a link."""
+        root = self.path.lstrip("/")
+        batch = bytearray(_header(root, Entry(b"", records.FOLDER, 0o755, 0)))
+        for entry in manifest.load(blobs, self.id, self.content):
+            batch += _header(root, entry)
+            if entry.kind == records.FILE:
+                for chunk in manifest.content(blobs, self.id, entry):
+                    yield bytes(batch + chunk)
+                    batch.clear()
+                batch += bytes(-entry.size % tarfile.BLOCKSIZE)
+        yield bytes(batch) + bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _header(root: str, entry: Entry) -> bytes:
+    member = tarfile.TarInfo(f"{root}/{os.fsdecode(entry.path)}")
+    member.type, member.size = _TAR_TYPES[entry.kind], entry.size if entry.kind == records.FILE else 0
+    member.mode = 0o755 if entry.kind == records.FOLDER or entry.mode & 0o100 else 0o644
+    member.mtime = max(0, entry.mtime // 10**9)
+    member.linkname = (f"{root}/" if entry.kind == records.HARD_LINK else "") + os.fsdecode(entry.target)
+    return member.tobuf(tarfile.GNU_FORMAT)
