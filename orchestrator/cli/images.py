@@ -1,5 +1,7 @@
 """fumehood images"""
 
+import signal
+from collections.abc import Collection, Iterable
 from dataclasses import asdict
 from typing import Annotated
 
@@ -29,8 +31,7 @@ def build(
             complain(line if verbose else line[:120])
 
     with configured(config) as settings:
-        for unknown in set(bases or ()) - settings.bases.keys():
-            raise Failure(f"There is no base {unknown}. These exist: {', '.join(settings.bases)}.")
+        _require_known(bases or (), settings.bases)
         client = connect(settings.docker, BUILD_SECONDS)
         for base in bases or DEFAULT_BASES:
             profile = settings.bases[base]
@@ -39,6 +40,33 @@ def build(
                 raise Failure(f"Set bases.{base}.build to a folder with the Dockerfile of {profile.image}.")
             state = images.build(client, recipe, settings.build, progress, context=profile.build, tag=profile.image)
             say(f"{state.tag} is {state.status}.")
+
+
+@app.command()
+def check(bases: list[str], config: Config = None, as_json: JsonFlag = False) -> None:
+    """Run the harness contract against each base, on the scripted model, and print what works."""
+    from orchestrator.checks.contract import check_base
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Either way, its server and sandboxes must go.
+    findings = []
+    with configured(config) as settings:
+        _require_known(bases, settings.bases)
+        for base in bases:
+            for finding in check_base(settings, base):
+                findings.append(finding)
+                if not as_json:
+                    detail = " ".join(finding.detail.split())
+                    say(f"{base}  {finding.behaviour:18}{finding.result}" + (f": {detail}" if detail else ""))
+    if as_json:
+        say_json([asdict(finding) for finding in findings])
+    if broken := sum(finding.result == "broken" for finding in findings):
+        raise Failure(f"{broken} of {len(findings)} checks failed.")
+
+
+def _require_known(bases: Iterable[str], known: Collection[str]) -> None:
+    for base in bases:
+        if base not in known:
+            raise Failure(f"There is no base {base}. These exist: {', '.join(known)}.")
 
 
 @app.command("list")

@@ -1,5 +1,6 @@
 """Any CLI that speaks the Agent Client Protocol, version 1. Its profile holds all that is particular to it."""
 
+import re
 from typing import Any
 
 from pydantic import Field
@@ -11,15 +12,21 @@ from orchestrator.protocol.events import McpUnavailable
 from orchestrator.settings.bases import AcpDialect, Profile, Table
 from sandbox_agent import layout
 
+MAX_RESENDS = 4
+_RESEND = "Your last reply was lost to a broken connection. Give it again from its start."
+_UNFINISHED = "<fumehood-context>The last turn ended early. Follow the user's next message.</fumehood-context>"
+
 
 class Acp(turns.TurnTaker):
-    """`conversation` is the session's id and a digest of the system prompt that the session last heard."""
+    """`conversation` is the session's id, a digest of the system prompt that it last heard, and how it was left."""
 
     model: str = ""
     session: str = ""
     servers: list[Message] = Field(default=[])
     digest: str = ""
     new_system_prompt: str = ""
+    unfinished: bool = False  # Some CLIs then join the last prompt to the next, as if they were one.
+    resends: int = 0
     held: list[Message] = Field(default=[])  # The prompt, while the model is being switched.
     updates: Updates = Field(default_factory=Updates)
 
@@ -42,7 +49,8 @@ class Acp(turns.TurnTaker):
         ]
         self.updates = Updates(dialect=dialect, servers=[server.name for server in setup.mcp_servers])
         if conversation:
-            self.session, _, heard = conversation.rpartition(" ")
+            self.session, heard, left = conversation.rsplit(" ", 2)
+            self.unfinished = left == "unfinished"
             if dialect.keeps_first_system_prompt and heard != self.digest:
                 self.new_system_prompt = turns.replacement(setup.system_prompt)
         capabilities = {"fs": {"readTextFile": False, "writeTextFile": False}, "terminal": False}
@@ -50,10 +58,14 @@ class Acp(turns.TurnTaker):
 
     def _start(self, prompt: Prompt) -> Step:
         notes = [self.new_system_prompt, prompt.instructions and turns.turn_instructions(prompt)]
-        before = [f"<system-reminder>\n{note}\n</system-reminder>\n" for note in notes if note]
+        before = [_reminder(note) for note in notes if note]
+        context = prompt.context or (_UNFINISHED if self.unfinished else "")
         # A CLI would take a prompt that starts like this for one of its own commands.
-        if prompt.context or prompt.text.lstrip().startswith(("/", "!")):
-            before.append((prompt.context or "<fumehood-context></fumehood-context>") + "\n")
+        if context or prompt.text.lstrip().startswith(("/", "!")):
+            before.append((context or "<fumehood-context></fumehood-context>") + "\n")
+        self.resends, self.unfinished = 0, True
+        if self.conversation:  # In case the CLI is killed before it answers.
+            self.conversation = f"{self.conversation.rpartition(' ')[0]} unfinished"
         parts: list[Message] = [{"type": "text", "text": text} for text in before]
         parts += [{"type": "image", "mimeType": image.media_type, "data": image.base64} for image in prompt.images]
         if prompt.text:
@@ -78,7 +90,8 @@ class Acp(turns.TurnTaker):
         return Step(send=[] if self.held else [cancel])
 
     def retrying(self) -> Step:
-        return Step(self.updates.abandon())
+        kept = self.updates.dialect.continues_cut_text and self.updates.kind == "message"
+        return Step([] if kept else self.updates.abandon())
 
     def receive(self, message: Message) -> Step:
         method = message.get("method")
@@ -140,10 +153,16 @@ class Acp(turns.TurnTaker):
         return self._handshake_over() if request == "model" else Step()
 
     def _prompt_over(self, stop_reason: object, error: str) -> Step:
-        self.conversation, self.new_system_prompt = f"{self.session} {self.digest}", ""
         error = error or self.updates.error
         completed = stop_reason == "end_turn" and not error and not self.interrupting
+        self.unfinished, self.new_system_prompt = not completed, ""
+        self.conversation = f"{self.session} {self.digest} {'finished' if completed else 'unfinished'}"
         events = self.updates.close(completed=completed)
+        cut = self.updates.dialect.cut_pattern
+        if cut and re.search(cut, error) and not self.interrupting and self.resends < MAX_RESENDS:
+            self.resends += 1
+            again = [{"type": "text", "text": _reminder(_RESEND)}]
+            return Step(events, [_request("session/prompt", sessionId=self.session, prompt=again)])
         if completed:
             ended = self._end("completed")
         elif self.interrupting:
@@ -155,6 +174,10 @@ class Acp(turns.TurnTaker):
 
 def _request(method: str, **params: Any) -> Message:
     return {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+
+
+def _reminder(note: str) -> str:
+    return f"<system-reminder>\n{note}\n</system-reminder>\n"
 
 
 def _describe(error: Message) -> str:

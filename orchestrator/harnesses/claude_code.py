@@ -129,8 +129,7 @@ class ClaudeCode(turns.TurnTaker):
         if event["type"] == "content_block_delta":
             delta = event["delta"]
             if (name := _DELTAS.get(delta["type"])) and delta[name]:
-                if not self.unconfirmed:
-                    self.unconfirmed = True
+                self.unconfirmed = True
                 return [TextDelta(_KINDS[name], str(self.block), delta[name])]
         elif event["type"] == "message_start":
             self.reply = turns.identifier(event["message"]["id"])

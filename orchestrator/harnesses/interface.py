@@ -17,7 +17,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
-from orchestrator.protocol.events import AgentEvent
+from orchestrator.protocol.events import AgentEvent, TextDone
 from orchestrator.settings.bases import Profile
 
 Message = dict[str, Any]
@@ -76,6 +76,14 @@ class Launch:
 class Step:
     events: list[AgentEvent] = field(default_factory=list)
     send: list[Message] = field(default_factory=list)  # Each becomes one line of the CLI's input.
+
+    def __post_init__(self) -> None:
+        """Adapters copy the CLI's values into events, and all that comes after relies on their being text."""
+        for event in self.events:
+            for name in event.__slots__:
+                value = getattr(event, name)
+                if not isinstance(value, str) and not (value is None and name == "text" and type(event) is TextDone):
+                    raise ValueError(f"the CLI sent a malformed {name}")
 
 
 class Adapter(BaseModel, ABC):

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 import tarfile
 from collections.abc import Iterator, Mapping
 from importlib.resources import files
@@ -36,6 +37,11 @@ def recipe(name: str) -> Files:
 
 def recipe_version(name: str) -> str:
     return digest(recipe(name), recipe(BASE))
+
+
+def cli_version(name: str) -> str | None:
+    pinned = re.search(rb"^ARG VERSION=(\S+)", recipe(name)["Dockerfile"], re.MULTILINE)
+    return pinned[1].decode() if pinned else None
 
 
 def agent_source() -> Files:

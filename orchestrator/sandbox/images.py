@@ -23,7 +23,17 @@ from orchestrator.sandbox import image_sources as sources
 from orchestrator.sandbox.image_sources import BASE, agent_version, shipped
 from orchestrator.settings.build import BuildSettings
 
-__all__ = ["BASE", "ImageError", "ImageState", "agent_version", "build", "default_tag", "inspect", "shipped"]
+__all__ = [
+    "BASE",
+    "ImageError",
+    "ImageState",
+    "agent_version",
+    "build",
+    "default_tag",
+    "inspect",
+    "shipped",
+    "why_stale",
+]
 
 CLI_VERSION = "fumehood.cli.version"
 AGENT_VERSION = "fumehood.agent.version"
@@ -61,7 +71,7 @@ def inspect(client: DockerClient, name: str, tag: str | None = None) -> ImageSta
         image = _find(client, tag)
     if image is None:
         return ImageState(name, tag, "missing", "it has not been built")
-    reason = _why_stale(image.labels)
+    reason = why_stale(image.labels)
     status: Literal["stale", "ready"] = "stale" if reason else "ready"
     return ImageState(name, tag, status, reason, image.id, image.labels.get(CLI_VERSION), image.attrs["Size"])
 
@@ -167,11 +177,14 @@ def _certificates(bundle: Path) -> bytes:
     return b"\n".join([*found, b""])
 
 
-def _why_stale(labels: dict[str, str]) -> str | None:
+def why_stale(labels: dict[str, str]) -> str | None:
     name, _, version = labels.get(RECIPE, "").partition("@")
     if AGENT_VERSION not in labels:
         return "it has no sandbox agent"
     if name in (BASE, *shipped()) and version != sources.recipe_version(name):
+        held, pinned = labels.get(CLI_VERSION), sources.cli_version(name)
+        if pinned and held != pinned:
+            return f"it holds {name} {held}, and this release is made for {pinned}"
         return f"it was built from another version of the {name} image's files"
     if labels[AGENT_VERSION] != agent_version():
         return "it holds another version of the sandbox agent"

@@ -93,6 +93,7 @@ class _Model:
 
     def _answer(self, wire: Wire, body: Json, input_tokens: int) -> Response:
         conversation = wire.read(body)
+        conversation.request = body
         reply = plan(conversation)
         attempt = self._count_attempt(conversation, reply.errors + reply.cuts)
         whole_stall = {0: sum(reply.stalls.values())}

@@ -13,8 +13,13 @@ WRAPPED = re.compile(
     r"|^<(?P<tag>[a-z]+[-_][a-z_-]+|reminder|skill)(?: [^>\n]{0,200})?>(?P<inner>.*?)(?:</(?P=tag)>|\Z)",
     re.DOTALL | re.MULTILINE,
 )
+_BOUNDARY = "\0\0"
 PROMPT_TAGS = ("user_input", "user_query")
+# With these a CLI keeps the text of a cut reply and asks only for the rest.
+CONTINUATIONS = ("The connection dropped mid-response.", "[System: The previous response was cut off")
 CLI_NOTICES = (
+    *CONTINUATIONS,
+    "[System: Your previous",
     "[Request interrupted by user",
     "[Image: source:",
     "Image file at path /",
@@ -58,10 +63,17 @@ class Conversation:
     results: list[Result] = field(default_factory=list)
     # The user's texts and the server's context blocks before the instruction, oldest first.
     earlier: list[str] = field(default_factory=list)
+    request: Json = field(default_factory=dict)
+    # The start of this reply, which the CLI already has.
+    said: str = ""
 
     def hear(self, text: str) -> None:
         """Take the next piece of user-role text, which may be the user's, the server's or the CLI's."""
-        text = WRAPPED.sub(self._unwrap, text).strip().removeprefix("\ufeff")
+        # Some CLIs join a prompt that got no answer to the next one, with only the server's context between them.
+        unanswered, _, text = WRAPPED.sub(self._unwrap, text).rpartition(_BOUNDARY)
+        if unanswered.strip():
+            self.earlier.insert(-1, unanswered.replace(_BOUNDARY, "").strip())
+        text = text.strip().removeprefix("\ufeff")
         if text and not text.startswith(CLI_NOTICES):
             self._begin(text)
 
@@ -69,7 +81,8 @@ class Conversation:
         if block["context"]:
             self._begin("")
             self.earlier.append(block["context"])
-        elif block["tag"] in PROMPT_TAGS:
+            return _BOUNDARY
+        if block["tag"] in PROMPT_TAGS:
             return WRAPPED.sub(self._unwrap, block["inner"])
         return ""
 

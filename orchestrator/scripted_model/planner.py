@@ -1,6 +1,8 @@
 """Decides the next reply. It keeps no state: it replays the script against the tool results in the request."""
 
+import json
 import math
+import re
 from collections import deque
 
 from orchestrator.scripted_model.conversation import Conversation, Result
@@ -21,6 +23,7 @@ def plan(conversation: Conversation) -> Reply:
         reply = _play(conversation)
     except ScriptError as error:
         reply.add("text", words(f"The scripted model cannot follow that: {error}."))
+    reply.skip(conversation.said)
     if conversation.max_tokens is not None:
         reply.cap(conversation.max_tokens)
     return reply
@@ -58,6 +61,13 @@ def _perform(step: Step, reply: Reply, conversation: Conversation) -> bool:
             reply.slowest_pace = SLOW_PACE if slowly else reply.slowest_pace
         case ("recall",):
             reply.add("text", pieces("\n".join(conversation.earlier) or "Nothing came before.", RELAY_DELTAS))
+        case "show", "model":
+            reply.add("text", [str(conversation.request.get("model"))])
+        case "show", "tools":
+            reply.add("text", [" ".join(tool.name for tool in conversation.tools) or "No tool is offered."])
+        case "find", prefix:
+            found = re.findall(rf"{re.escape(prefix)}[\w-]+", json.dumps(conversation.request, ensure_ascii=False))
+            reply.add("text", [" ".join(dict.fromkeys(found)) or "Nothing was found."])
         case "stall", seconds:
             reply.stalls[reply.tokens] = reply.stalls.get(reply.tokens, 0) + float(seconds)
         case "fail", status, times:

@@ -72,6 +72,17 @@ class Reply:
         text = call.arguments if call.tool.kind == "custom" else json.dumps(call.arguments)
         self.blocks.append(Block("call", pieces(str(text), 2), call))
 
+    def skip(self, said: str) -> None:
+        """Leaves out the deltas that `said` holds, whatever was done to its white space."""
+        said = "".join(said.split())
+        for block in self.blocks:
+            while said and block.kind == "text" and block.deltas:
+                delta = "".join(block.deltas[0].split())
+                if not said.startswith(delta):
+                    return
+                said = said.removeprefix(delta)
+                del block.deltas[0]
+
     def cap(self, tokens: int) -> None:
         self.capped = self.tokens > tokens
         kept = []

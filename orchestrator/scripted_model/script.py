@@ -13,6 +13,8 @@ GRAMMAR = {
     "think": ("TEXT", r"(.+)"),
     "count": ("N [slowly]", r"(\d{1,12})(?: +(slowly))?"),
     "recall": ("", r""),
+    "show": ("model|tools", r"(model|tools)"),
+    "find": ("PREFIX", r"(\S{1,200})"),
     "run": ("COMMAND", r"(.+)"),
     "read": ("PATH", r"(.+)"),
     "write": ("PATH [TEXT]", r"(\S+)(?: +(.*))?"),

@@ -52,6 +52,9 @@ class AcpDialect(Section):
     # Chunks of text that the CLI passes off as the model's.
     notice_pattern: Pattern | None = None
     error_pattern: Pattern | None = None
+    # Found in the error of a CLI that gives up on a cut model stream. The adapter then asks it to go on.
+    cut_pattern: Pattern | None = None
+    continues_cut_text: bool = False  # It keeps the text of a cut stream, and asks the model for the rest.
     # How one server looks in `${mcp_servers}`. A kind with no template is passed through ACP instead.
     stdio_server: Table | None = None
     http_server: Table | None = None

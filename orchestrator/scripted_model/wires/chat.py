@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from orchestrator.scripted_model.conversation import Conversation, Json, Result, Tool, texts
+from orchestrator.scripted_model.conversation import CONTINUATIONS, Conversation, Json, Result, Tool, texts
 from orchestrator.scripted_model.reply import Reply
 from orchestrator.scripted_model.wires import Frame, data, new_id, openai_error
 
@@ -19,11 +19,16 @@ def read(body: Json) -> Conversation:
     functions = [tool["function"] for tool in body.get("tools") or [] if "function" in tool]
     conversation.tools = [Tool(function["name"], function.get("parameters") or {}) for function in functions]
     for message in body["messages"]:
+        content = texts(message.get("content"))
+        if message["role"] == "assistant":
+            conversation.said += "".join(content)
+        elif not "".join(content).startswith(CONTINUATIONS):
+            conversation.said = ""
         if message["role"] == "user":
-            for text in texts(message["content"]):
+            for text in content:
                 conversation.hear(text)
         elif message["role"] == "tool":
-            conversation.results.append(Result("\n".join(texts(message["content"]))))
+            conversation.results.append(Result("\n".join(content)))
     return conversation
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.scripted_model.conversation import Conversation, Result, Tool
 from orchestrator.scripted_model.planner import INTRODUCTION, plan
-from orchestrator.scripted_model.wires import responses
+from orchestrator.scripted_model.wires import chat, responses
 
 
 def tool(name, namespace=None, required=(), **types):
@@ -197,3 +197,27 @@ def test_plain_english_tool_requests():
     question = 'Call the tool ask_user with kind "choice", prompt "Which?" and the option "red".'
     expected = {"kind": "choice", "prompt": "Which?", "options": [{"id": "red", "label": "Red"}]}
     assert json.loads(last_block(question, tools=tools).text) == expected
+
+
+def chat_answer(*messages, **fields):
+    roles = ("user", "assistant") * len(messages)
+    body = {"messages": [{"role": role, "content": text} for role, text in zip(roles, messages, strict=False)]} | fields
+    conversation = chat.read(body)
+    conversation.request = body
+    return plan(conversation).blocks[-1].text
+
+
+def test_show_and_find_report_the_request():
+    assert chat_answer("show model", model="m-1") == "m-1"
+    assert chat_answer("show tools", tools=[{"function": {"name": "a"}}, {"function": {"name": "b"}}]) == "a b"
+    assert chat_answer("key-a key-b.", "key-a", "find key-") == "key-a key-b"
+    assert chat_answer("find key-") == "Nothing was found."
+
+
+def test_cli_that_kept_a_cut_reply_gets_only_the_rest():
+    assert chat_answer("say a b c d", "a b", "The connection dropped mid-response. Go on.") == " c d"
+    assert chat_answer("say a b c d", "a b", "say a b c d") == "a b c d"
+
+
+def test_unanswered_prompt_joined_to_the_next_is_not_followed():
+    assert chat_answer("say old\n<fumehood-context></fumehood-context>\nsay new") == "new"

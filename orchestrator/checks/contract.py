@@ -1,0 +1,47 @@
+"""The harness contract, run against one base on the scripted model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import httpx
+
+from orchestrator.checks import echo_server
+from orchestrator.checks.behaviours import BEHAVIOURS
+from orchestrator.checks.subject import Broken, Subject, Unsupported
+from orchestrator.checks.trial_server import trial_server
+from orchestrator.settings.server import Settings
+
+MAX_DETAIL = 600
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    base: str
+    behaviour: str
+    result: Literal["works", "unsupported", "broken"]
+    detail: str = ""
+
+
+def check_base(settings: Settings, base: str) -> Iterator[Finding]:
+    """Stops early if the CLI cannot finish any turn."""
+    profile = settings.bases[base]
+    alone = settings.model_copy(update={"bases": {base: profile}})
+    with echo_server.serving() as mcp_host:
+        egress = {"default": {"mcp_hosts": [mcp_host], "private_addresses": ["127.0.0.1"]}}
+        with trial_server(alone, egress=egress, capacity={"sandboxes": 1, "wait_seconds": 120}) as client:
+            try:
+                subject = Subject(client, base, profile, mcp_host)
+                subject.says("say ready", "ready")
+            except (Broken, httpx.HTTPError) as error:
+                yield Finding(base, "start", "broken", str(error)[:MAX_DETAIL])
+                return
+            for name, behaviour in BEHAVIOURS.items():
+                try:
+                    behaviour(subject)
+                except Unsupported:
+                    yield Finding(base, name, "unsupported")
+                except (Broken, httpx.HTTPError) as error:
+                    yield Finding(base, name, "broken", str(error)[:MAX_DETAIL])
+                else:
+                    yield Finding(base, name, "works")

@@ -1,0 +1,61 @@
+"""The harness contract on each real CLI, through the command that operators run."""
+
+import json
+
+import pytest
+
+from orchestrator.settings.bases import shipped_profiles
+from tests.support import manual
+from tests.support.server import Server
+from tests.testbed import USUAL_IMAGES
+
+CHECK_OF = {"images": "image input"}
+
+
+@pytest.mark.timeout(1500)
+@pytest.mark.parametrize(
+    "name",
+    [name if name in USUAL_IMAGES else pytest.param(name, marks=pytest.mark.slow) for name in shipped_profiles()],
+)
+def test_base_does_what_the_manual_says(name, tmp_path):
+    [refuses] = [row[-1].split() for row in manual.table("harnesses.md", "Bases") if row[0] == name]
+    promised = {row[0]: "works" for row in manual.table("harnesses.md", "The contract")}
+    promised |= {CHECK_OF[feature]: "unsupported" for feature in refuses}
+
+    done = Server(tmp_path).command("images", "check", name, "--json", timeout=1400)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert {finding["behaviour"]: finding["result"] for finding in json.loads(done.stdout)} == promised
+
+
+def test_cli_that_cannot_start_is_reported_with_its_last_words(tmp_path):
+    toml = '[bases.mute]\nextends = "goose"\ncommand = ["sh", "-c", "echo no such flag >&2; exit 3"]'
+    done = Server(tmp_path, toml=toml).command("images", "check", "mute")
+    assert done.returncode == 1
+    assert "broken" in done.stdout and "no such flag" in done.stdout
+
+
+def test_unknown_base_lists_the_known_ones(tmp_path):
+    done = Server(tmp_path).command("images", "check", "gose")
+    assert done.returncode == 1 and "goose" in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_contract_notices_a_profile_that_drops_things(tmp_path):
+    toml = """
+        [bases.sloppy]
+        extends = "goose"
+        skills_dir = "elsewhere"
+        unsupported = ["stdio_mcp"]
+        files.".config/goose/.goosehints" = ""
+    """
+    done = Server(tmp_path, toml=toml).command("images", "check", "sloppy", "--json", timeout=800)
+    assert done.returncode == 1
+    assert {each["behaviour"]: each["result"] for each in json.loads(done.stdout) if each["result"] != "works"} == {
+        "system prompt": "broken",
+        "changed prompt": "broken",
+        "skill": "broken",
+        "image input": "broken",
+        "stdio MCP": "unsupported",
+    }

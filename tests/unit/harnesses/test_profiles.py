@@ -1,0 +1,89 @@
+"""Profiles, their templates, and the manual's account of them."""
+
+import json
+import tomllib
+from dataclasses import replace
+
+import pytest
+
+from orchestrator.harnesses import blocked_names, new_adapter, unblockable
+from orchestrator.harnesses.templates import fill
+from orchestrator.settings.bases import AcpDialect, Profile
+from orchestrator.settings.server import SettingsError, load_settings
+from tests.support import manual
+from tests.unit.harnesses.dialogues import PROFILES, SETUP
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(toml):
+        (tmp_path / "fumehood.toml").write_text(toml)
+        return load_settings(tmp_path / "fumehood.toml")
+
+    return load
+
+
+def test_manual_lists_each_base_as_its_profile_has_it():
+    rows = {row[0]: (row[1], row[3], tuple(row[4].split())) for row in manual.table("harnesses.md", "Bases")}
+    assert rows == {name: (each.label, each.wire, each.unsupported) for name, each in PROFILES.items()}
+
+
+def test_manual_lists_every_key():
+    def keys(heading):
+        return {key for row in manual.table("harnesses.md", heading) for key in row[0].split(", ")}
+
+    assert keys("Profile reference") == Profile.model_fields.keys() - {"acp"} | {"extends"}
+    assert keys("The `acp` table") == AcpDialect.model_fields.keys()
+
+
+def test_manuals_providers_are_valid(load):
+    toml = manual.blocks("harnesses.md", "Your own provider")["toml"]
+    assert load(toml).providers.keys() == tomllib.loads(toml)["providers"].keys()
+
+
+def test_value_is_never_read_as_a_template():
+    hostile = '${home}", "extra": "'
+    assert fill({"a": "x ${model}", "b": ["${model}"]}, {"model": hostile}) == {"a": f"x {hostile}", "b": [hostile]}
+
+
+def test_each_repeats_an_entry_or_a_key():
+    template = {"list": ["-", "--${each_model}"], "${each_model}": {"id": "${each_model}"}}
+    assert fill(template, {"each_model": ["a", "b"]}) == {
+        "list": ["-", "--a", "--b"],
+        "a": {"id": "a"},
+        "b": {"id": "b"},
+    }
+    assert fill(template, {"each_model": []}) == {"list": ["-"]}
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_every_base_can_disable_its_shell_and_takes_no_other_text(name):
+    profile, wanted = PROFILES[name], (" SHELL", "--no-such-tool")
+    assert unblockable(profile, wanted) == ["--no-such-tool"]
+    assert set(blocked_names(profile, wanted)) & set(profile.tools)
+    launch = new_adapter(profile).launch(profile, replace(SETUP, disabled_tools=wanted), resume=False)
+    assert "no-such-tool" not in json.dumps([launch.argv, launch.env, launch.files])
+
+
+def test_build_is_read_against_the_settings_files_folder(load, tmp_path):
+    assert load('[bases.mine]\nextends = "codex"\nbuild = "sub/dir"').bases["mine"].build == tmp_path / "sub/dir"
+
+
+def test_added_variable_keeps_the_inherited_ones(load):
+    bases = load('[bases.mine]\nextends = "codex"\nenv.CC = "gcc"').bases
+    assert bases["mine"].env == bases["codex"].env | {"CC": "gcc"}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('command = ["${modle}"]', "modle} is not a placeholder"),
+        ('saved = ["../etc"]', "relative to the home folder"),
+        ('skills_dir = "~/skills"', "relative to the home folder"),
+        ('acp.error_pattern = "("', "not a regular expression"),
+        ('comand = ["x"]', "comand: there is no such setting"),
+    ],
+)
+def test_faulty_profile_names_the_fault(load, line, message):
+    with pytest.raises(SettingsError, match=message):
+        load(f'[bases.mine]\nextends = "goose"\n{line}')
