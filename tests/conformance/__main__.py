@@ -1,31 +1,14 @@
 """python -m tests.conformance, which `make conformance` calls."""
 
-import io
 import os
 import sys
-import tempfile
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack
 
 import httpx
 
 from tests.conformance import suite
+from tests.conformance.target import scripted_server
 from tests.support.client import Client
-from tests.support.server import Server
-
-
-@contextmanager
-def own_server(options, fixture_port):
-    with tempfile.TemporaryDirectory(prefix="fumehood-conformance-") as folder:
-        # At the usual pace, or the checks of streaming and cancelling would find every task already finished.
-        server = Server(folder, toml=suite.allowing(fixture_port), scripted_pace=None, pool__size=None)
-        stack = ExitStack()
-        try:
-            yield stack.enter_context(server)
-        finally:
-            options.reports.mkdir(parents=True, exist_ok=True)
-            (options.reports / "server.log").write_text(server.log)
-            with redirect_stdout(io.StringIO()):  # It would print the log.
-                stack.close()
 
 
 def main():
@@ -39,7 +22,7 @@ def main():
     with ExitStack() as stack:
         if not url:
             fixture_port = stack.enter_context(suite.mcp_fixture(options.suite))
-            server = stack.enter_context(own_server(options, fixture_port))
+            server = stack.enter_context(scripted_server(options.reports, fixture_port))
             url, key = server.url, server.key
         client = stack.enter_context(Client(url, key, trust_env=bool(options.server_url)))
         try:
@@ -52,4 +35,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    suite.run_to_the_end(main)

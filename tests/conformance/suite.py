@@ -3,6 +3,7 @@
 import argparse
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -59,13 +60,6 @@ def _listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def allowing(fixture_port):
-    """The settings that let the gateway dial the fixture, and nothing else."""
-    if not fixture_port:
-        return ""
-    return f'[egress.default]\nmcp_hosts = ["127.0.0.1:{fixture_port}"]\nprivate_addresses = ["127.0.0.1/32"]\n'
-
-
 def run(options, client, key, base, fixture_port):
     """Runs the suite on the base's harness, writes the reports, and returns the judged checks."""
     report, junit = (options.reports / f"conformance-{base}.{kind}" for kind in ("json", "xml"))
@@ -97,3 +91,12 @@ def conclude(options, results):
     failed = any(check.verdict == "failed" for checks in results.values() for check in checks)
     print(f"{'Failed' if failed else 'Passed'} at class {options.level}. The reports are in {options.reports}.")
     return int(failed)
+
+
+def run_to_the_end(main):
+    """Exits with what `main` returns. It cleans up on SIGTERM too, which is how CI cancels a job."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit("Interrupted.")

@@ -36,10 +36,14 @@ def install_engine():
         _install(*missing)
 
 
-def build_os_image(client):
-    if not shutil.which("mmdebstrap"):
+def require(program, *packages):
+    if not shutil.which(program):
         _run("apt-get", "update")
-        _install("mmdebstrap", "debian-archive-keyring")
+        _install(*packages)
+
+
+def build_os_image(client):
+    require("mmdebstrap", "mmdebstrap", "debian-archive-keyring")
     print(f"Building {OS_IMAGE} from Debian's packages", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         tar = Path(scratch, "root.tar")

@@ -1,5 +1,6 @@
 """A Docker engine of our own, with everything it keeps in one folder. Needs root."""
 
+import ctypes
 import json
 import os
 import select
@@ -7,13 +8,15 @@ import shutil
 import signal
 import subprocess
 import time
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import docker
 from docker.errors import DockerException
 from requests import RequestException
+
+from tests.testbed.transfer import copy_images
 
 NO_BRIDGE = ("--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false")
 LONGEST_FOLDER = 60  # containerd's sockets lie deep in the folder, and a socket's path is at most 104 bytes.
@@ -33,6 +36,11 @@ def answers(environment):
         return False
 
 
+def _enter_namespace(file):
+    if ctypes.CDLL(None, use_errno=True).setns(file.fileno(), 0):  # os.setns needs Python 3.12.
+        raise OSError(ctypes.get_errno(), "setns failed")
+
+
 @dataclass(frozen=True)
 class Engine:
     """Outlives the process that starts it; another Engine on the same folder takes it over.
@@ -44,6 +52,7 @@ class Engine:
     live_restore: bool = True
     bridge: bool = False
     flags: tuple[str, ...] = ()
+    other_hosts: tuple[str, ...] = ()  # Where it listens besides its socket.
     # Must end by executing dockerd, as nsenter does. The default gives the engine a network namespace of its own,
     # because an engine with no bridge deletes the docker0 of any other engine beside it.
     prefix: tuple[str, ...] = ("unshare", "--net")
@@ -95,8 +104,18 @@ class Engine:
     def copy_images(self, source, *tags):
         """Brings images in from the engine behind the client `source`."""
         with closing(self.client()) as client:
-            for tag in tags:
-                client.images.load(source.api.get_image(tag if ":" in tag else f"{tag}:latest"))
+            copy_images(source, client, *tags)
+
+    @contextmanager
+    def network(self):
+        """Moves this thread, and the processes that it starts meanwhile, into the engine's network namespace."""
+        with open("/proc/thread-self/ns/net") as ours, open(f"/proc/{self._pid('dockerd.pid')}/ns/net") as its:
+            _enter_namespace(its)
+            try:
+                subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+                yield
+            finally:
+                _enter_namespace(ours)
 
     def __enter__(self):
         self.start()
@@ -114,7 +133,7 @@ class Engine:
             (self.folder / name).unlink(missing_ok=True)
 
         config = {
-            "hosts": [self.host],
+            "hosts": [self.host, *self.other_hosts],
             "data-root": f"{self.folder}/data",
             "exec-root": f"{self.folder}/run",
             "pidfile": f"{self.folder}/dockerd.pid",

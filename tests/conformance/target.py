@@ -1,0 +1,28 @@
+"""The server that the suite is run against."""
+
+import io
+import tempfile
+from contextlib import ExitStack, contextmanager, redirect_stdout
+
+from tests.support.server import Server
+
+
+@contextmanager
+def scripted_server(reports, fixture_port, docker_host=None):
+    """Its log goes to the folder `reports`. Its gateway may dial the suite's MCP fixture, and nothing else."""
+    policy = f'[egress.default]\nmcp_hosts = ["127.0.0.1:{fixture_port}"]\nprivate_addresses = ["127.0.0.1/32"]\n'
+    with tempfile.TemporaryDirectory(prefix="fumehood-conformance-") as folder:
+        # At the usual pace, or the checks of streaming and cancelling would find every task already finished.
+        server = Server(folder, toml=policy if fixture_port else "", scripted_pace=None, pool__size=None)
+        if docker_host:
+            others = {name: value for name, value in server.environment.items() if not name.startswith("DOCKER_")}
+            server.environment = others | {"DOCKER_HOST": docker_host}
+        stack = ExitStack()
+        stack.callback(server.kill)  # Also if the start is interrupted.
+        try:
+            yield stack.enter_context(server)
+        finally:
+            log = server.log
+            with redirect_stdout(io.StringIO()), stack:  # Leaving would print the log.
+                reports.mkdir(parents=True, exist_ok=True)
+                (reports / "server.log").write_text(log)
