@@ -57,7 +57,14 @@ def _entries(config: Path | None, chain: str | None) -> Iterator[dict[str, Any]]
         audit = Audit(store)
         for name in _chosen(audit.chains(), chain):
             with store.db.transaction(writes=False) as tx:
-                yield from map(to_json, audit.entries(tx, name))
+                for row in audit.entries(tx, name):
+                    try:
+                        entry = to_json(row)
+                    except (ValueError, TypeError):
+                        raise Failure(
+                            f"Entry {row.number} of {name} is damaged: run `fumehood audit verify`."
+                        ) from None
+                    yield entry
 
 
 def _chosen(chains: list[str], chain: str | None) -> list[str]:

@@ -39,12 +39,12 @@ class DockerSettings(Section):
 
 
 class SandboxSettings(Section):
-    runtime: str | None = None
+    runtime: str | None = Field(default=None, min_length=1)
     memory_bytes: Size = ByteSize(4 * GIB)
     workspace_bytes: Size = ByteSize(2 * GIB)
     workspace_files: PositiveInt = 200_000
     scratch_bytes: Size = ByteSize(512 * MIB)  # Each of /tmp and the home folder.
-    cpus: PositiveFloat = 2
+    cpus: float = Field(default=2, ge=0.01)  # Docker's least. A smaller figure could round to 0, which is no limit.
     processes: PositiveInt = 1024
     park_after_seconds: PositiveFloat = 300
     abandoned_after_seconds: PositiveFloat = 3600

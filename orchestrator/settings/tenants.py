@@ -1,6 +1,8 @@
 """What one tenant may use. An unset budget is no limit."""
 
-from pydantic import Field, PositiveInt
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, PositiveInt, SecretStr
 
 from orchestrator.settings.gateway import HeaderValue
 from orchestrator.settings.section import Section, Size
@@ -9,9 +11,15 @@ DEFAULT_TENANT = "default"
 DEFAULT_POLICY = "default"
 
 
+def _not_empty(key: SecretStr) -> SecretStr:
+    if not key:
+        raise ValueError("the key is empty; remove it if this tenant should use the operator's")
+    return key
+
+
 class TenantSettings(Section):
     egress: tuple[str, ...] = ()  # Policies that its harnesses may choose, besides `default`.
-    provider_keys: dict[str, HeaderValue] = Field(default={})
+    provider_keys: dict[str, Annotated[HeaderValue, AfterValidator(_not_empty)]] = Field(default={})
     own_keys_only: bool = False
     concurrent_tasks: PositiveInt | None = None  # Unset, tenants get equal shares of the host.
     requests_per_minute: PositiveInt | None = None

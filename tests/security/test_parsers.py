@@ -1,0 +1,131 @@
+"""Whatever an agent sends on the link or as a checkpoint, the server refuses it or keeps something sound."""
+
+import asyncio
+import hashlib
+import io
+import posixpath
+import random
+from contextlib import suppress
+
+import pytest
+
+from orchestrator.sandbox.connection import Connection
+from orchestrator.store.blobs import Blobs
+from orchestrator.workspace import artifacts, manifest
+from orchestrator.workspace.capture import Capture, Captured
+from orchestrator.workspace.listing import CheckpointError, Tree
+from orchestrator.workspace.restore import snapshot_records
+from sandbox_agent import link, records
+from sandbox_agent.link import Kind, Violation
+from tests.security.stand_in import FILE, FOLDER, SYMLINK
+from tests.unit.gateway.test_parsers import damaged
+
+ROUNDS = 300
+SEED = 1
+MARKER = b"12345678"
+TREE = Tree("/workspace", (), 200, 6, "sandbox.workspace_bytes")
+PATHS = [b"a", b"b", b"c", b"a/a", b"a/b", b"b/a", b"\xff\n"] * 8
+PATHS += [b"", b"/", b"/a", b".", b"..", b"a/..", b"a/../..", b"a//b", b"a/", b"a\0", b"x" * 256]
+
+
+class Replayed:
+    """An attachment that gives these chunks and ends."""
+
+    def __init__(self, chunks):
+        self.chunks = list(filter(None, chunks))
+
+    async def read(self):
+        return self.chunks.pop(0) if self.chunks else b""
+
+    async def write(self, data):
+        pass
+
+    def close(self):
+        pass
+
+
+def pieces(data, rng):
+    cuts = sorted(rng.randrange(len(data) + 1) for _ in range(3))
+    return [data[start:end] for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True)]
+
+
+def test_damage_on_the_link_never_changes_or_reorders_frames():
+    rng = random.Random(SEED)
+    for _ in range(ROUNDS):
+        sender, receiver = link.Link(MARKER, 1), link.Link(MARKER, 1)
+        sent = [link.Frame(Kind.DATA, number, rng.randbytes(rng.randrange(80))) for number in range(6)]
+        for frame in sent:
+            sender.send(*frame)
+        wire = sender.outgoing(0)
+        chunks = pieces(damaged(wire, rng) + wire, rng)  # As after a resend.
+        assert [frame for chunk in chunks for frame in receiver.receive(chunk)] == sent
+
+
+def test_frames_in_any_order_are_handled_or_a_violation():
+    async def converse(rng):
+        agent, streams = link.Link(MARKER, 1), []
+        agent.send(Kind.HELLO, 0, b'{"version": %d}' % link.VERSION)
+        for _ in range(rng.randrange(12)):
+            kind = rng.choice([*range(2, 8)] * 6 + [0, 1, 8, 255])
+            payload = rng.choice([b"\xff" * 8, bytes(8), rng.randbytes(8), b"", bytes(link.MAX_PAYLOAD)])
+            agent.send(kind, rng.choice((1, 2, 2, 4, 0, 2**32 - 1)), payload)
+        connection = Connection(Replayed(pieces(agent.outgoing(0), rng)), MARKER, 1, 1, streams.append)
+        call = connection.call("status")
+        with suppress(Violation):
+            await connection.run(lambda: None)
+        for stream in (call, *streams):  # Nobody is left waiting, and nobody got more than a window.
+            assert stream.channel.closed is not None and stream.channel.credit <= stream.channel._window
+            assert len(stream.channel.received) <= stream.channel._window
+
+    async def rounds(rng):
+        for _ in range(ROUNDS):
+            await converse(rng)
+
+    asyncio.run(rounds(random.Random(SEED)))
+
+
+def listing(rng):
+    data = b""
+    for path in sorted({rng.choice(PATHS) for _ in range(rng.randrange(5))}):
+        mode = rng.choice([FILE] * 6 + [FOLDER] * 4 + [SYMLINK, rng.getrandbits(32)])
+        size, mtime = rng.choice((0, 0, 3, 3, 90, 2**64 - 1)), rng.choice((0, -(2**63), 2**63 - 1))
+        target = rng.choice((b"/etc", b"..")) if mode == SYMLINK else b""
+        data += records.LISTED.pack(mode, size, mtime, 0, 0, rng.randrange(3), len(path), len(target)) + path + target
+    return data if rng.random() < 0.9 else damaged(data, rng)
+
+
+def contents(rng):
+    def file(size):
+        return records.CONTENT + (records.CHUNK.pack(size) + rng.randbytes(size)) * bool(size) + records.CHUNK.pack(0)
+
+    data = b"".join(rng.choice([file(0), file(3), file(3), file(150), records.GONE, records.SAME]) for _ in range(5))
+    return io.BytesIO(data if rng.random() < 0.9 else damaged(data, rng))
+
+
+@pytest.fixture
+def blobs(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda _: None)
+    return Blobs(tmp_path / "blobs", 0)
+
+
+def test_a_checkpoint_is_refused_or_sound(blobs):
+    rng, last, kept = random.Random(SEED), Captured(manifest.EMPTY), 0
+    for _ in range(ROUNDS):
+        capture, listed = Capture(blobs, "session", TREE, last, room=1000), listing(rng)
+        try:
+            capture.plan(listed)
+            last = Captured(capture.receive(contents(rng)), listed)
+        except (Violation, CheckpointError):
+            continue
+        entries = list(manifest.load(blobs, "session", last.snapshot))
+        kept += len(entries)
+        folders = {b""} | {entry.path for entry in entries if entry.kind == records.FOLDER}
+        assert sum(entry.size for entry in entries) <= TREE.max_bytes
+        for entry in entries:
+            assert posixpath.normpath(b"/root/" + entry.path) == b"/root/" + entry.path
+            assert posixpath.dirname(entry.path) in folders
+            if entry.has_content:
+                assert hashlib.sha256(b"".join(manifest.content(blobs, "session", entry))).digest() == entry.digest
+        assert all(artifacts.filename(entry.path).encode() for entry in artifacts.artifacts_in(entries))
+        assert bool(b"".join(snapshot_records(blobs, "session", TREE.base, last.snapshot))) == bool(entries)
+    assert kept > ROUNDS // 10
