@@ -48,7 +48,7 @@ class Engine(Protocol):
     """Every verb may raise `EngineError`, and none touches a container that another instance made."""
 
     async def check(self) -> int:
-        """Refuses an engine that cannot enforce the limits. Returns the memory of its host, in bytes."""
+        """Refuses an engine that cannot enforce the limits. Returns its host's bytes of memory, or `sys.maxsize`."""
 
     async def image(self, tag: str) -> ImageInfo | None: ...
 

@@ -1,6 +1,7 @@
 """Whether the host has room for another sandbox, going by what the present ones really use."""
 
 import asyncio
+import sys
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -18,6 +19,8 @@ class Capacity:
         self._settings = settings
         self._engine = engine
         self._budget = settings.memory_bytes or int(host_memory * HOST_SHARE)
+        # On Kubernetes the scheduler shares out memory.
+        self._measures = settings.memory_bytes is not None or host_memory < sys.maxsize
         self._used: dict[LiveSandbox, int | None] = {}
         self._stale: set[LiveSandbox] = set()
         self._has_stale = asyncio.Event()
@@ -45,8 +48,9 @@ class Capacity:
         return not self._used or (len(self._used) < self._settings.sandboxes and taken + reserve <= self._budget)
 
     def measure_soon(self, sandboxes: Collection[LiveSandbox]) -> None:
-        self._stale.update(sandboxes)
-        self._has_stale.set()
+        if self._measures:
+            self._stale.update(sandboxes)
+            self._has_stale.set()
 
     async def run(self) -> None:
         while True:

@@ -50,10 +50,9 @@ class Signals:
     async def run(self) -> None:
         import psycopg
 
-        address = self._db.url.set(drivername="postgresql").render_as_string(hide_password=False)
         while True:
             with suppress(psycopg.OperationalError):
-                connecting = psycopg.AsyncConnection.connect(address, autocommit=True, **self._db.connect_args)
+                connecting = psycopg.AsyncConnection.connect(**self._db.connect_args | {"autocommit": True})
                 async with await connecting as connection:
                     await connection.execute(f"LISTEN {CHANNEL}")
                     async for notice in connection.notifies():

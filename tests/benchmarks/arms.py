@@ -1,0 +1,170 @@
+"""Each function measures some rows of the table, taking the server's arm and the baseline's in turn."""
+
+import sqlite3
+import time
+from contextlib import closing
+from statistics import median
+
+from tests.benchmarks import timing
+from tests.benchmarks.baseline import timed_shell
+from tests.benchmarks.timing import AT_ONCE, DELTAS, PROMPT, delete, settle, timed_task
+from tests.benchmarks.usage import cpu_seconds, resident_mib
+from tests.support.client import eventually, session_of
+
+SMALL_WORKSPACE = "run for n in $(seq 20); do head -c 5000 /dev/urandom > file$n; done"
+MANY_FILES = "run for d in $(seq 200); do mkdir -p d$d; (cd d$d; seq 100 | split -l 1 -a 3); done"
+ONE_GIB = "run rm -f big; head -c 1073741824 /dev/urandom > big"
+LIVE_SESSIONS = 50
+
+
+def quietly(measure, *arguments, **options):
+    settle()
+    return measure(*arguments, **options)
+
+
+def warmed(server, base):
+    """A client, and a harness that has been used, as those in the pool have."""
+    client = server.client(timeout=600)
+    delete(client, timed_task(client, PROMPT, harness := client.ready_made(base)))
+    return client, harness
+
+
+def turns(start_server, baseline, base, rounds, add):
+    with start_server(pool__size=2) as server:
+        client, harness = warmed(server, base)
+        for _ in range(rounds):
+            ours, bare = quietly(timed_task, client, PROMPT, harness), quietly(baseline.run, PROMPT)
+            add("New session, warm: first text", 0.45, ours.first_text, bare["first_text"])
+            add("New session, warm: completion", 0.6, ours.end, bare["end"])
+            next_turn = quietly(timed_task, client, PROMPT, after=ours.response)
+            resumed = quietly(baseline.run, PROMPT, resume=True)
+            add("Follow-up: first text", 0.3, next_turn.first_text, resumed["first_text"])
+            add("Follow-up: completion", 0.45, next_turn.end, resumed["end"])
+            add("Cancel to terminal event", 0.3, quietly(timing.timed_cancel, client, ours.response).end, bare["end"])
+            delete(client, ours)
+
+
+def parked(start_server, baseline, base, rounds, add):
+    with start_server(pool__size=2, sandbox__park_after_seconds=0.2) as server:
+        client, harness = warmed(server, base)
+        for _ in range(rounds):
+            first = timed_task(client, SMALL_WORKSPACE, harness)
+            server.wait_until_parked(first.response)
+            ours = quietly(timed_task, client, PROMPT, after=first.response)
+            baseline.run(PROMPT)
+            add(
+                "Parked session: first text",
+                1.0,
+                ours.first_text,
+                quietly(baseline.run, PROMPT, resume=True)["first_text"],
+            )
+            delete(client, ours)
+
+
+def cold(start_server, baseline, base, rounds, add):
+    with start_server(pool__size=0) as server:
+        client, harness = warmed(server, base)
+        for _ in range(rounds):
+            ours = quietly(timed_task, client, PROMPT, harness)
+            delete(client, ours)
+            bare = quietly(baseline.container_start) + quietly(baseline.run, PROMPT)["first_text"]
+            add("Empty pool: first text", 1.25, ours.first_text, bare)
+
+
+def burst(start_server, baseline, base, rounds, add):
+    with start_server(pool__size=AT_ONCE, pool__harnesses=1) as server:
+        client, harness = warmed(server, base)
+        baseline.run(PROMPT, copies=AT_ONCE)
+        for _ in range(min(rounds, 3)):
+            eventually(lambda: settle() or len(server.containers()) >= AT_ONCE, 120)
+            seconds, timings = quietly(timing.timed_burst, client, harness)
+            delete(client, *timings)
+            add("10 tasks at once, pool of 10", 1.0, seconds, quietly(baseline.run, PROMPT, copies=AT_ONCE)["end"])
+
+
+def deltas(start_server, baseline, base, rounds, add):
+    with start_server(pool__size=1) as server:
+        client, harness = warmed(server, base)
+        for _ in range(min(rounds, 5)):
+            ours, bare = quietly(timed_task, client, DELTAS, harness), quietly(baseline.run, DELTAS, streaming=True)
+            assert min(ours.events, bare["texts"]) >= 20_000
+            add("20,000 deltas", 1.5, ours.end, bare["end"])
+            delete(client, ours)
+
+
+def checkpoints(start_server, baseline, base, rounds, add):
+    """The server's time runs from the turn's last output to its terminal event, which is more than the checkpoint."""
+    with start_server(pool__size=0) as server:
+        client, harness = warmed(server, base)
+        last = timed_task(client, MANY_FILES, harness)
+        container = server.container_of(last.response)
+        timed_task(client, PROMPT, after=last.response)
+        for _ in range(rounds):
+            ours = quietly(timed_task, client, PROMPT, after=last.response)
+            find = quietly(timed_shell, container, "find . -printf '%s %T@ %C@ %m\\n' >/dev/null")
+            add("Checkpoint of 20,000 unchanged files", 3, ours.end - ours.last["response.output_text.delta"], find)
+        delete(client, last)
+        for _ in range(min(rounds, 3)):
+            ours = quietly(timed_task, client, ONE_GIB, harness)
+            tar = quietly(timed_shell, server.container_of(ours.response), "tar -cf - . | sha256sum")
+            add("Checkpoint of 1 GiB new", 3, ours.end - ours.last["response.output_text.delta"], tar)
+            delete(client, ours)
+
+
+def memory(start_server, baseline, base, rounds, add):
+    with start_server(pool__size=2) as server:
+        client, harness = warmed(server, base)
+        add("Server, idle", 120, quietly(resident_mib, server.process.pid), unit="MiB")
+        sessions = [timed_task(client, SMALL_WORKSPACE, harness) for _ in range(LIVE_SESSIONS)]
+        assert len(server.query("SELECT 1 FROM sandboxes")) == LIVE_SESSIONS
+        add("Server, 50 live sessions", 250, quietly(resident_mib, server.process.pid), unit="MiB")
+        for session in sessions[:5]:
+            add("Agent", 20, resident_mib(server.container_of(session.response).attrs["State"]["Pid"]), unit="MiB")
+
+
+def size(start_server, baseline, base, rounds, add):
+    """Here the baseline is the same server with a tenth of the data."""
+    with start_server(pool__size=0) as large, start_server(pool__size=0) as small:
+        sites = []
+        for server, responses, length in ((large, 100_000, 200), (small, 10_000, 20)):
+            client, harness = warmed(server, base)
+            last = timed_task(client, PROMPT, harness)
+            _multiply(server, last.response, responses)
+            for _ in range(length - 1):
+                last = timed_task(client, PROMPT, after=last.response)
+            sites.append((server, client, harness, last.response))
+        for _ in range(rounds):
+            listings, shares = [], []
+            for server, client, harness, last in sites:
+                paths = ["/v1/sessions?limit=100", f"/v1/sessions?limit=100&harness={harness}"] * 5
+                listings.append(median(timing.timed_get(client, path) for path in paths))
+                before = quietly(cpu_seconds, server.process.pid)
+                timed_task(client, PROMPT, after=last)
+                time.sleep(0.3)  # The audit record is written just after.
+                shares.append(cpu_seconds(server.process.pid) - before)
+            add("Ten times the size: listing", 1.5, *listings)
+            add("Ten times the size: server's CPU for a turn", 1.5, *shares)
+
+
+def _multiply(server, response, count):
+    """Copies a real session's rows until there are `count` responses, five to a session."""
+    numbers = f"WITH RECURSIVE numbers(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {count})"
+    session, turn = "'hsess_' || (n / 5)", "'resp_' || n"
+    copies = {
+        "sessions": (
+            f"id = '{session_of(response)}' AND n % 5 = 0",
+            {"id": session, "created_at_ns": "created_at_ns - n - 1"},
+        ),
+        "responses": (f"id = '{response['id']}'", {"id": turn, "session_id": session, "number": "n % 5 + 1"}),
+        "events": (f"response_id = '{response['id']}'", {"response_id": turn}),
+        "audit": (f"chain = '{session_of(response)}'", {"chain": session, "number": "n % 5 * 10 + number"}),
+    }
+    with closing(sqlite3.connect(server.data / "fumehood.db", timeout=30)) as database, database:
+        for table, (original, changed) in copies.items():
+            columns = [changed.get(row[1], f'"{row[1]}"') for row in database.execute(f"PRAGMA table_info({table})")]
+            database.execute(
+                f"{numbers} INSERT INTO {table} SELECT {', '.join(columns)} FROM numbers, {table} WHERE {original}"
+            )
+
+
+ARMS = {arm.__name__: arm for arm in (turns, parked, cold, burst, deltas, checkpoints, memory, size)}

@@ -1,0 +1,87 @@
+"""The client's side of each measurement. It works against any UHP server whose provider is the scripted model."""
+
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.support.client import TERMINAL, ok
+
+PROMPT = "say The quick brown fox jumps over the lazy dog."
+DELTAS = "count 20000"
+AT_ONCE = 10
+
+
+@dataclass
+class Timing:
+    """Seconds from the POST."""
+
+    first_text: float = 0
+    end: float = 0
+    last: dict = field(default_factory=dict)  # Of each type of event.
+    events: int = 0
+    response: dict | None = None
+
+
+def timed_task(client, text, harness=None, after=None, *, cancel_at=None):
+    """With `cancel_at`, `end` counts from a cancel that is sent a moment after that event."""
+    body = {"input": text, "stream": True}
+    body |= {"previous_response_id": after["id"]} if after else {"metadata": {"harness_id": harness}}
+    timing, start = Timing(), time.perf_counter()
+    with client.stream("POST", "/v1/responses", json=body) as reply, ThreadPoolExecutor(1) as beside:
+        assert reply.status_code == 200, reply.read()
+        for line in reply.iter_lines():
+            if not line.startswith("data:"):
+                continue
+            event, now = json.loads(line[5:]), time.perf_counter() - start
+            timing.last[event["type"]], timing.events = now, timing.events + 1
+            timing.response = event.get("response") or timing.response
+            if event["type"] == "response.output_text.delta":
+                timing.first_text = timing.first_text or now
+            elif event["type"] == cancel_at:
+                time.sleep(0.5)
+                start = time.perf_counter()
+                beside.submit(client.post, f"/v1/responses/{timing.response['id']}/cancel")
+            elif event["type"] in TERMINAL:
+                timing.end = now
+    assert timing.response["status"] == ("cancelled" if cancel_at else "completed"), timing.response["error"]
+    return timing
+
+
+def timed_cancel(client, after):
+    return timed_task(client, "run sleep 60", after=after, cancel_at="response.function_call_arguments.done")
+
+
+def timed_burst(client, harness):
+    start = time.perf_counter()
+    with ThreadPoolExecutor(AT_ONCE) as threads:
+        timings = list(threads.map(lambda _: timed_task(client, PROMPT, harness), range(AT_ONCE)))
+    return time.perf_counter() - start, timings
+
+
+def timed_get(client, path):
+    start = time.perf_counter()
+    ok(client.get(path))
+    return time.perf_counter() - start
+
+
+def delete(client, *timings):
+    for timing in timings:
+        client.delete(f"/v1/sessions/{timing.response['metadata']['session_id']}").raise_for_status()
+
+
+def settle(patience=20):
+    """Waits for this machine to be quiet, so that no arm pays for what the last one left running."""
+
+    def ticks():
+        user, nice, system, idle = map(int, Path("/proc/stat").read_text().split()[1:5])
+        return user + nice + system, idle
+
+    deadline = time.monotonic() + patience
+    while time.monotonic() < deadline:
+        before = ticks()
+        time.sleep(0.35)
+        busy, idle = (after - earlier for after, earlier in zip(ticks(), before, strict=True))
+        if busy < 0.1 * idle:
+            return
