@@ -4,7 +4,7 @@ import json
 import os
 import ssl
 import stat
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,24 @@ class Api(httpx.Client):
         return dict(reply.json()) if reply.content else {}
 
 
+class _AfterRestart(httpx.Auth):
+    """Each run of the local server has a new key."""
+
+    def __init__(self, folder: Path, announced: Json) -> None:
+        self._folder = folder
+        self._announced = announced
+
+    def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
+        while True:
+            request.headers["authorization"] = f"Bearer {self._announced['key']}"
+            if (yield request).status_code != 401:
+                return
+            now = _announcement(self._folder)
+            if now == self._announced or now.get("url") != self._announced["url"]:
+                return
+            self._announced = now
+
+
 def checked(reply: httpx.Response) -> httpx.Response:
     if not reply.is_success:
         raise Refused(reply)
@@ -61,8 +79,10 @@ def connect(url: str | None, config: Path | None) -> Iterator[Api]:
         where = str(api.base_url).rstrip("/")
         try:
             yield api
-        except httpx.RequestError as error:
-            raise Failure(f"The connection to {where} failed: {error or 'it timed out'}. Is the server up?") from None
+        except (httpx.RequestError, httpx.StreamError) as error:
+            raise Failure(
+                f"The connection to {where} failed: {str(error) or 'it timed out'}. Is the server up?"
+            ) from None
         except (json.JSONDecodeError, KeyError) as error:
             raise Failure(f"{where} did not answer as a UHP server would ({error!r}). Check the URL.") from None
         except BrokenPipeError:
@@ -89,7 +109,8 @@ def _client(url: str | None, config: Path | None) -> Api:
             "or name another with FUMEHOOD_URL and FUMEHOOD_KEY."
         )
     verify = _pinned(certificate) if certificate else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    return _api(local["url"], key or local["key"], verify=verify, trust_env=False)
+    auth = None if key else _AfterRestart(folder, local)
+    return _api(local["url"], key or local["key"], auth=auth, verify=verify, trust_env=False)
 
 
 def _remote(url: str, key: str) -> Api:

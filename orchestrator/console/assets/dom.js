@@ -64,7 +64,7 @@ export function picker(label, properties, onpick) {
   return [button(label, () => input.click()), input];
 }
 
-const STATUS = { in_progress: "Running", input_required: "Needs an answer", incomplete: "Stopped" };
+const STATUS = { in_progress: "Running", input_required: "Needs an answer" };
 export const badge = (status) =>
   h("span.badge", { "data-status": status }, STATUS[status] ?? status[0].toUpperCase() + status.slice(1));
 

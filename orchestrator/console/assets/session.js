@@ -157,8 +157,10 @@ function questionForm({ kind, prompt, options }, answer) {
   if (options) {
     return h(".question", heading, h("p", prompt), h(".controls", options.map(({ id, label }) => button(label, () => answer(id)))));
   }
-  const input = h("input", { type: kind === "secret" ? "password" : "text", required: true, autocomplete: "off" });
-  const hint = kind === "secret" && "The agent will be able to use this. Never give it your API key.";
+  // A browser would otherwise fill in the saved API key, for the agent to read.
+  const secret = kind === "secret" && { type: "password", autocomplete: "new-password" };
+  const input = h("input", { required: true, autocomplete: "off", ...secret });
+  const hint = secret && "The agent will be able to use this. Never give it your API key.";
   const onsubmit = action(() => answer(input.value));
   return h("form.question", { onsubmit }, heading, field(prompt, input, hint), h(".controls", h("button.primary", "Answer")));
 }

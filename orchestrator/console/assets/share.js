@@ -8,7 +8,7 @@ const main = document.querySelector("main");
 
 function turnView({ user, tools, assistant, status }) {
   const items = h(".items", tools.map(toolCall), h(".message", prose(assistant)));
-  return turnFrame(user, items, status !== "completed" && h("footer", h("p", badge(status))));
+  return turnFrame(user, items, status !== "completed" && h("footer", h("p.facts", badge(status))));
 }
 
 function fileRow(file) {

@@ -54,7 +54,8 @@ export function toolCall(call) {
   try {
     const parsed = JSON.parse(call.arguments);
     gist = [parsed.command, parsed.cmd, parsed.file_path, gist].find((value) => typeof value === "string");
-    whole = JSON.stringify(parsed, null, 2);
+    const line = ([name, value]) => `${name}: ${typeof value === "string" ? value : JSON.stringify(value, null, 2)}`;
+    if (parsed.constructor === Object) whole = Object.entries(parsed).map(line).join("\n");
   } catch {
     // Some tools take free text.
   }

@@ -1,0 +1,69 @@
+import json
+
+import httpx
+
+from tests.support.client import ok, session_of
+
+SCHEMA = "https://agent-plugins.org/schemas/1.0.0/plugin.schema.json"
+
+
+def output(server, *arguments):
+    done = server.command(*arguments)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_sessions(server, client, tmp_path):
+    harness = client.new_harness("claude-code")
+    session = session_of(client.run("write a.txt hi\nsay Written", harness=harness))
+    assert [each["id"] for each in json.loads(output(server, "sessions", "--harness", harness, "--json"))] == [session]
+    assert output(server, "sessions", "show", session).endswith("Written")
+    [saved] = json.loads(output(server, "sessions", "download", session, "--out", tmp_path, "--json"))
+    assert (saved["path"], contents(tmp_path)) == (str(tmp_path / "a.txt"), {"a.txt": b"hi"})
+    link = output(server, "sessions", "share", session)
+    assert ok(httpx.get(link, trust_env=False))["session"]["id"] == session
+    assert output(server, "sessions", "cancel", session) == f"{session} is completed."
+
+    assert server.command("sessions", "delete", session, input="n\n").returncode == 1
+    ok(client.get(f"/v1/sessions/{session}"))
+    assert json.loads(output(server, "sessions", "delete", session, "--yes", "--json"))["deleted"]
+    assert client.get(f"/v1/sessions/{session}").status_code == 404
+
+
+def test_a_plugin_is_installed_replaced_and_exported(server, client, tmp_path):
+    package = tmp_path / "package"
+    (package / "skills/greet").mkdir(parents=True)
+    (package / "plugin.json").write_text(json.dumps({"$schema": SCHEMA, "name": "greeter"}), "utf-8-sig")
+    (package / "skills/greet/SKILL.md").write_bytes(b"---\r\nname: greet\r\ndescription: Greets.\r\n---\r\n")
+    harness = output(server, "harnesses", "create", "For plugins", "--base", "codex", "--system-prompt", "Be brief.")
+    assert "skills: 1" in output(server, "plugins", "install", package, "--harness", "for plugins")
+    (package / "logo.bin").write_bytes(b"\xff\x00")
+    expected = contents(package)
+    (package / ".git").mkdir()
+    (package / ".git/config").touch()
+    assert (
+        json.loads(output(server, "plugins", "install", package, "--harness", harness, "--json"))["name"] == "greeter"
+    )
+    [listed] = [each for each in json.loads(output(server, "harnesses", "--json")) if each["id"] == harness]
+    assert (len(listed["plugins"]), listed["systemPrompt"]) == (1, "Be brief.")
+    output(server, "plugins", "export", tmp_path / "copy", "--harness", harness, "--plugin", "greeter")
+    assert contents(tmp_path / "copy") == expected
+    output(server, "plugins", "export", tmp_path / "own", "--harness", harness)
+    assert json.loads((tmp_path / "own/plugin.json").read_text())["name"] == "for-plugins"
+
+    (package / "stolen").symlink_to(tmp_path / "own/plugin.json")
+    assert "is a link" in server.command("plugins", "install", package, "--harness", harness).stderr
+    assert "no plugin.json" in server.command("plugins", "install", tmp_path, "--harness", harness).stderr
+    output(server, "harnesses", "delete", harness, "-y")
+    assert client.get(f"/v1/harnesses/{harness}").status_code == 404
+
+
+def test_completion_offers_plain_words_only(server, client):
+    for name in ("completes", "completes$(id)"):
+        client.new_harness("codex", name=name)
+    typed = {"_FUMEHOOD_COMPLETE": "complete_bash", "COMP_WORDS": "fumehood run --harness compl", "COMP_CWORD": "3"}
+    assert server.command(env=server.environment | typed).stdout.split() == ["completes"]

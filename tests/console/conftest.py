@@ -1,0 +1,57 @@
+"""Headless Chromium. Any script error or request to another origin fails a test."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.testbed import debian
+
+expect.set_options(timeout=60_000)
+QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromium"):
+        assert debian.can_install(), "install chromium, and put it on PATH"
+        subprocess.run(["apt-get", "update"], check=True)
+        install = ["apt-get", "install", "-y", "--no-install-recommends", "chromium"]
+        subprocess.run(install, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"}, check=True)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+
+
+@pytest.fixture
+def open_page(browser):
+    """Each page has a profile of its own."""
+    problems, contexts = [], []
+
+    def open_page(url, **options):
+        contexts.append(browser.new_context(**options))
+        page, origin = contexts[-1].new_page(), "/".join(url.split("/")[:3]) + "/"
+        page.set_default_timeout(60_000)
+        page.on("pageerror", problems.append)
+        page.on("request", lambda sent: sent.url.startswith((origin, "blob:")) or problems.append(sent.url))
+        page.on("console", lambda message: "Content Security" in message.text and problems.append(message.text))
+        page.goto(url)
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert not problems
+
+
+@pytest.fixture
+def sign_in(open_page):
+    def sign_in(server, fragment="", key=None, **options):
+        page = open_page(f"{server.url}/#{fragment}", **options)
+        page.get_by_label("API key").fill(key or server.key)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+        return page
+
+    return sign_in

@@ -1,0 +1,158 @@
+"""The OpenAPI document against the server: every route has its bodies, and every answer fits them."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from jsonschema import Draft202012Validator
+
+from orchestrator.api import openapi
+from orchestrator.api.application import ROUTERS
+from orchestrator.protocol.harness import HarnessWrite
+from orchestrator.protocol.task import TaskRequest
+from tests.support.client import ok, parse_events, session_of
+
+MANIFEST = {"$schema": "https://agent-plugins.org/schemas/1.0.0/plugin.schema.json", "name": "p"}
+HARNESS = {
+    "base": "claude-code",
+    "skills": [{"name": "s", "content": "Be kind."}],
+    "mcp_servers": [{"name": "m", "url": "https://mcp.invalid/", "auth": "token", "enabled": False}],
+    "plugins": [{"files": [{"path": "plugin.json", "content": json.dumps(MANIFEST)}]}],
+}
+CHECKS = (
+    "not_a_server_error,status_code_conformance,content_type_conformance,response_headers_conformance,"
+    "response_schema_conformance,ignored_auth,unsupported_method"
+)
+
+
+def closed(schema):
+    """So that a field which the document leaves out fails too."""
+    if not isinstance(schema, dict | list):
+        return schema
+    if isinstance(schema, list):
+        return [closed(each) for each in schema]
+    return ({"additionalProperties": False} if "properties" in schema else {}) | {
+        k: closed(v) for k, v in schema.items()
+    }
+
+
+class Witness:
+    """Calls operations by name, and holds each answer to the document."""
+
+    def __init__(self, client):
+        document = ok(client.get("/openapi.json"))
+        self.client, self.components, self.ids = client, closed(document["components"]), {}
+        self.operations = {
+            operation["operationId"]: (method, path, operation)
+            for path, methods in document["paths"].items()
+            for method, operation in methods.items()
+        }
+        self.unseen = set(self.operations)
+
+    def __call__(self, name, **options):
+        method, path, operation = self.operations[name]
+        reply = self.client.request(method, path.format(**self.ids), **options)
+        assert str(reply.status_code) in operation["responses"], (name, reply.text)
+        content = operation["responses"][str(reply.status_code)]["content"]
+        self.unseen.discard(name)
+        if "*/*" in content:
+            return None
+        media_type = reply.headers["content-type"].partition(";")[0]
+        if media_type == "text/event-stream":
+            for event in parse_events(reply):
+                self.check(event, {"$ref": "#/components/schemas/Event"})
+        elif schema := content[media_type].get("schema"):
+            return self.check(reply.json(), schema)
+        return None
+
+    def check(self, value, schema):
+        Draft202012Validator(schema | {"components": self.components}).validate(value)
+        return value
+
+
+def make_objects(call):
+    ids = call.ids
+    ids["harness_id"] = call("create_harness", json=HARNESS)["id"]
+    upload = call("upload_file", files={"file": ("in.txt", b"hi")})["id"]
+    script = 'think hm\nwrite a.txt hi\nrun curl -s https://refused.invalid/\ncall ask_user {"kind":"confirm","prompt":"Go?"}'
+    parts = [{"type": "input_text", "text": script}, {"type": "input_file", "file_id": upload}]
+    task = {"input": [{"role": "user", "content": parts}], "metadata": {"harness_id": ids["harness_id"]}, "seed": 1}
+    response = call("create_response", json=task)
+    ids |= {"response_id": response["id"], "session_id": session_of(response), "model": response["model"]}
+    [file] = call("list_artifacts")["files"]
+    ids |= {"file_id": file["id"], "container_id": file["container_id"], "share_id": call("share_session")["id"]}
+    return upload
+
+
+def test_every_route_has_its_bodies_described():
+    routes = {route.name: route for router in ROUTERS for route in router.routes if route.include_in_schema}
+    assert set(openapi.load("operations")) == set(routes), "describe it in orchestrator/api/openapi/operations.yaml"
+    document = openapi.document(ROUTERS, "/base")
+    assert document["servers"] == [{"url": "/base"}]
+    schemas = document["components"]["schemas"]
+    assert set(re.findall(r"#/components/schemas/(\w+)", json.dumps(document))) == set(schemas)
+    for schema in schemas.values():
+        Draft202012Validator.check_schema(schema)
+    assert set(schemas["Task"]["properties"]) == set(TaskRequest.model_fields)
+    assert set(schemas["HarnessWrite"]["properties"]) == set(HarnessWrite.model_fields)
+
+
+def test_every_operation_answers_as_described(start_server):
+    server = start_server(metrics_key="a-key-for-the-scraper")
+    with server.client() as client:
+        call = Witness(client)
+        upload = make_objects(call)
+        call("read_response", params={"stream": True})
+        call("read_response")
+        call(
+            "create_response",
+            json={"input": "fail 401", "previous_response_id": call.ids["response_id"], "branch": True},
+        )
+        call("read_metrics", headers={"authorization": "Bearer a-key-for-the-scraper"})
+        for name, operation in (("s", "read_skill_files"), ("p", "read_plugin_files")):
+            call.ids["name"] = name
+            call(operation)
+        call("update_harness", json=call("read_harness"))
+        for name in sorted(call.unseen - {"follow_harness"}):  # That stream has no end.
+            if call.operations[name][0] == "get":
+                call(name)
+        call.ids["file_id"] = upload
+        for name in ["cancel_response", "cancel_session", "revoke_share", "delete_file", "delete_response", "delete_session"]:
+            call(name)
+        call.ids["session_id"] = call("list_sessions")["sessions"][0]["id"]
+        call("delete_trace")
+        call("delete_harness")
+        assert call.unseen == {"follow_harness"}
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_schemathesis_finds_no_server_error_and_no_undescribed_answer(start_server, tmp_path):
+    server = start_server(base_path="/uhp", capacity__sandboxes=4)
+    with server.client() as client:
+        make_objects(call := Witness(client))
+    # Made-up ids alone would stop at 404. The one 5xx that is right is the preview's 501.
+    known = (
+        "".join(f'[dictionaries.{name}]\nvalues = ["{value}"]\n' for name, value in call.ids.items())
+        + "[parameters]\n"
+        + "".join(f'"path.{name}" = {{dictionary = "{name}", probability = 0.7}}\n' for name in call.ids)
+    )
+    (tmp_path / "schemathesis.toml").write_text(
+        f'[checks.not_a_server_error]\nexpected-statuses = ["2xx", "3xx", "4xx", "501"]\n{known}'
+    )
+    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", "--url", server.url]
+    command += ["-H", f"Authorization: Bearer {server.key}", "--checks", CHECKS, "--seed", "1", "--max-examples", "25"]
+    command += [
+        "--exclude-operation-id",
+        "follow_harness",
+        "--request-timeout",
+        "120",
+        "--suppress-health-check",
+        "all",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, env={"HOME": str(tmp_path)}, capture_output=True, text=True)
+    print(done.stdout)
+    assert done.returncode == 0, done.stdout[-8000:] + done.stderr
