@@ -74,13 +74,20 @@ class Settings(BaseSettings):
 
     anthropic_api_key: HeaderValue | None = None
     anthropic_base_url: Url = "https://api.anthropic.com"
-    anthropic_models: tuple[str, ...] = ("claude-sonnet-4-6", "claude-opus-4-6", "claude-haiku-4-5")
+    anthropic_models: tuple[str, ...] = (
+        "claude-sonnet-4-6",
+        "claude-opus-4-6",
+        "claude-haiku-4-5",
+        "claude-sonnet-5-6",
+        "claude-opus-5-6",
+        "claude-haiku-5-5",
+    )
     openai_api_key: HeaderValue | None = None
     openai_base_url: Url = "https://api.openai.com/v1"
     openai_models: tuple[str, ...] = ("gpt-6.2-sol", "gpt-5.5")
     gemini_api_key: HeaderValue | None = None
     gemini_base_url: Url = "https://generativelanguage.googleapis.com/"
-    gemini_models: tuple[str, ...] = ("gemini-2.5-pro", "gemini-2.5-flash")
+    gemini_models: tuple[str, ...] = ("gemini-2.5-pro", "gemini-2.5-flash", "gemini-3.8-flash", "gemini-4-hydrogen")
 
     providers: dict[Name, Provider] = Field(default={})
     bases: dict[Name, Profile] = Field(default={}, validate_default=True)
