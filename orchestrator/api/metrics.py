@@ -39,7 +39,7 @@ class Metrics:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         ours: dict[str, Any] = {"namespace": "fumehood", "registry": self.registry}
-        timed = ours | {"buckets": SECONDS}
+        timed: dict[str, Any] = ours | {"buckets": SECONDS}
         self._requests = Counter("http_requests", "Requests answered", ["route", "status"], **ours)
         self._request_seconds = Histogram("http_request_seconds", "Time to an answer's headers", ["route"], **timed)
         self._turns = Counter("turns", "Turns that ended", ["tenant", "status"], **ours)

@@ -1,9 +1,11 @@
 """The OpenAPI document against the server: every route has its bodies, and every answer fits them."""
 
+import io
 import json
 import re
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -13,8 +15,9 @@ from orchestrator.api import openapi
 from orchestrator.api.application import ROUTERS
 from orchestrator.protocol.harness import HarnessWrite
 from orchestrator.protocol.task import TaskRequest
-from tests.support.client import ok, parse_events, session_of
+from tests.support.client import eventually, ok, parse_events, session_of
 
+METRICS_KEY = "a-key-for-the-scraper"
 MANIFEST = {"$schema": "https://agent-plugins.org/schemas/1.0.0/plugin.schema.json", "name": "p"}
 HARNESS = {
     "base": "claude-code",
@@ -75,9 +78,14 @@ class Witness:
 
 def make_objects(call):
     ids = call.ids
-    ids["harness_id"] = call("create_harness", json=HARNESS)["id"]
+    ids |= {"environment_id": call("create_environment", json={"name": "Project"})["id"], "path": "a.txt"}
+    call("write_source_file", content=b"hi")
+    ids["version"] = call("start_build")["version"]
+    eventually(lambda: call("read_build")["status"] == "ready", 240)
+    ids["harness_id"] = call("create_harness", json=HARNESS | {"environment": ids["environment_id"]})["id"]
     upload = call("upload_file", files={"file": ("in.txt", b"hi")})["id"]
-    script = 'think hm\nwrite a.txt hi\nrun curl -s https://refused.invalid/\ncall ask_user {"kind":"confirm","prompt":"Go?"}'
+    script = "think hm\nwrite a.txt hi\nrun curl -s https://refused.invalid/\n"
+    script += 'call ask_user {"kind": "confirm", "prompt": "Go?"}'
     parts = [{"type": "input_text", "text": script}, {"type": "input_file", "file_id": upload}]
     task = {"input": [{"role": "user", "content": parts}], "metadata": {"harness_id": ids["harness_id"]}, "seed": 1}
     response = call("create_response", json=task)
@@ -101,7 +109,7 @@ def test_every_route_has_its_bodies_described():
 
 
 def test_every_operation_answers_as_described(start_server):
-    server = start_server(metrics_key="a-key-for-the-scraper")
+    server = start_server(metrics_key=METRICS_KEY)
     with server.client() as client:
         call = Witness(client)
         upload = make_objects(call)
@@ -111,48 +119,65 @@ def test_every_operation_answers_as_described(start_server):
             "create_response",
             json={"input": "fail 401", "previous_response_id": call.ids["response_id"], "branch": True},
         )
-        call("read_metrics", headers={"authorization": "Bearer a-key-for-the-scraper"})
+        call("read_metrics", headers={"authorization": f"Bearer {METRICS_KEY}"})
         for name, operation in (("s", "read_skill_files"), ("p", "read_plugin_files")):
             call.ids["name"] = name
             call(operation)
         call("update_harness", json=call("read_harness"))
+        call("update_environment", json={"name": "Renamed", "packages": {"pip": ["six==1.16.0"]}})
+        call("check_package", params={"manager": "pip", "spec": "six"})
+        call("create_source_directory", json={"path": "folder"})
+        with zipfile.ZipFile(archive := io.BytesIO(), "w") as zipped:
+            zipped.writestr("b.txt", "hi")
+        call("import_source", content=archive.getvalue())
+        call("activate_version")
         for name in sorted(call.unseen - {"follow_harness"}):  # That stream has no end.
             if call.operations[name][0] == "get":
                 call(name)
         call.ids["file_id"] = upload
-        for name in ["cancel_response", "cancel_session", "revoke_share", "delete_file", "delete_response", "delete_session"]:
+        for name in [
+            "cancel_response",
+            "cancel_session",
+            "revoke_share",
+            "delete_file",
+            "delete_response",
+            "delete_session",
+        ]:
             call(name)
         call.ids["session_id"] = call("list_sessions")["sessions"][0]["id"]
-        call("delete_trace")
-        call("delete_harness")
+        for name in ["delete_trace", "delete_harness", "delete_source_file", "delete_environment"]:
+            call(name)
         assert call.unseen == {"follow_harness"}
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(1800)
+@pytest.mark.timeout(3600)
 def test_schemathesis_finds_no_server_error_and_no_undescribed_answer(start_server, tmp_path):
-    server = start_server(base_path="/uhp", capacity__sandboxes=4)
+    # The default egress policy lets nothing out, so no generated URL or package name is ever dialled.
+    server = start_server(base_path="/uhp", metrics_key=METRICS_KEY, tenants__default__concurrent_tasks=2)
     with server.client() as client:
         make_objects(call := Witness(client))
-    # Made-up ids alone would stop at 404. The one 5xx that is right is the preview's 501.
-    known = (
-        "".join(f'[dictionaries.{name}]\nvalues = ["{value}"]\n' for name, value in call.ids.items())
-        + "[parameters]\n"
-        + "".join(f'"path.{name}" = {{dictionary = "{name}", probability = 0.7}}\n' for name in call.ids)
-    )
-    (tmp_path / "schemathesis.toml").write_text(
-        f'[checks.not_a_server_error]\nexpected-statuses = ["2xx", "3xx", "4xx", "501"]\n{known}'
-    )
-    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", "--url", server.url]
-    command += ["-H", f"Authorization: Bearer {server.key}", "--checks", CHECKS, "--seed", "1", "--max-examples", "25"]
-    command += [
-        "--exclude-operation-id",
-        "follow_harness",
-        "--request-timeout",
-        "120",
-        "--suppress-health-check",
-        "all",
+    # The one 5xx that is right is the preview's 501. Made-up ids alone would stop at 404.
+    settings = ["[checks.not_a_server_error]", 'expected-statuses = ["2xx", "3xx", "4xx", "501"]']
+    for name, value in call.ids.items():
+        settings += [f"[dictionaries.{name}]", f"values = {json.dumps([value])}"]
+    settings += [
+        "[parameters]",
+        *(f'"path.{name}" = {{dictionary = "{name}", probability = 0.7}}' for name in call.ids),
     ]
-    done = subprocess.run(command, cwd=tmp_path, env={"HOME": str(tmp_path)}, capture_output=True, text=True)
-    print(done.stdout)
-    assert done.returncode == 0, done.stdout[-8000:] + done.stderr
+    (tmp_path / "schemathesis.toml").write_text("\n".join(settings))
+    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json", "--url", server.url]
+    command += ["-H", f"Authorization: Bearer {server.key}", "--checks", CHECKS, "--seed", "1", "--max-examples", "20"]
+    command += ["--exclude-operation-id", "follow_harness", "--request-timeout", "120"]
+    command += ["--suppress-health-check", "all", "--phases", "examples,coverage,fuzzing"]
+    for methods in ("--exclude-method", "--include-method"):  # Deletions last.
+        done = subprocess.run(
+            [*command, methods, "DELETE"], cwd=tmp_path, env={"HOME": str(tmp_path)}, capture_output=True, text=True
+        )
+        print(done.stdout)
+        assert done.returncode == 0, done.stderr
+    with server.client(METRICS_KEY) as scraper:
+        answered = re.findall(r'requests_total{route="(\w+)",status="(\d+)"} (\d+)', scraper.get("/metrics").text)
+    print(answered)
+    assert "500" not in {status for _, status, _ in answered}
+    assert len({route for route, status, _ in answered if status == "200"}) > len(call.operations) * 2 / 3

@@ -54,6 +54,25 @@ view_share:
   also: {404: [There is no such link., {application/json: Error, text/html: null}]}
 download_shared_file: *download
 
+create_environment: {takes: EnvironmentWrite, gives: Environment}
+list_environments: {gives: EnvironmentList}
+list_runtimes: {gives: Runtimes}
+check_package: {gives: PackageCheck}
+read_environment: {gives: Environment}
+update_environment: {takes: EnvironmentWrite, gives: Environment}
+delete_environment: {gives: Deleted}
+start_build: {gives: Build}
+read_build: {gives: Build}
+list_versions: {gives: VersionList}
+activate_version: {gives: Environment}
+list_environment_harnesses: {gives: EnvironmentHarnesses}
+list_source_files: {gives: SourceListing}
+download_source_file: {gives: {"*/*": null}}
+write_source_file: {takes: {application/octet-stream: Bytes}, optional: true, gives: SourceEntry}
+delete_source_file: {gives: SourceDeleted}
+create_source_directory: {takes: NewDirectory, gives: SourceEntry}
+import_source: {takes: {application/json: GitImport, application/octet-stream: Bytes}, gives: ImportResult}
+
 read_tenant_audit: {gives: AuditPage}
 read_session_audit: {gives: AuditPage}
 

@@ -112,6 +112,8 @@ Response:
       properties:
         session_id: *text
         harness_id: *text
+        environment: *text
+        environment_version: {type: integer}
         ignored_fields: *texts
         branched_from: *text
         voided_input_requests: *texts
@@ -381,10 +383,11 @@ SharedSession:
     turns: {type: array, items: "@Turn"}
     files: {type: array, items: "@File"}
 
+Bytes: {type: string, format: binary}
 Upload:
   type: object
   required: [file]
-  properties: {file: {type: string, format: binary}, purpose: {type: string, default: user_data}}
+  properties: {file: "@Bytes", purpose: {type: string, default: user_data}}
 File:
   type: object
   required: [id, filename]
@@ -412,6 +415,114 @@ Container:
   type: object
   required: [id, object]
   properties: {id: *text, object: {const: container}, name: *text, status: *text, created_at: *seconds, last_active_at: *seconds}
+
+EnvironmentWrite:
+  description: What an update leaves out stays as it was.
+  type: object
+  required: [name]
+  properties:
+    name: {type: string, minLength: 1, maxLength: 200}
+    description: *text_or_null
+    entry: *text_or_null
+    packages: {type: [object, "null"], additionalProperties: false, properties: {pip: *texts, npm: *texts, apt: {type: array, maxItems: 0}}}
+    runtime: {type: [object, "null"], properties: {python: *text}}
+    fumehood_egress: {type: [string, "null"], description: The egress policy of its builds and imports.}
+    fumehood_base: {type: [string, "null"], description: The base in whose image it is built.}
+Environment:
+  type: object
+  required: [id, object, name, slug, status, mount, version]
+  properties:
+    id: *text
+    object: {const: environment}
+    name: *text
+    slug: *text
+    description: *text
+    entry: *text
+    status: {enum: [empty, building, ready, failed]}
+    mount: *text
+    version: &version_or_null {type: [integer, "null"]}
+    latestVersion: *version_or_null
+    files: {type: object, properties: {count: *count, bytes: *count}}
+    packages: &installed {type: array, items: {type: object, properties: {manager: *text, name: *text, version: *text}}}
+    declared:
+      type: object
+      additionalProperties: {type: array, items: {type: object, properties: {spec: *text, name: *text, version: *text}}}
+    runtime: {type: object, properties: {python: *text}}
+    versions: {type: array, items: "@Version"}
+    build: {anyOf: ["@Version", {type: "null"}]}
+    fumehood_egress: *text
+    fumehood_base: *text
+    createdAt: *milliseconds
+    updatedAt: *milliseconds
+EnvironmentList:
+  type: object
+  required: [environments]
+  properties: {environments: {type: array, items: "@Environment"}}
+Version:
+  type: object
+  required: [version, status]
+  properties: &version
+    version: *count
+    status: {enum: [building, ready, failed]}
+    stage: *text
+    started_at: *seconds_or_null
+    finished_at: *seconds_or_null
+    error: *text
+    files: *count
+    bytes: *count
+    packages: *count
+VersionList:
+  type: object
+  required: [id, active, versions]
+  properties: {id: *text, active: *version_or_null, versions: {type: array, items: "@Version"}}
+Build:
+  type: object
+  required: [id, object, version, status]
+  properties: {<<: *version, id: *text, object: {const: environment.build}, log: *text, packages: *installed}
+EnvironmentHarnesses:
+  type: object
+  required: [id, harnesses]
+  properties: {id: *text, harnesses: {type: array, items: {type: object, properties: {id: *text, name: *text, base: *text}}}}
+Runtimes:
+  type: object
+  required: [python, node, os, apt]
+  properties: {python: *texts, node: *texts, os: {type: object, properties: {name: *text, version: *text}}, apt: *flag}
+PackageCheck:
+  type: object
+  required: [object, manager, name, spec, exists]
+  properties:
+    object: {const: environment.package}
+    manager: {enum: [pip, npm]}
+    name: *text
+    spec: *text
+    exists: {type: [boolean, "null"], description: Null if the registry could not be asked.}
+    latest: *text
+    version: *text
+    error: *text
+SourceEntry:
+  type: object
+  required: [path, dir]
+  properties: {path: *text, dir: *flag, bytes: *count, mtime: *seconds}
+SourceListing:
+  type: object
+  required: [entries, count, bytes]
+  properties: {entries: {type: array, items: "@SourceEntry"}, count: *count, bytes: *count}
+SourceDeleted:
+  type: object
+  required: [path, deleted]
+  properties: {path: *text, deleted: {const: true}}
+NewDirectory:
+  type: object
+  required: [path]
+  properties: {path: *text}
+GitImport:
+  type: object
+  required: [git]
+  properties: {git: {type: object, required: [url], properties: {url: *text, ref: *text}}, replace: *flag}
+ImportResult:
+  type: object
+  required: [written, skipped, count, bytes]
+  properties: {written: *count, skipped: *count, count: *count, bytes: *count}
 
 AuditPage:
   type: object

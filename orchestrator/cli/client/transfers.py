@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -60,7 +60,7 @@ def download_session(api: Api, session_id: str, folder: Folder) -> tuple[list[Js
         return save_all(folder, [(file["filename"], partial(content, file)) for file in files])
 
 
-def save_all(folder: Folder, sources: list[Source]) -> tuple[list[Json], int]:
+def save_all(folder: Folder, sources: Sequence[Source]) -> tuple[list[Json], int]:
     """Returns what was saved, and how many files were not."""
     saved = []
     for name, content in sources:

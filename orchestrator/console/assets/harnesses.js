@@ -18,10 +18,10 @@ export async function harnessesPage() {
 }
 
 export async function harnessPage(signal, id) {
-  const { backends } = await get("/v1/models");
+  const [{ backends }, { environments }] = await Promise.all([get("/v1/models"), get("/v1/environments")]);
   const holder = h("");
   const blank = { name: "", base: Object.keys(backends)[0], mcpServers: [], skills: [], plugins: [], disabledTools: [] };
-  const draw = (harness, etag, status) => fill(holder, editor(harness, backends, status, (changed) => save(changed, etag)));
+  const draw = (harness, etag, status) => fill(holder, editor(harness, { backends, environments }, status, (changed) => save(changed, etag)));
 
   async function save(json, etag) {
     if (id === "new") return (location.hash = at`/harnesses/${(await call("POST", "/v1/harnesses", { json })).id}`);
@@ -35,13 +35,15 @@ export async function harnessPage(signal, id) {
   return { title: harness.name || "New harness", content: draw(harness, reply && reply.headers.get("etag")) };
 }
 
-function editor(harness, backends, status, save) {
+function editor(harness, { backends, environments }, status, save) {
   const text = (name, properties) => bound("input", harness, name, properties);
   const number = (name) => text(name, { type: "number", min: 1, placeholder: "Server's default" });
   const model = bound("select", harness, "defaultModel");
   const tools = h("input", { value: harness.disabledTools.join(", ") });
   const bases = [...new Set([harness.base, ...Object.keys(backends)])].map((base) => [base, base]);
   const base = select(bases, harness.base, { disabled: Boolean(harness.id), onchange: changeBase });
+  const known = new Map([[harness.environment ?? "", "Deleted"], ["", "None"], ...environments.map(({ id, name }) => [id, name])]);
+  const environment = select([...known], harness.environment ?? "", { onchange: () => (harness.environment = environment.value) });
   const saved = h("span.muted", { role: "status" }, status);
   tools.oninput = () => (harness.disabledTools = tools.value.split(",").map((name) => name.trim()).filter(Boolean));
 
@@ -74,7 +76,8 @@ function editor(harness, backends, status, save) {
       field("Egress policy", text("fumehood_egress", { placeholder: "default" })),
       field("Most steps", number("maxStep")),
       field("Time limit, in seconds", number("timeoutSeconds")),
-      h(".across", field("Disabled tools", tools, "The base's own names, separated by commas.")),
+      field("Environment", environment),
+      field("Disabled tools", tools, "The base's own names, separated by commas."),
       h(".across", field("System prompt", bound("textarea", harness, "systemPrompt", { rows: 4 }))),
     ),
     collection("Plugins", harness.plugins, describePackage, folder("Add a plugin folder", readPlugin), changed),
