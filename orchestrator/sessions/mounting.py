@@ -17,8 +17,9 @@ from orchestrator.workspace.manifest import Entry, Snapshot
 from sandbox_agent import layout, records
 
 SHELL_FILE = f"{layout.CONFIG}/project.sh"
-# The CLI itself is found first, in case the project has a program of the same name.
-_START = f"""mkdir -p {layout.CONFIG}/bin && ln -sf "$(command -v "$1")" {layout.CONFIG}/bin/ && shift
+# The project may have a program with the CLI's name, or a module with the name of one that a CLI in Python imports.
+_START = f"""cli=$(command -v "$1"); shift; mkdir -p {layout.CONFIG}/bin && ln -sf "$cli" {layout.CONFIG}/bin/
+head -c 300 "$cli" | grep -aq python || export PYTHONPATH="$PROJECT_ROOT"
 PATH="{layout.CONFIG}/bin:$PROJECT_ROOT/.venv/bin:$PROJECT_ROOT/node_modules/.bin:$PATH" exec "$@"
 """
 _TAR_TYPES = {
@@ -75,7 +76,7 @@ class Mounted(BaseModel, frozen=True):
 
     @property
     def files(self) -> dict[str, tuple[bytes, int]]:
-        """A login shell resets PATH. PYTHONPATH is only for shells, where it cannot upset a CLI written in Python."""
+        """For the CLI's shells, since a login shell resets PATH."""
         script = f"""case ":$PATH:" in *:{self.path}/.venv/bin:*) ;; *)
 export PATH={self.path}/.venv/bin:{self.path}/node_modules/.bin:$PATH ;; esac
 export PYTHONPATH=${{PYTHONPATH:-{self.path}}}
