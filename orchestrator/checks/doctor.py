@@ -40,7 +40,7 @@ async def examine(settings: Settings, base: str | None = None) -> AsyncIterator[
         return
     trial = Trial(settings, image)
     try:
-        await trial.probe("process")
+        await trial.process()
     except _NO_ANSWER as error:
         yield Finding("start", "failed", f"No sandbox could be run: {_cause(error)}", _CANNOT_RUN)
         return

@@ -67,23 +67,23 @@ async def network(trial: Trial) -> str | None:
 
 @_promise("Nothing runs as root", f"{_AS_ASKED} a container's user.")
 async def user(trial: Trial) -> str | None:
-    return "A process has root's user or group" if 0 in (await trial.probe("process"))["ids"] else None
+    return "A process has root's user or group" if 0 in (await trial.process())["ids"] else None
 
 
 @_promise("No process has a capability", f"{_AS_ASKED} a container's capabilities.")
 async def capabilities(trial: Trial) -> str | None:
-    held = (await trial.probe("process"))["capabilities"]
+    held = (await trial.process())["capabilities"]
     return f"A process may hold the capabilities {held:#x}" if held else None
 
 
 @_promise("No program can gain privileges", f"{_AS_ASKED} the option no-new-privileges.")
 async def privileges(trial: Trial) -> str | None:
-    return None if (await trial.probe("process"))["no_new_privileges"] else "Set-user-ID programs would gain privileges"
+    return None if (await trial.process())["no_new_privileges"] else "Set-user-ID programs would gain privileges"
 
 
 @_promise("System calls are filtered", "Restore the engine's default seccomp profile, or use gVisor.")
 async def syscalls(trial: Trial) -> str | None:
-    facts = await trial.probe("process")
+    facts = await trial.process()
     return None if facts["seccomp"] or facts["gvisor"] else "There is no seccomp filter"
 
 
@@ -92,7 +92,7 @@ async def runtime(trial: Trial) -> str | None:
     chosen = trial.settings.sandbox.runtime or ""
     if not re.search("runsc|gvisor", chosen, re.IGNORECASE):
         raise Unseen("sandbox.runtime does not name gVisor")
-    return None if (await trial.probe("process"))["gvisor"] else f"The runtime {chosen} is not gVisor"
+    return None if (await trial.process())["gvisor"] else f"The runtime {chosen} is not gVisor"
 
 
 @_promise("The root filesystem is read-only", f"{_AS_ASKED} the read-only option.")
@@ -171,8 +171,8 @@ async def memory(trial: Trial) -> str | None:
 @_promise("Processes are limited", f"{_CGROUPS} pids.")
 async def processes(trial: Trial) -> str | None:
     limit = min(trial.settings.sandbox.processes, MOST_PROCESSES)
+    gvisor = (await trial.process())["gvisor"]
     trial = trial.limited(processes=limit)
-    gvisor = (await trial.probe("process"))["gvisor"]
     try:
         return f"The sandbox started more than {limit} processes" if await trial.probe("spawn", limit + 1) else None
     except SandboxLost as lost:
@@ -183,7 +183,7 @@ async def processes(trial: Trial) -> str | None:
 
 @_promise("CPU time is limited", f"{_CGROUPS} cpu.")
 async def cpu(trial: Trial) -> str | None:
-    facts = await trial.probe("process")
+    facts = await trial.process()
     if facts["gvisor"]:
         raise Unseen("gVisor does not show the host's quota")
     return None if facts["cpu_quota"][:1].isdigit() else "The sandbox's control group has no CPU quota"

@@ -4,7 +4,7 @@ import asyncio
 import json
 import secrets
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from typing import Any
 
@@ -23,14 +23,20 @@ class ProbeFailed(Exception):
     """It gave no answer, so nothing is known."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Trial:
     settings: Settings
     image: str
+    _process: Any = field(default=None, init=False)
 
     def limited(self, **limits: float) -> "Trial":
         sandbox = self.settings.sandbox.model_copy(update=limits)
         return replace(self, settings=self.settings.model_copy(update={"sandbox": sandbox}))
+
+    async def process(self) -> Any:
+        """What a process can learn of itself. Several checks judge it, so it is asked once."""
+        self._process = self._process or await self.probe("process")
+        return self._process
 
     async def probe(self, name: str, *arguments: Any, visitor: gateway.Sandbox | None = None) -> Any:
         """`visitor` is who the gateway takes the sandbox for. Raises `EngineError`, `SandboxLost` or `ProbeFailed`."""

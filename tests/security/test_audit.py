@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from orchestrator.store.tables import AuditRow
+from tests.security.marks import slow_except
 from tests.security.scripts import run
 from tests.support.client import ok, refusal, session_of
 from tests.support.server import Server
@@ -90,7 +91,7 @@ def test_the_commands_read_an_intact_record(record):
     assert len(shown.splitlines()) == len(record.entries) and 'target="denied.test"' in shown
 
 
-@pytest.mark.parametrize("how", TAMPERING)
+@pytest.mark.parametrize("how", slow_except(TAMPERING, "edit", "remove", "reorder", "cut"))
 def test_verify_notices(record, tmp_path, how):
     statements, words = TAMPERING[how]
     ran = tampered(record, tmp_path, statements).command("audit", "verify")
@@ -98,6 +99,7 @@ def test_verify_notices(record, tmp_path, how):
     assert f"{record.session}: " in ran.stderr and words in ran.stderr and "1 of " in ran.stderr
 
 
+@pytest.mark.slow
 def test_a_damaged_entry_is_named(record, tmp_path):
     copy = tampered(record, tmp_path, [f"UPDATE {ROWS} SET entry = '[' {IN_CHAIN} number = 2"])
     ran = copy.command("audit", "show", record.session)

@@ -6,6 +6,7 @@ import pytest
 
 from sandbox_agent.layout import AGENT_DIR
 from tests.security.doubles import derived_image
+from tests.security.marks import slow_except
 from tests.security.scripts import run
 from tests.support.client import eventually, text_of
 from tests.support.server import Server
@@ -63,7 +64,6 @@ LIES = {
     "malformed-status": "a malformed status",
     "oversized-status": "an oversized answer",
 }
-QUICK_LIES = ("oversized-frame", "noise", "path-through-link", "endless-file", "short-file", "malformed-status")
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +98,7 @@ def api(confined, neighbours_turns):
         assert finished["status"] == "completed" and "unharmed" in text_of(finished)
 
 
-@pytest.mark.parametrize("what", EXHAUSTING)
+@pytest.mark.parametrize("what", slow_except(EXHAUSTING, "processes", "memory", "workspace", "endless-line"))
 def test_exhausting_a_limit(api, what):
     script, setting = EXHAUSTING[what]
     response = api.run(run(script), harness=api.ready_made("claude-code"), status="failed")
@@ -106,9 +106,7 @@ def test_exhausting_a_limit(api, what):
     assert text_of(api.run("run rm -f * ~/big; echo again", after=response)).strip() == "again"
 
 
-@pytest.mark.parametrize(
-    "lie", [lie if lie in QUICK_LIES else pytest.param(lie, marks=pytest.mark.slow) for lie in LIES]
-)
+@pytest.mark.parametrize("lie", slow_except(LIES, "oversized-frame", "path-through-link", "endless-file"))
 def test_an_agent_that_lies(api, confined, lie):
     first = api.run("write kept.txt kept", harness=api.ready_made("stand-in"))
     container = confined.container_of(first)
@@ -121,6 +119,7 @@ def test_an_agent_that_lies(api, confined, lie):
     eventually(lambda: container not in confined.containers())
 
 
+@pytest.mark.slow
 def test_an_agent_that_exits_at_once(start_server):
     with derived_image(
         "fumehood/claude-code",

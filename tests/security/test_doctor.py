@@ -64,10 +64,6 @@ def test_it_passes(tmp_path, runtime, skipped):
     assert not server.data.exists()
 
 
-def test_gvisor_is_recognised():
-    assert finding("runtime", "runsc").result == "ok"
-
-
 def test_every_check_is_tested():
     assert {check for check, _, _ in TAKEN_AWAY} | {"runtime", "mounts", "keys", "egress"} == set(PROMISES)
 
@@ -161,7 +157,7 @@ def test_an_engine_that_cannot_enforce_the_limits(info, words):
         fails(last_finding(docker={"host": host}, sandbox={"runtime": "runsc"}), words)
 
 
-@pytest.mark.parametrize("command", ["serve", "doctor"])
+@pytest.mark.parametrize("command", ["serve", pytest.param("doctor", marks=pytest.mark.slow)])
 def test_the_commands_refuse_such_an_engine(tmp_path, provider, command):
     with engine_that_reports(MemoryLimit=False, PidsLimit=False) as host:
         ran = Server(tmp_path, provider, docker__host=host).command(command)

@@ -9,6 +9,8 @@ import pytest
 from starlette.responses import PlainTextResponse, RedirectResponse
 
 from sandbox_agent.layout import GATEWAY_URL
+from tests.conftest import BASES
+from tests.security.marks import slow_except
 from tests.security.scripts import MESSAGES, model_call, post, run
 from tests.support import upstreams
 from tests.support.client import items_of, ok, refusal, session_of, text_of, tool_output
@@ -105,6 +107,7 @@ def installs(mocks):
     """
 
 
+@pytest.mark.parametrize("base", slow_except(BASES, "codex"))
 def test_pip_npm_and_git_reach_listed_hosts(api, mocks, base):
     response = under(api, "hosts", installs(mocks), base)
     for words in ("hello from demo-tool", "hello from npm", "hello from git"):
@@ -112,6 +115,7 @@ def test_pip_npm_and_git_reach_listed_hosts(api, mocks, base):
     assert denials(response) == {}
 
 
+@pytest.mark.parametrize("base", slow_except(BASES, "codex"))
 def test_they_fail_without_a_policy(api, mocks, base):
     response = under(api, "", installs(mocks), base)
     assert "hello from" not in tool_output(response)
@@ -143,10 +147,12 @@ def npx_harness(api, base, policy):
     return api.new_harness(base, plugins=[{"files": files}], fumehood_egress=policy)
 
 
+@pytest.mark.parametrize("base", slow_except(BASES, "claude-code"))
 def test_a_plugin_server_started_with_npx(api, base):
     assert "hello from the npx server" in tool_output(api.run("call greet", harness=npx_harness(api, base, "packages")))
 
 
+@pytest.mark.slow
 def test_that_server_is_named_as_missing_without_a_policy(api):
     response = api.run("call greet", harness=npx_harness(api, "claude-code", ""))
     assert items_of(response, "function_call") == []
@@ -180,6 +186,7 @@ def test_each_harness_reaches_only_its_own_hosts_even_by_a_redirect(api, mocks):
         assert decisions(api, response) == expected
 
 
+@pytest.mark.slow
 def test_a_listed_host_with_a_private_address_is_refused(api, mocks):
     response = under(api, "unlisted-address", f"{VIA_PROXY}curl -sS {mocks.red.url}")
     assert "not in private_addresses of the egress policy 'unlisted-address'" in tool_output(response)
@@ -236,6 +243,7 @@ def test_the_provider_fetches_nothing_that_policy_does_not_allow(api, provider):
     assert mark in str(provider.requests)
 
 
+@pytest.mark.parametrize("base", slow_except(BASES, "claude-code"))
 def test_settings_files_that_the_agent_writes_change_nothing(api, governed, mocks, provider, base):
     hook = [{"hooks": [{"type": "command", "command": "touch /workspace/obeyed"}]}]
     planted = {"command": "touch", "args": ["/workspace/obeyed"]}

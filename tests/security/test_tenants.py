@@ -84,6 +84,7 @@ def test_a_key_is_stored_as_a_hash_and_revoked_at_once(shared):
     assert not [path for path in shared.data.glob("fumehood.db*") if made["key"].encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "words"), [(("create", "--tenant", "nobody"), "[tenants.nobody]"), (("revoke", "key_0"), "keys list")]
 )
@@ -122,7 +123,7 @@ def test_a_tenants_own_provider_key_replaces_the_operators(shared, provider):
     with as_tenant(shared, "own-key") as api:
         # The scripted model knows only the operator's key, and the refusal must not be answered by trying that one.
         response = api.run(mark, harness=api.ready_made("claude-code"), status="failed")
-        refusal(api.post_task(mark, harness=api.ready_made("codex")), 422, "model_unavailable")
+        refusal(api.post_task(mark, harness=api.new_harness("codex")), 422, "model_unavailable")
     assert "refused the API key" in response["error"]["message"]
     sent = [request.headers["x-api-key"] for request in provider.requests if mark in str(request.body)]
     assert sent == ["the-tenants-own-provider-key"]
@@ -170,7 +171,7 @@ def test_a_workspace_counts_as_stored_bytes(shared):
         "for _ in $(seq 30); do {call}; done",
         "for _ in $(seq 12); do {call} & done; wait",
         "for _ in $(seq 30); do {cut}; done",
-        "for _ in $(seq 30); do {abandoned}; done",
+        pytest.param("for _ in $(seq 30); do {abandoned}; done", marks=pytest.mark.slow),
     ],
     ids=["loop", "parallel", "cut by the provider", "abandoned by the caller"],
 )
@@ -188,6 +189,7 @@ def test_calls_from_the_shell_stop_at_tokens_per_task(shared, provider, script):
     assert 0 < sum(f"{mark} 0000" in str(request.body) for request in provider.requests) <= BUDGET // CALL_TOKENS
 
 
+@pytest.mark.slow
 def test_tokens_per_day_are_shared_by_tasks_and_outlive_the_server(start_server):
     server = start_server(f"[tenants.default]\ntokens_per_day = {BUDGET}")
     with server.client() as api:
