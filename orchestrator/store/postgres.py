@@ -15,11 +15,11 @@ from sqlmodel import Session as Transaction
 
 from orchestrator.store import postgres_driver
 from orchestrator.store.database import FORMATS, Database, StoreError, StoreOutage, known_format, migrate
+from orchestrator.store.postgres_driver import WRITE_LOCK
 
 T = TypeVar("T")
 log = structlog.get_logger()
 
-WRITE_LOCK = int.from_bytes(b"fh:write")
 BACKUP_LOCK = int.from_bytes(b"fh:blobs")
 READ_THREADS = 6
 REST_SECONDS = 1  # After a failure, calls fail at once for this long, or each in a queue would wait out its own.

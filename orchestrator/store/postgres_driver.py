@@ -17,6 +17,14 @@ from orchestrator.settings.sandbox import is_loopback
 from orchestrator.store.database import StoreError
 
 SILENCE_SECONDS = 2
+WRITE_LOCK = int.from_bytes(b"fh:write")
+# The idle time-out misses a process that was paused in the middle of a statement, or of a batch of them.
+_END_STALLED_WRITER = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND granted AND (classid::bigint << 32 | objid::bigint) = {WRITE_LOCK}
+    AND datname = current_database() AND state = 'active' AND wait_event_type = 'Client'
+    AND state_change < now() - interval '5s'
+"""
 _DEFAULTS = {
     "connect_timeout": 3,
     "keepalives_idle": 5,
@@ -88,10 +96,11 @@ class _Connection(psycopg.Connection[Any]):
 
     def _probe(self) -> None:
         try:
-            psycopg.connect(**self.arguments).close()
+            with psycopg.connect(autocommit=True, **self.arguments) as probe:
+                probe.execute(_END_STALLED_WRITER)
         except psycopg.errors.ConnectionTimeout:
             raise
-        except psycopg.OperationalError:
+        except psycopg.Error:
             pass  # A refusal, as for too many clients, is an answer.
 
 

@@ -27,6 +27,12 @@ from orchestrator.store.tables import TokensRow
 with Postgres(sys.argv[1]).transaction() as tx:
     tx.add(TokensRow(tenant="paused", day=1, tokens=1))
     tx.flush()
+    if sys.argv[2] == "within":
+        connection = tx.connection().connection.driver_connection.pgconn
+        connection.enter_pipeline_mode()
+        connection.send_query_params(b"SELECT 1", None)
+        connection.send_flush_request()
+        connection.flush()
     print("holding", flush=True)
     input()
 """
@@ -123,8 +129,9 @@ def test_many_small_files_cost_few_requests(store, monkeypatch):
     assert len(requests) == 6
 
 
-def test_a_paused_process_loses_the_write_lock_and_its_write(store, site):
-    command = [sys.executable, "-c", HOLD_THE_LOCK, site["storage__database_url"]]
+@pytest.mark.parametrize("statement", ["between", "within"])
+def test_a_paused_process_loses_the_write_lock_and_its_write(store, site, statement):
+    command = [sys.executable, "-c", HOLD_THE_LOCK, site["storage__database_url"], statement]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, text=True, **pipes) as holder:
         assert holder.stdout.readline() == "holding\n"

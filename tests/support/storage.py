@@ -25,8 +25,7 @@ from tests.testbed import debian
 
 TESTBED = Path(__file__).parents[2] / ".testbed"
 BUCKET = "fumehood"
-# SeaweedFS would make seven volumes at the first write, and stall for 15 seconds before the second.
-_ENVIRONMENT = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8", "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+_ENVIRONMENT = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
 
 
 def free_ports(count):
@@ -186,7 +185,8 @@ for _ in range(50):
     try:
         if not s3.list_buckets()["Buckets"]:
             s3.create_bucket(Bucket=bucket)
-        s3.put_object(Bucket=bucket, Key="ready", Body=bytes(100_000))
+        for _ in range(3):  # For its first 15 seconds, SeaweedFS takes one write and holds the next.
+            s3.put_object(Bucket=bucket, Key="ready", Body=b"ready")
         sys.exit(0)
     except Exception:
         time.sleep(0.1)
