@@ -84,7 +84,7 @@ class Admission:
             )
         with ExitStack() as undo:
             # Claimed before it is read, so that what is read cannot change.
-            if claim := self.runner.claim(session_id):
+            if claim := await self.runner.claim_for_task(session_id):
                 undo.callback(self.runner.release, claim)
                 if previous_id is not None and not request.branch and not await self.ownership.take(claim):
                     claim = None

@@ -92,6 +92,7 @@ class Ownership:
                         for journal in filter(None, map(self._runner.journals.get, turns)):
                             self._runner.claims[journal.plan.session_id].cancel()
                         for claim in filter(None, map(self._runner.claim, sessions)):
+                            claim.is_brief = True
                             handovers.create_task(self._hand_over(claim))
                     await asked.wait()
 

@@ -58,6 +58,7 @@ class Recovery:
                 not response_id and (session_id in resting or self._fleet.of(session_id))
             )
             if not is_held and (claim := self._runner.claim(session_id)):
+                claim.is_brief = response_id is None
                 try:
                     if await self._ownership.take_abandoned(claim):
                         await (self._take_up(claim, response_id) if response_id else self._adopt_idle(session_id))

@@ -31,6 +31,7 @@ class Claim:
     session_id: str
     released: asyncio.Event = field(default_factory=asyncio.Event)
     cancelled: bool = False
+    is_brief: bool = False  # Held only to move an idle session, which is no reason to refuse a task.
     turn: Turn | None = None
 
     def cancel(self) -> None:
@@ -55,6 +56,11 @@ class Runner:
         if session_id in self.claims:
             return None
         return self.claims.setdefault(session_id, Claim(session_id))
+
+    async def claim_for_task(self, session_id: str) -> Claim | None:
+        while (other := self.claims.get(session_id)) and other.is_brief:
+            await other.released.wait()
+        return self.claim(session_id)
 
     def release(self, claim: Claim) -> None:
         del self.claims[claim.session_id]
