@@ -1,5 +1,7 @@
 """A sandbox dies, or is left alone."""
 
+import pytest
+
 from tests.faults.checks import GATED_TOOL, ending_of, interruption, read_file, wait_at_gate, wait_until_saved
 from tests.support.client import eventually, text_of, tool_output
 
@@ -36,6 +38,7 @@ def test_an_idle_container_is_removed_by_hand(server, client, harness):
     assert "say walrus" in text_of(second)
 
 
+@pytest.mark.slow
 def test_a_sandbox_ends_itself_only_when_its_server_is_gone(start_server):
     server = start_server(sandbox__abandoned_after_seconds=4)
     with server.client() as client:

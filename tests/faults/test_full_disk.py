@@ -37,6 +37,7 @@ def assert_undamaged(server):
     assert server.command("audit", "verify").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_full_disk_refuses_new_work_and_holds_what_runs(disk, small_server):
     server = small_server
     with server.client() as client:

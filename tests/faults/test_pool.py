@@ -43,6 +43,7 @@ def offered_tools(provider, text):
     return json.dumps(declared, sort_keys=True)
 
 
+@pytest.mark.slow
 def test_a_warm_sandbox_is_like_a_cold_one_and_serves_one_session(start_server, provider, base):
     server = start_server(pool__size=1, pool__harnesses=1)
     mark = secrets.token_hex(8)

@@ -77,6 +77,7 @@ def test_at_capacity_a_task_is_told_when_to_retry(start_server):
         assert text_of(client.run("say accepted", headers={"idempotency-key": "once"})) == "accepted"
 
 
+@pytest.mark.slow
 def test_the_longest_idle_session_is_parked_for_room(start_server):
     server = start_server(capacity__sandboxes=2, capacity__wait_seconds=90)
     with server.client() as client:

@@ -47,6 +47,7 @@ def test_an_orderly_stop_interrupts_no_turn(start_server):
         assert tool_output(client.run("read kept.txt", after=idle)).strip() == "idle"
 
 
+@pytest.mark.slow
 def test_cut_text_is_closed_as_incomplete_and_not_doubled(start_server):
     server = start_server()
     with server.client() as client:
@@ -60,6 +61,7 @@ def test_cut_text_is_closed_as_incomplete_and_not_doubled(start_server):
     assert ["incomplete", "completed"] in [[item["status"] for item in final["output"]] for final in finals]
 
 
+@pytest.mark.slow
 def test_steps_and_deadlines_carry_over(start_server):
     server = start_server()
     with server.client() as client:
