@@ -123,10 +123,17 @@ class Cluster:
             self._loaded.add(tag)
         return f"docker.io/{tag}"
 
+    def rename(self, loaded, reference):
+        """As if the node had pulled it from a registry."""
+        run(*self._images, "tag", "--force", loaded, reference)
+
+    @property
+    def environment(self):
+        return {"KUBECONFIG": str(self.folder / "kubeconfig"), "HOME": str(self.folder)}
+
     def tool(self, program, *arguments, **options):
-        environment = {"KUBECONFIG": str(self.folder / "kubeconfig"), "HOME": str(self.folder)}
         with self.inside():
-            return run(node.TOOLS / "bin" / program, *arguments, env=environment, **options)
+            return run(node.TOOLS / "bin" / program, *arguments, env=self.environment, **options)
 
     def pods(self, namespace, selector=""):
         with self.inside():
@@ -170,8 +177,12 @@ class Cluster:
         }
         (self.folder / "kubeconfig").write_text(json.dumps(kubeconfig))
 
+    @property
+    def _images(self):
+        return "ctr", f"--address={self.folder}/containerd.sock", "--namespace=k8s.io", "images"
+
     def _import(self, chunks):
-        command = ["ctr", f"--address={self.folder}/containerd.sock", "--namespace=k8s.io", "images", "import", "-"]
+        command = [*self._images, "import", "-"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as importing:
             importing.stdin.writelines(chunks)
         assert importing.returncode == 0

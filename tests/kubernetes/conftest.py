@@ -1,6 +1,7 @@
 """One cluster for the package. Each test runs inside its network, and so does all that a test starts."""
 
 import secrets
+from contextlib import ExitStack
 
 import pytest
 
@@ -9,7 +10,9 @@ from orchestrator.settings.kubernetes import KubernetesSettings
 from tests.kubernetes import node
 from tests.kubernetes.cluster import Cluster
 from tests.kubernetes.release import Release
+from tests.kubernetes.serving import PodServer
 from tests.sandbox.test_engine import LIMITS
+from tests.support.storage import Storage
 
 
 @pytest.fixture(scope="package")
@@ -21,6 +24,24 @@ def cluster():
 @pytest.fixture(scope="package")
 def release(cluster):
     return Release(cluster, "test").install()
+
+
+@pytest.fixture(scope="package")
+def storage(cluster):
+    with ExitStack() as stack:
+        with cluster.inside():
+            started = stack.enter_context(Storage(host=node.NODE))
+        yield started
+
+
+@pytest.fixture
+def start_pod_server(release, storage, tmp_path_factory):
+    """Takes the keywords of `Server`. Servers of one test are replicas, each with the scripted model built in."""
+    site = storage.new_site()
+    with ExitStack() as stack:
+        yield lambda toml="", **settings: stack.enter_context(
+            PodServer(release, tmp_path_factory.mktemp("server"), None, toml, **site | settings)
+        )
 
 
 @pytest.fixture(autouse=True)
