@@ -5,12 +5,13 @@ import functools
 import ssl
 import struct
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import docker
 import structlog
+from docker.constants import MINIMUM_DOCKER_API_VERSION
 from docker.errors import APIError, DockerException, NotFound
 
 from orchestrator.sandbox.docker_mounts import INSTANCE_LABEL, MountImages
@@ -23,23 +24,34 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 UNREACHABLE = "The container engine does not answer: the operator should start Docker, or set DOCKER_HOST."
+UNREACHABLE_BY_TLS = (
+    "The container engine does not answer over TLS: the operator should check docker.host, and ca.pem, cert.pem and "
+    "key.pem in docker.cert_path."
+)
 _ENFORCED = {"MemoryLimit": "memory", "PidsLimit": "process", "CpuCfsQuota": "CPU"}
 _CHUNK_HEADER = struct.Struct(">BxxxI")
 _STDOUT = 1
 
 
 def connect(settings: DockerSettings, timeout: int = 60) -> docker.DockerClient:
-    tls = None
-    if folder := settings.cert_path:
-        certificate = (str(folder / "cert.pem"), str(folder / "key.pem"))
-        tls = docker.TLSConfig(client_cert=certificate, ca_cert=str(folder / "ca.pem"), verify=True)
+    folder = settings.cert_path
+
+    def client_of(version: str) -> docker.DockerClient:
+        tls = None
+        if folder:
+            certificate = (str(folder / "cert.pem"), str(folder / "key.pem"))
+            tls = docker.TLSConfig(client_cert=certificate, ca_cert=str(folder / "ca.pem"), verify=True)
+        client = docker.DockerClient(settings.host, version=version, timeout=timeout, tls=tls or False)
+        # A proxy or a certificate bundle in the environment is not meant for the engine.
+        client.api.trust_env = False
+        return client
+
     try:
-        client = docker.DockerClient(settings.host, version="auto", timeout=timeout, tls=tls or False)
-    except DockerException as error:
-        raise EngineError(UNREACHABLE) from error
-    # A proxy or a certificate bundle in the environment is not meant for the engine.
-    client.api.trust_env = False
-    return client
+        # With version="auto", the SDK would send this request before the environment could be shut out.
+        with closing(client_of(MINIMUM_DOCKER_API_VERSION)) as probe:
+            return client_of(probe.api.version(api_version=False)["ApiVersion"])
+    except (DockerException, OSError) as error:
+        raise EngineError(UNREACHABLE_BY_TLS if folder else UNREACHABLE) from error
 
 
 def container_options(limits: SandboxSettings) -> dict[str, Any]:

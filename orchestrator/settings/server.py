@@ -222,11 +222,31 @@ def load_settings(path: Path | None = None) -> Settings:
         if path and isinstance(base, dict) and isinstance(base.get("build"), str):
             base["build"] = path.absolute().parent / Path(base["build"].strip()).expanduser()
     try:
-        return Settings(_secrets_dir=os.environ.get("FUMEHOOD_SECRETS_DIR") or None, **table)
+        return Settings(_secrets_dir=_secrets_dir(), **table)
     except ValidationError as error:
         raise SettingsError("Invalid settings:\n" + "\n".join(map(_explain, error.errors()))) from None
     except SourceError as error:
         raise SettingsError(f"Invalid settings: {error}. Write lists and tables in variables as JSON.") from None
+
+
+def _secrets_dir() -> Path | None:
+    """pydantic-settings passes over a missing folder and a misnamed file, which would leave a key unset in silence."""
+    if not (name := os.environ.get("FUMEHOOD_SECRETS_DIR")):
+        return None
+    folder = Path(name).expanduser()
+    try:
+        for file in folder.iterdir():
+            if file.name.startswith(".") or file.is_dir():
+                continue
+            if file.name.lower() not in {f"fumehood_{field}" for field in Settings.model_fields}:
+                raise SettingsError(
+                    f"{file} is named for no setting. Name it as its variable, such as fumehood_api_key."
+                )
+            if not file.read_bytes().strip().isascii():
+                raise SettingsError(f"{file} should be plain ASCII text, with no byte order mark.")
+    except OSError as error:
+        raise SettingsError(f"Cannot read {error.filename} (FUMEHOOD_SECRETS_DIR): {error.strerror}.") from None
+    return folder
 
 
 def _explain(problem: Any) -> str:
