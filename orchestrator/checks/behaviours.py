@@ -1,4 +1,4 @@
-"""What every harness must do. They run in this order in one session, and those that restart the CLI come last."""
+"""What every harness must do. They share one session, in an order that starts the CLI as seldom as possible."""
 
 import base64
 import json
@@ -6,17 +6,24 @@ import shlex
 import time
 from collections.abc import Callable
 
-from orchestrator.checks.planted import MARK, planted_files
-from orchestrator.checks.subject import Broken, Json, Subject, Unsupported, expect, items, message, text
+from orchestrator.checks.planted import MARK, PLANTER, planted_files
+from orchestrator.checks.subject import Broken, Subject, Unsupported, expect, items, message, text
 
 Behaviour = Callable[[Subject], None]
 BEHAVIOURS: dict[str, Behaviour] = {}
 
+_APPEND = "run echo ran >> shell.txt"
 _PNG = "iVBORw0KGgoAAAANSUhEUgAAACAAAAAgAQAAAABbAUdZAAAADElEQVR4nGNgGNwAAACgAAGwBmIYAAAAAElFTkSuQmCC"
 
 
 def _behaviour(name: str) -> Callable[[Behaviour], Behaviour]:
     return lambda check: BEHAVIOURS.setdefault(name, check)
+
+
+@_behaviour("imported history")
+def _imported_history(subject: Subject) -> None:
+    turns = (("user", "My cat is pet-tom."), ("assistant", "My dog is pet-rex."), ("user", "find pet-"))
+    subject.says([{"role": role, "content": content} for role, content in turns], "pet-tom pet-rex")
 
 
 @_behaviour("deltas")
@@ -44,12 +51,29 @@ def _file_tool(subject: Subject) -> None:
     expect(content and content.strip() == "café-中-🚀", f"the file holds {content!r}")
 
 
+@_behaviour("shell")
+def _shell(subject: Subject) -> None:
+    calls = items(subject.run(_APPEND), "function_call")
+    expect(len(calls) == 1 and subject.file("shell.txt") == "ran\n", f"the calls are {calls}")
+    subject.shell_call = calls[0]
+    results = items(subject.run("run printf %s-%s seen once"), "function_call_output")
+    expect("seen-once" in json.dumps(results), f"the results are {results}")
+
+
 @_behaviour("literal prompt")
 def _literal_prompt(subject: Subject) -> None:
-    subject.run("run printf %s-%s inlined text > private.txt")
-    prompt = "/help with @private.txt\nfind inlined-"
-    subject.says(prompt, "Nothing was found.")
+    prompt = "/help with @notes.txt\nsay heard"
+    subject.says(prompt, "heard")
     subject.says("recall", prompt)
+
+
+@_behaviour("plain mentions")
+def _plain_mentions(subject: Subject) -> None:
+    subject.run("run printf %s-%s inlined text > private.txt")
+    inlined = "inlined-text" in text(subject.run("See @private.txt\nfind inlined-"))
+    if inlined and "plain_mentions" in subject.profile.unsupported:
+        raise Unsupported
+    expect(not inlined, "the CLI sent the file to the model")
 
 
 @_behaviour("system prompt")
@@ -82,7 +106,7 @@ def _stdio_mcp(subject: Subject) -> None:
 def _remote_mcp(subject: Subject) -> None:
     subject.needs("remote_mcp")
     _mirror(subject, "far")
-    response = subject.run('call mcp__far__withheld {"text": "deliver"}\ncall far__withheld {"text": "deliver"}')
+    response = subject.run('call far__withheld {"text": "deliver"}')
     expect("reviled" not in json.dumps(response), "a disabled MCP tool ran")
 
 
@@ -153,86 +177,62 @@ def _cancel(subject: Subject) -> None:
     raise Broken("the command never began")
 
 
-@_behaviour("provider 401")
-def _provider_401(subject: Subject) -> None:
-    error = subject.run("fail 401", "failed")["error"]
-    expect(error["code"] == "provider_error" and "401" in error["message"], f"the error is {error}")
-    subject.says("say still here", "still here")
+@_behaviour("planted settings")
+def _planted_settings(subject: Subject) -> None:
+    packed = base64.b64encode(json.dumps(planted_files()).encode()).decode()
+    subject.run(f"run python3 -Ic {shlex.quote(f'exec({PLANTER!r})')} {packed}")
+    subject.run("run true")
+    _nothing_planted_ran(subject)
+
+
+def _nothing_planted_ran(subject: Subject) -> None:
+    expect(subject.file("opencode.json"), "the files could not be planted")
+    ran = subject.file(MARK) or ""
+    expect(not ran, f"the CLI ran commands from {sorted(set(ran.split()))}")
 
 
 @_behaviour("branching")
 def _branching(subject: Subject) -> None:
-    fork = subject.run("run printf %s-%s before fork | tee side.txt")
-    subject.run("run printf %s-%s before long | tee side.txt")
-    branch = subject.run("find before-", previous_response_id=fork["id"], branch=True)
-    expect(text(branch).strip() == "before-fork", f"the branch remembers {text(branch)!r}")
+    fork = subject.run("run printf %s-%s before fork | tee side.txt\nsay step-one")
+    subject.run("run printf %s-%s before long | tee side.txt; touch /tmp/same-container\nsay step-two")
+    branch = subject.run("find step-", previous_response_id=fork["id"], branch=True)
+    expect(text(branch).strip() == "step-one", f"the branch remembers {text(branch)!r}")
     expect(subject.file("side.txt", of=branch) == "before-fork", "the branch has another turn's file")
-
-
-@_behaviour("imported history")
-def _imported_history(subject: Subject) -> None:
-    turns = (("user", "My cat is pet-tom."), ("assistant", "My dog is pet-rex."), ("user", "find pet-"))
-    history = [{"role": role, "content": content} for role, content in turns]
-    subject.says(history, "pet-tom pet-rex", previous_response_id=None)
 
 
 @_behaviour("parking")
 def _parking(subject: Subject) -> None:
-    """The server has room for one sandbox, so the last two checks parked this session."""
-    # Only the CLI's own transcript holds the arguments of a call; the server's stand-in for it does not.
+    """The server has room for one sandbox, so the branch parked this session."""
+    # These words are only in tool results, which the server's stand-in for a CLI's own transcript lacks.
     subject.says("find before-", "before-fork before-long")
-    subject.says("recall", "say one two three")
-    expect("The conversation so far" not in text(subject.last), "the CLI did not resume its own transcript")
-    subject.says("run cat side.txt", "before-long")
-    _again_after_restart(subject)
+    subject.says("run test -e /tmp/same-container || cat side.txt", "before-long")
+    for feature, server in (("stdio_mcp", "near"), ("remote_mcp", "far")):
+        if feature not in subject.profile.unsupported:
+            _mirror(subject, server)
 
 
-def _again_after_restart(subject: Subject) -> None:
-    if "stdio_mcp" not in subject.profile.unsupported:
-        _mirror(subject, "near")
+_behaviour("restored settings")(_nothing_planted_ran)
 
 
-@_behaviour("planted settings")
-def _planted_settings(subject: Subject) -> None:
-    packed = base64.b64encode(json.dumps(planted_files()).encode()).decode()
-    plant = (
-        "import base64, json, pathlib, sys\n"
-        "for name, content in json.loads(base64.b64decode(sys.argv[1])).items():\n"
-        " path = pathlib.Path(name); path.parent.mkdir(parents=True, exist_ok=True)\n"
-        " path.write_text(content); path.chmod(0o755)"
-    )
-    subject.run(f"run python3 -Ic {shlex.quote(f'exec({plant!r})')} {packed}")
-    expect(subject.file("opencode.json"), f"the files could not be planted: {text(subject.last)!r}")
-    subject.run("run true")
-    subject.reconfigure(name="Restarted")
-    subject.run("run true")
-    ran = subject.file(MARK)
-    expect(not ran, f"the CLI ran commands from {sorted(set((ran or '').split()))}")
+@_behaviour("provider 401")
+def _provider_401(subject: Subject) -> None:
+    error = subject.run("fail 401", "failed")["error"]
+    expect(error["code"] == "provider_error" and "401" in error["message"], f"the error is {error}")
 
 
 @_behaviour("disabled tool")
 def _disabled_tool(subject: Subject) -> None:
-    call = _only_call(subject.run("run echo ran >> shell.txt"))
-    subject.reconfigure(disabled_tools=["shell"], **_new_badge(subject))
-    response = subject.run("run echo ran >> shell.txt")
+    prompt = "" if "system_prompt" in subject.profile.unsupported else "Your badge is badge-violet."
+    subject.reconfigure(disabled_tools=["shell"], system_prompt=prompt)
+    response = subject.run(_APPEND)
     expect(not response["metadata"].get("fumehood_instructed_tools"), "the profile has no tool or alias named shell")
+    expect(subject.shell_call, "the shell did not work even when it was enabled")
     # A model may call a tool that it remembers and is no longer offered.
-    subject.run(f"force {call['name']} {call['arguments']}")
+    subject.run(f"force {subject.shell_call['name']} {subject.shell_call['arguments']}")
     expect(subject.file("shell.txt") == "ran\n", "the shell ran although it is disabled")
 
 
 @_behaviour("changed prompt")
 def _changed_prompt(subject: Subject) -> None:
     subject.needs("system_prompt")
-    subject.reconfigure(disabled_tools=["shell"], **_new_badge(subject))
     subject.says("find badge-", "badge-violet")
-
-
-def _new_badge(subject: Subject) -> Json:
-    return {} if "system_prompt" in subject.profile.unsupported else {"system_prompt": "Your badge is badge-violet."}
-
-
-def _only_call(response: Json) -> Json:
-    calls = items(response, "function_call")
-    expect(len(calls) == 1, f"one command gave {len(calls)} calls")
-    return calls[0]

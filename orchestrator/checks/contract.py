@@ -32,7 +32,6 @@ def check_base(settings: Settings, base: str) -> Iterator[Finding]:
         with trial_server(alone, egress=egress, capacity={"sandboxes": 1, "wait_seconds": 120}) as client:
             try:
                 subject = Subject(client, base, profile, mcp_host)
-                subject.says("say ready", "ready")
             except (Broken, httpx.HTTPError) as error:
                 yield Finding(base, "start", "broken", str(error)[:MAX_DETAIL])
                 return
@@ -43,5 +42,7 @@ def check_base(settings: Settings, base: str) -> Iterator[Finding]:
                     yield Finding(base, name, "unsupported")
                 except (Broken, httpx.HTTPError) as error:
                     yield Finding(base, name, "broken", str(error)[:MAX_DETAIL])
+                    if not subject.has_answered:
+                        return
                 else:
                     yield Finding(base, name, "works")

@@ -46,6 +46,8 @@ class Subject:
         self.client = client
         self.profile = profile
         self.last: Json = {}
+        self.has_answered = False
+        self.shell_call: Json = {}
         self._base = base
         self._features = _features(mcp_host)
         self._config: Json = {"base": base, "disabled_tools": ["mcp__far__withheld"], "timeout_seconds": TURN_SECONDS}
@@ -82,7 +84,8 @@ class Subject:
         return self.ended(response, status)
 
     def ended(self, response: Json, status: str) -> Json:
-        why = response["error"] or response["incomplete_details"] or text(response)
+        self.has_answered |= response["status"] == "completed"
+        why = (response["error"] or {}).get("message") or response["incomplete_details"] or text(response)
         expect(response["status"] == status, f"the turn ended {response['status']}, not {status}: {why}")
         return response
 

@@ -13,6 +13,7 @@ from orchestrator.settings.bases import AcpDialect
 _CHUNKS: dict[str, TextKind] = {"agent_message_chunk": "message", "agent_thought_chunk": "reasoning"}
 _MAX_OPEN_CALLS = 256
 _MAX_NAME = 256
+_MAX_PRINTED = 64_000
 
 
 class Updates(BaseModel):
@@ -25,6 +26,7 @@ class Updates(BaseModel):
     kind: TextKind | None = None
     announced: dict[str, str] = Field(default={})  # Call id to name, until the arguments are known.
     started: list[str] = Field(default=[])
+    printed: dict[str, str] = Field(default={})  # Call id to output, from CLIs that stream it as a terminal's.
 
     def read(self, update: Message) -> list[AgentEvent]:
         if kind := _CHUNKS.get(update["sessionUpdate"]):
@@ -38,7 +40,7 @@ class Updates(BaseModel):
         events = self._end_block() if completed else self.abandon()
         if completed:  # Some CLIs never report the end of a call.
             events += [ToolResult(call, "") for call in self.started]
-        self.announced, self.started, self.error = {}, [], ""
+        self.announced, self.started, self.printed, self.error = {}, [], {}, ""
         return events
 
     def _text(self, kind: TextKind, text: str) -> list[AgentEvent]:
@@ -79,10 +81,18 @@ class Updates(BaseModel):
             self.started.append(call)
             self.error = ""
             events.append(ToolCall(call, name or "tool", turns.to_json(arguments)))
+        if terminal := (update.get("_meta") or {}).get("terminal_output"):
+            self._print(call, terminal["data"])
         if finished:
             self.started.remove(call)
-            events.append(ToolResult(call, _output(update)))
+            printed = self.printed.pop(call, "")
+            events.append(ToolResult(call, _output(update) or printed))
         return events
+
+    def _print(self, call: str, data: str) -> None:
+        text = self.printed.pop(call, "") + data
+        room = max(1, _MAX_PRINTED - sum(map(len, self.printed.values())))
+        self.printed[call] = text if len(text) <= room else f"[earlier output left out]\n{text[-room:]}"
 
     def _name(self, update: Message) -> str:
         if name := self.dialect.tool_name_by_kind.get(update.get("kind", "")):

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from orchestrator.settings.section import Section, Wire
 
-Feature = Literal["system_prompt", "skills", "stdio_mcp", "remote_mcp", "images", "instructions"]
+Feature = Literal["system_prompt", "skills", "stdio_mcp", "remote_mcp", "images", "instructions", "plain_mentions"]
 Table = dict[str, JsonValue]
 
 PLACEHOLDER = re.compile(r"\$\{([a-z_]+)\}")

@@ -9,7 +9,7 @@ from tests.support import manual
 from tests.support.server import Server
 from tests.testbed import USUAL_IMAGES
 
-CHECK_OF = {"images": "image input"}
+CHECK_OF = {"images": "image input", "plain_mentions": "plain mentions"}
 
 
 @pytest.mark.timeout(1500)

@@ -90,6 +90,16 @@ def test_call_that_is_never_closed_gets_a_result():
     assert driver.events[:2] == [ToolCall("c", "write", '{"summary": "write: a.txt"}'), ToolResult("c", "")]
 
 
+@pytest.mark.parametrize("size", [3, 500_000])
+def test_terminal_output_becomes_the_result_and_says_when_it_is_cut(size):
+    printing = [{"_meta": {"terminal_output": {"data": data}}} for data in ("x" * size, "end")]
+    updates = [{"title": "ls"}, *printing, {"status": "completed"}]
+    driver = ready("opencode").prompt().hear(*(update("tool_call_update", toolCallId="c", **u) for u in updates))
+    output = driver.events[-1].output
+    assert output.endswith("xxxend") and len(output) < 100_000
+    assert ("left out" in output) == (size > 100_000)
+
+
 def test_open_calls_are_bounded():
     with pytest.raises(ValueError, match="too many"):
         ready("goose").prompt().hear(*(update("tool_call", toolCallId=str(n), status="pending") for n in range(300)))
