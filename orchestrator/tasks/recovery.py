@@ -67,7 +67,9 @@ class Recovery:
                         self._runner.release(claim)
 
     async def _adopt_idle(self, session_id: str) -> None:
-        query = select(SessionRow, SandboxRow).where(SessionRow.id == session_id, SandboxRow.session_id == session_id)
+        query = select(SessionRow, SandboxRow).where(
+            SessionRow.id == session_id, SandboxRow.session_id == SessionRow.id
+        )
         for session, row in await self._services.store.db.read(lambda tx: tx.exec(query).all()):
             if session.status != "in_progress":
                 row.cli = None  # It may have been used since.

@@ -136,8 +136,10 @@ class Turn:
                 self._drop_sandbox()
             raise
         except (SandboxLost, Detached):
-            # An idle or warm container may have gone without our knowing yet.
-            self._drop_sandbox()
+            # An idle or warm container may have gone without our knowing yet. One that only lost its link may hold
+            # files that could not be saved, so it stays unless a restore was cut short.
+            if self.live and (self.live.sandbox.lost or self.live.session_id is None):
+                self._drop_sandbox()
             return await self._prepare_once()
 
     def _drop_sandbox(self) -> None:
