@@ -12,7 +12,7 @@ from tests.support.server import free_port
 from tests.testbed.programs import program
 
 CONFIG = """
-daemon off; master_process off; pid nginx.pid;
+user root; daemon off; master_process off; pid nginx.pid;
 events {{}}
 http {{
     access_log off;
