@@ -26,7 +26,6 @@ from orchestrator.tenants.budgets import Account
 from orchestrator.workspace.checkpoint import Checkpoint, Checkpointer
 from sandbox_agent import layout
 
-WARM_UP_SECONDS = 120
 SPOOL_SLACK_BYTES = 4 << 20
 MAX_MISSING_SERVERS = 200
 MAX_IDLE_DECISIONS = 100
@@ -288,8 +287,9 @@ class LiveSandbox:
     async def _pump(self, cli: Cli, done: Callable[[], bool]) -> None:
         changed = asyncio.Event()
         cli.on_change = changed.set
+        seconds = self._services.settings.sandbox.start_seconds
         try:
-            async with asyncio.timeout(WARM_UP_SECONDS):
+            async with asyncio.timeout(seconds):
                 while True:
                     changed.clear()
                     self._note_missing(cli)
@@ -297,4 +297,4 @@ class LiveSandbox:
                         return
                     await changed.wait()
         except TimeoutError:
-            raise CliError(f"The harness did not start within {WARM_UP_SECONDS} seconds.") from None
+            raise CliError(f"The harness did not start within {seconds:g} seconds (sandbox.start_seconds).") from None

@@ -46,6 +46,7 @@ class SandboxSettings(Section):
     scratch_bytes: Size = ByteSize(512 * MIB)  # Each of /tmp and the home folder.
     cpus: float = Field(default=2, ge=0.01)  # Docker's least. A smaller figure could round to 0, which is no limit.
     processes: PositiveInt = 1024
+    start_seconds: PositiveFloat = 120
     park_after_seconds: PositiveFloat = 300
     abandoned_after_seconds: PositiveFloat = 3600
     engine_grace_seconds: NonNegativeFloat = 8
