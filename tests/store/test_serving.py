@@ -74,3 +74,16 @@ def test_an_outage_gives_503_and_loses_nothing(storage, start_server, part, faul
         kinds = [entry["kind"] for entry in ok(client.get(f"/v1/sessions/{session_of(first)}/audit"))["data"]]
         assert (kinds.count("task_start"), kinds.count("task_end")) == (2, 2)
     assert "All are intact" in succeeds(server, "audit", "verify")
+
+
+def test_a_turn_waits_out_an_outage_that_cuts_the_restoring_of_its_files(storage, start_server):
+    server = start_server(sandbox__park_after_seconds=1, **storage.new_site())
+    with server.client() as client:
+        first = client.run("run head -c 60M /dev/urandom > large; sha256sum large")
+        server.wait_until_parked(first)
+        running = client.start("run sha256sum large", after=first)
+        with storage.s3.stopped():
+            eventually(lambda: client.get("/readyz").status_code == 503)
+            assert ok(client.get(f"/v1/responses/{running['id']}"))["output"] == []
+        final = client.finished(running)
+        assert (final["status"], tool_output(final)) == ("completed", tool_output(first))
