@@ -1,5 +1,6 @@
 """The agent's half of a checkpoint: list a tree, then send the files that the server asks for."""
 
+import errno
 import hashlib
 import os
 import stat
@@ -17,6 +18,9 @@ T = TypeVar("T")
 # File times advance in kernel ticks, so a file touched this recently can change again and keep its times.
 UNSETTLED_NS = 20_000_000
 BATCH_BYTES = 128 * 1024
+# A running process removed the path or put another kind of thing there. A path too long to open is already in the
+# listing, which the server refuses with the reason.
+_OUT_OF_REACH = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL, errno.ENAMETOOLONG)
 
 
 def scan(channel: Channel, base: str, roots: list[str]) -> Job[None]:
@@ -29,8 +33,8 @@ def scan(channel: Channel, base: str, roots: list[str]) -> Job[None]:
     is_relatime = os.statvfs(base).f_flag & os.ST_RELATIME
     found = [] if roots else _entries(prefix, b"")
     for root in map(os.fsencode, roots):
-        with suppress(FileNotFoundError, NotADirectoryError):
-            found.append((root, _despite_permissions(os.lstat, prefix + root)))
+        if info := _if_there(os.lstat, prefix + root):
+            found.append((root, info))
     folders: list[bytes] = []
     batch = bytearray()
     pack = records.LISTED.pack
@@ -48,10 +52,8 @@ def scan(channel: Channel, base: str, roots: list[str]) -> Job[None]:
             elif stat.S_ISDIR(mode):
                 batch += pack(mode, 0, _mtime(info), 0, 0, 0, len(path), 0) + path
                 folders.append(path + b"/")
-            elif stat.S_ISLNK(mode):
-                with suppress(FileNotFoundError):
-                    target = _despite_permissions(os.readlink, prefix + path)
-                    batch += pack(mode, 0, _mtime(info), 0, 0, 0, len(path), len(target)) + path + target
+            elif stat.S_ISLNK(mode) and (target := _if_there(os.readlink, prefix + path)):
+                batch += pack(mode, 0, _mtime(info), 0, 0, 0, len(path), len(target)) + path + target
         if len(batch) >= BATCH_BYTES or not folders:
             yield from jobs.write(channel, bytes(batch))
             batch.clear()
@@ -67,9 +69,7 @@ def read(channel: Channel, base: str) -> Job[None]:
     while not (yield from jobs.at_end(channel)):
         known, length = records.WANTED.unpack((yield from jobs.read_exactly(channel, records.WANTED.size)))
         path = yield from jobs.read_exactly(channel, length)
-        try:
-            descriptor = _despite_permissions(_open, prefix + path)
-        except (FileNotFoundError, NotADirectoryError):
+        if (descriptor := _if_there(_open, prefix + path)) is None:
             batch += records.GONE
             continue
         try:
@@ -116,7 +116,8 @@ def _entries(prefix: bytes, folder: bytes) -> list[tuple[bytes, os.stat_result]]
         found = []
         descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
-            for name in os.listdir(path):
+            # A name that is made anew while the folder is being read can come twice.
+            for name in dict.fromkeys(os.listdir(path)):
                 try:
                     found.append((folder + name, os.lstat(name, dir_fd=descriptor)))
                 except FileNotFoundError:
@@ -125,10 +126,16 @@ def _entries(prefix: bytes, folder: bytes) -> list[tuple[bytes, os.stat_result]]
             os.close(descriptor)
         return found
 
+    return _if_there(stat_all, (prefix + folder).rstrip(b"/")) or []
+
+
+def _if_there(action: Callable[[bytes], T], path: bytes) -> T | None:
     try:
-        return _despite_permissions(stat_all, (prefix + folder).rstrip(b"/"))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+        return _despite_permissions(action, path)
+    except OSError as error:
+        if error.errno in _OUT_OF_REACH:
+            return None
+        raise
 
 
 def _despite_permissions(action: Callable[[bytes], T], path: bytes) -> T:

@@ -94,7 +94,7 @@ class Capture:
                 entry = self._entries.pop()
                 if entry.kind == records.HARD_LINK:
                     if entry.target not in found:
-                        raise CheckpointError("files were removed while they were being saved")
+                        continue  # Its first name went after the scan. The next checkpoint finds it, as after a move.
                     entry = _with_content(entry, found[entry.target])
                 elif entry.kind == records.FILE and entry.digest == records.NO_DIGEST:
                     if (content := self._receive_file(source, entry, draft, stored)) is None:
