@@ -13,6 +13,7 @@ from orchestrator.api.discovery import models_of
 from orchestrator.api.streams import feed_events
 from orchestrator.protocol.errors import UhpError
 from orchestrator.sessions.harness_config import StoredBundle, config_of, harness_json
+from orchestrator.sessions.harnesses import require_match
 from orchestrator.store.tables import HarnessRow, Json
 from orchestrator.tasks.feed import harness_feed
 
@@ -40,7 +41,7 @@ async def read_harness(caller: Authenticated, harness_id: str) -> JsonResponse:
 async def update_harness(
     caller: Authenticated, harness_id: str, request: Request, if_match: Annotated[str | None, Header()] = None
 ) -> JsonResponse:
-    await _find(caller, harness_id)
+    require_match(await _find(caller, harness_id), if_match)  # The protocol judges this before the body.
     body = await read_json(request, caller.parts.services.settings.limits, lambda value: value)
     return _with_etag(caller, await caller.parts.harnesses.update(caller.account, harness_id, body, if_match))
 

@@ -37,7 +37,7 @@ class Bundle:
         if not isinstance(files, list):
             raise refusal("", "The files must be an array of objects.")
         if len(files) > max_files:
-            raise too_large(f"{max_files} files")
+            raise too_large(f"{max_files} files (limits.package_files)")
         contents: dict[str, bytes] = {}
         size = 0
         for index, file in enumerate(files):
@@ -53,7 +53,7 @@ class Bundle:
                 raise refusal(printable, f"The file {quote(path)} {fault}.") from fault
             size += len(contents[path])
             if size > max_bytes:
-                raise too_large(f"{max_bytes} bytes")
+                raise too_large(f"{max_bytes} bytes (limits.package_bytes)")
         paths = sorted(contents)
         for path in paths:
             below = bisect.bisect_left(paths, f"{path}/")

@@ -37,6 +37,11 @@ class _Overtaken(Exception):
     """Another replica wrote first, so the write has to be judged again."""
 
 
+def require_match(row: HarnessRow, if_match: str | None) -> None:
+    if if_match is not None and {"*", f'"{row.etag}"'}.isdisjoint(map(str.strip, if_match.split(","))):
+        raise UhpError("precondition_failed", "The harness has changed since it was read.")
+
+
 class Harnesses:
     def __init__(self, settings: Settings, store: Store, catalog: Catalog) -> None:
         self.on_change: Callable[[str], object] = lambda harness_id: None
@@ -109,8 +114,7 @@ class Harnesses:
     async def update(self, account: Account, harness_id: str, body: Any, if_match: str | None) -> HarnessRow:
         async with self._writing[account.name]:
             row = await self.get(account.name, harness_id)
-            if if_match is not None and {"*", f'"{row.etag}"'}.isdisjoint(map(str.strip, if_match.split(","))):
-                raise UhpError("precondition_failed", "The harness has changed since it was read.")
+            require_match(row, if_match)
             write = await asyncio.to_thread(read_harness, body)
             if write.base not in (None, row.base):
                 raise invalid("base", "A harness cannot change its base: create a new one.", 422)
