@@ -52,7 +52,7 @@ class Signals:
 
         while True:
             with suppress(psycopg.OperationalError):
-                connecting = psycopg.AsyncConnection.connect(**self._db.connect_args | {"autocommit": True})
+                connecting = psycopg.AsyncConnection.connect(autocommit=True, **self._db.connect_args)
                 async with await connecting as connection:
                     await connection.execute(f"LISTEN {CHANNEL}")
                     async for notice in connection.notifies():
