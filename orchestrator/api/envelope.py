@@ -11,6 +11,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
+from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from orchestrator.api.bodies import JsonResponse
@@ -23,6 +24,7 @@ from orchestrator.store.database import StoreUnavailable
 log = structlog.get_logger()
 
 VERSIONS = ("2026-10-19", "2026-10-04", "2026-09-28", "2026-09-12", "2026-08-11")
+_METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
 _DEFAULT_HEADERS = {
     "x-content-type-options": "nosniff",
     "x-frame-options": "DENY",
@@ -46,9 +48,14 @@ def handle_errors(app: FastAPI) -> None:
 
 async def _handle(request: Request, error: Exception) -> Response:
     response = _refuse(request.scope, error)
-    if isinstance(error, HTTPException):
-        response.headers.update(error.headers or {})
+    if response.status_code == 405:
+        response.headers["allow"] = ", ".join(method for method in _METHODS if _is_served(request, method))
     return response
+
+
+def _is_served(request: Request, method: str) -> bool:
+    """Starlette's own Allow header names only the first route that has the path."""
+    return any(route.matches({**request.scope, "method": method})[0] == Match.FULL for route in request.app.routes)
 
 
 def _as_refusal(error: Exception, correlation_id: str) -> UhpError:

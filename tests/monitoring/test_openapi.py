@@ -108,6 +108,13 @@ def test_every_route_has_its_bodies_described():
     assert set(schemas["HarnessWrite"]["properties"]) == set(HarnessWrite.model_fields)
 
 
+def test_a_wrong_method_is_told_the_described_ones(client):
+    for path, methods in ok(client.get("/openapi.json"))["paths"].items():
+        if "/environments/runtimes" not in path:  # That is also a possible id.
+            allowed = client.patch(re.sub(r"{\w+}", "1", path)).headers["allow"]
+            assert set(allowed.lower().split(", ")) == set(methods), path
+
+
 def test_every_operation_answers_as_described(start_server):
     server = start_server(metrics_key=METRICS_KEY)
     with server.client() as client:

@@ -47,6 +47,7 @@ Task:
     input: {anyOf: [{type: string, minLength: 1}, {type: array, minItems: 1, maxItems: 10000, items: "@InputItem"}]}
     model: {type: [string, "null"], description: "Unset or `default`: the harness's own."}
     metadata: {type: [object, "null"], properties: {harness_id: *text_or_null, environment: *text_or_null}}
+    environment: {type: [string, "null"], description: The same as `metadata.environment`.}
     stream: &flag_or_null {type: [boolean, "null"]}
     background: *flag_or_null
     previous_response_id: *text_or_null

@@ -16,7 +16,7 @@ LINE_LENGTH = 160
 class Display:
     def __init__(self, *, with_text: bool) -> None:
         self._with_text = with_text
-        self._printed: dict[int, str] = {}  # By item, until it is done.
+        self._printed: dict[int, list[str]] = {}  # By item, until it is done.
         self._done: set[int] = set()
         self._mid_line = False
         self._last_note = ""
@@ -24,8 +24,7 @@ class Display:
     def show(self, event: Json) -> None:
         match event:
             case {"type": "response.output_text.delta", "delta": str(text)}:
-                index = event.get("output_index", 0)
-                self._printed[index] = self._printed.get(index, "") + text
+                self._printed.setdefault(event.get("output_index", 0), []).append(text)
                 self._write(text)
             case {"type": "response.output_item.done", "output_index": int(index), "item": dict(item)}:
                 self._finish(index, item)
@@ -46,7 +45,8 @@ class Display:
             return
         self._done.add(index)
         if item["type"] == "message":
-            text, printed = "".join(part.get("text", "") for part in item["content"]), self._printed.pop(index, "")
+            text = "".join(part.get("text", "") for part in item["content"])
+            printed = "".join(self._printed.pop(index, ()))
             if not text.startswith(printed):
                 self._end_line()
                 self._aside("The text above was cut off, and is no part of the answer.")

@@ -40,7 +40,7 @@ def run(
     text = _read_task(text)
     with connected(url, config) as api:
         folder = out and Folder(out, overwrite=overwrite)  # Before the task, which may cost money.
-        request: dict[str, Any] = {"input": [{"role": "user", "content": text}]}
+        request: dict[str, Any] = {"input": [{"role": "user", "content": [{"type": "input_text", "text": text}]}]}
         harness_id = None if harness is None else find_harness(api, harness)["id"]
         request |= {"metadata": {"harness_id": harness_id}} if harness_id else {}
         request |= {"model": model} if model else {}

@@ -2,7 +2,7 @@
 
 import getpass
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import httpx
@@ -46,17 +46,17 @@ def question_of(response: Json) -> Json | None:
 
 def converse(api: Api, task: Json, files: list[Path], *, with_text: bool) -> tuple[Json, bool]:
     """Returns the last response, and whether Ctrl-C was pressed. On a terminal, questions go to the user."""
-    uploads: list[str] = []
-    try:
-        uploads.extend(upload(api, path) for path in files)
-        if uploads:
-            parts = [{"type": "input_file", "file_id": file_id} for file_id in uploads]
-            task = task | {"input": [*task["input"], {"role": "user", "content": parts}]}
-        response, interrupted = _follow(api, task, with_text)
-    except Refused:
-        _forget(api, uploads)
-        raise
-    _forget(api, uploads)
+    with ExitStack() as uploads:
+        parts = []
+        for path in files:
+            uploads.callback(_forget, api, file_id := upload(api, path))
+            parts.append({"type": "input_file", "file_id": file_id})
+        try:
+            response, interrupted = _follow(api, _with_files(task, parts), with_text)
+        except BaseException as error:
+            if not isinstance(error, Refused):  # The task may be running, and need them yet.
+                uploads.pop_all()
+            raise
     while (question := question_of(response)) and with_text and sys.stdin.isatty() and not interrupted:
         if (answer := _ask(question)) is None:
             break
@@ -101,11 +101,18 @@ def _follow(api: Api, task: Json, with_text: bool) -> tuple[Json, bool]:
     return follower.run(task), follower.interrupted
 
 
-def _forget(api: Api, uploads: list[str]) -> None:
-    """The session has its own copies. Not every server can delete an upload."""
-    for file_id in uploads:
-        with suppress(Refused, httpx.TransportError):
-            api.call("DELETE", v1("files", file_id))
+def _with_files(task: Json, parts: list[Json]) -> Json:
+    """In the task's own message, because a server takes any earlier one for history."""
+    [item] = task["input"]
+    if "role" in item:
+        return task | {"input": [item | {"content": [*item["content"], *parts]}]}
+    return task | {"input": [item, {"role": "user", "content": parts}]} if parts else task
+
+
+def _forget(api: Api, file_id: str) -> None:
+    """The session has its own copy. Not every server can delete an upload."""
+    with suppress(Refused, httpx.TransportError):
+        api.call("DELETE", v1("files", file_id))
 
 
 def _ask(question: Json) -> str | None:
