@@ -26,7 +26,6 @@ x-fumehood: &fumehood
 x-images: &images
   <<: *fumehood
   command: images build ${FUMEHOOD_IMAGES:-claude-code codex}
-  network_mode: none # The engine does the downloading.
 
 x-server: &server
   <<: *fumehood
