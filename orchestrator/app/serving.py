@@ -1,6 +1,7 @@
 """The server's life, from its checks at start to an orderly stop."""
 
 import asyncio
+import gc
 import json
 import resource
 import secrets
@@ -61,6 +62,9 @@ async def serve(settings: Settings, *, scripted: bool, on_start: Callable[[Start
         url = _local_url(settings, listener)
         write_private(store.folder / LOCAL_CLIENT, json.dumps({"url": url, "key": local_key}).encode())
         stack.callback((store.folder / LOCAL_CLIENT).unlink, missing_ok=True)
+        # Python collects old cycles only once they reach a quarter of the heap, so what start-up made must not count.
+        gc.freeze()
+        gc.collect()
         greeting = asyncio.ensure_future(on_start(Started(url, local_key, _first_key(settings, store))))
         await stop.wait()
         greeting.cancel()
