@@ -1,6 +1,7 @@
 import json
 
 import httpx
+import pytest
 
 from tests.support.client import ok, session_of
 
@@ -17,6 +18,7 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_sessions(server, client, tmp_path):
     harness = client.new_harness("claude-code")
     session = session_of(client.run("write a.txt hi\nsay Written", harness=harness))

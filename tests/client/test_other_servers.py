@@ -114,6 +114,7 @@ def test_a_missing_or_unsafe_server_is_explained(fumehood, arguments, message):
     assert message in done.stderr
 
 
+@pytest.mark.slow
 def test_the_local_server_is_known_by_its_certificate(start_server, tmp_path):
     authority = trustme.CA()
     for name in ("own", "sibling"):

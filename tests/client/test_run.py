@@ -1,6 +1,8 @@
 import json
 import re
 
+import pytest
+
 from tests.support.client import ok
 
 ESCAPES = "\x1b]0;owned\x07\x1b[2J\x9b31m\x08\u202e"
@@ -82,6 +84,7 @@ def test_escapes_do_not_reach_the_terminal(server, client, terminal, tmp_path):
         assert not re.search("\x1b]|\x1b\\[2J|[\x07\x08\x9b\u202e]", screen)
 
 
+@pytest.mark.slow
 def test_a_task_is_picked_up_after_a_restart(start_server, terminal):
     server = start_server()
     running = terminal(server, "run", "say before\nrun until [ -e /tmp/go ]; do sleep 0.1; done\nsay after")
