@@ -11,11 +11,11 @@ pytestmark = pytest.mark.slow
 LIMITS = """
     [sandbox]
     runtime = "runsc"
-    memory_bytes = "768MiB"
+    memory_bytes = "900MiB"
     workspace_bytes = "16MiB"
     scratch_bytes = "32MiB"
     workspace_files = 2000
-    processes = 256
+    processes = 512
 """
 
 
