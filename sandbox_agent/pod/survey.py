@@ -8,6 +8,7 @@ import hashlib
 import ipaddress
 import json
 import os
+import re
 import select
 import socket
 import sys
@@ -35,14 +36,13 @@ def control(targets: list[Target], processes: int) -> dict[str, Any]:
 
 
 def sandbox(targets: list[Target]) -> dict[str, Any]:
-    points = {line.split()[1] for line in Path("/proc/self/mounts").read_text().splitlines()}
-    stores = {point: os.statvfs(point) for point in points if os.path.isdir(point) or os.path.isfile(point)}
+    fields = (line.split()[1] for line in Path("/proc/self/mounts").read_text().splitlines())
+    points = {re.sub(r"\\(\d{3})", lambda escape: chr(int(escape[1], 8)), field) for field in fields}
+    disks = {point: os.statvfs(point) for point in points if _can_write_in(point)}
     sources = Path(layout.AGENT_DIR).glob("sandbox_agent/**/*.py")
     return {
         "reach": reach(targets),
-        "writable": {
-            point: disk.f_blocks * disk.f_frsize for point, disk in stores.items() if os.access(point, os.W_OK)
-        },
+        "writable": {point: disk.f_blocks * disk.f_frsize for point, disk in disks.items()},
         "agent": sorted(hashlib.sha256(source.read_bytes()).hexdigest() for source in sources),
     }
 
@@ -74,6 +74,17 @@ def reach(targets: list[Target]) -> list[tuple[Target, str]]:
             index = (tcp if probe in tcp else udp).pop(probe)
             outcomes[index] = _outcome(probe.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
     return list(zip(targets, outcomes, strict=True))
+
+
+def _can_write_in(point: str) -> bool:
+    if not (os.path.isdir(point) or os.path.isfile(point)) or os.statvfs(point).f_flag & os.ST_RDONLY:
+        return False
+    below = () if f"{point}/".startswith(("/proc/", "/sys/", "/dev/")) else os.walk(point)
+    paths = (point, *(os.path.join(folder, name) for folder, folders, files in below for name in folders + files))
+    # An owner can give itself the right.
+    return any(
+        not os.path.islink(path) and (os.access(path, os.W_OK) or os.lstat(path).st_uid == layout.UID) for path in paths
+    )
 
 
 def _outcome(code: int) -> str:

@@ -21,7 +21,7 @@ from tests.support.client import Client, eventually, text_of
 from tests.support.manual import blocks
 from tests.support.storage import query
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800), pytest.mark.xdist_group("kubernetes")]
 
 INSTALL = blocks("kubernetes.md", "Install")
 

@@ -8,16 +8,14 @@ import pytest
 
 from tests.kubernetes.cluster import ROOT
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600), pytest.mark.xdist_group("kubernetes")]
 
 SETTINGS = {"pool__size": 2, "capacity__sandboxes": 12, "tenants__default__concurrent_tasks": 12}
 
 
 def run_against(server, *command):
     target = (f"--server-url={server.url}", f"--server-key={server.key}")
-    done = subprocess.run([sys.executable, "-m", *command, *target], cwd=ROOT, capture_output=True, text=True)
-    print(done.stdout[-20_000:], done.stderr[-4000:])
-    assert done.returncode == 0
+    assert subprocess.run([sys.executable, "-m", *command, *target], cwd=ROOT).returncode == 0
 
 
 def test_the_black_box_tests_pass(start_pod_server):

@@ -3,6 +3,7 @@
 import io
 import json
 import secrets
+import socket
 from contextlib import closing
 
 import docker
@@ -13,7 +14,7 @@ from orchestrator.sandbox.engine import EngineError
 from tests.kubernetes import node
 from tests.sandbox.test_engine import client, contract, shell, started
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("kubernetes")]
 
 
 async def refusal(engine, image):
@@ -82,13 +83,13 @@ async def test_a_node_that_allows_too_many_processes_is_refused(new_engine, imag
 async def test_an_image_with_a_volume_is_refused(cluster, new_engine, image):
     tag = f"fumehood-testbed/volume:{secrets.token_hex(4)}"
     with closing(docker.from_env()) as builder:
-        recipe = f"FROM {image}\nUSER 0\nRUN install -d -o 1000 /data\nVOLUME /data\n"
+        recipe = f'FROM {image}\nUSER 0\nRUN install -d -o 1000 "/my data/inner"\nVOLUME ["/my data"]\n'
         builder.images.build(fileobj=io.BytesIO(recipe.encode()), tag=tag, network_mode="none", forcerm=True)
         try:
             engine = new_engine({"images": {tag: cluster.load(tag)}})
         finally:
             builder.images.remove(tag)
-    assert "could write to /data" in await refusal(engine, tag)
+    assert "could write to /my data" in await refusal(engine, tag)
 
 
 @contract
@@ -148,3 +149,12 @@ async def test_the_workload_cannot_get_at_the_link_even_during_an_attach(engine,
         "descriptors": ["PermissionError"] * 3,
         "sockets": ["ConnectionRefusedError", "FileNotFoundError"],
     }
+
+
+@contract
+async def test_the_workload_reaches_neither_a_listener_on_the_node_nor_the_api(engine, image):
+    with socket.create_server((node.CANARY, 0)) as listener:
+        targets = (f"{node.CANARY}/{listener.getsockname()[1]}", f"{node.API}/443")
+        script = "; ".join(f"timeout 3 bash -c ': </dev/tcp/{target}'; echo $?" for target in targets)
+        async with started(engine, image) as sandbox:
+            assert await shell(sandbox, script) == b"124\n124\n"
