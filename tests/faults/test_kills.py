@@ -37,7 +37,7 @@ def script(name):
         big = f"head -c {BIG_BYTES} /dev/urandom > {step}.bin; sha256sum {step}.bin"
         return f"run {clock}; sleep {pause}; {big}; {clock}"
 
-    return "\n".join((tool("first", 0.6), f"count {DELTAS} slowly", tool("second", 0), f"say finished {name}"))
+    return "\n".join((tool("first", 1), f"count {DELTAS} slowly", tool("second", 0), f"say finished {name}"))
 
 
 class Trial:
@@ -59,7 +59,9 @@ class Trial:
             self._wait(lambda: listener.count("output_text.delta") > fraction * (DELTAS - 4))
         elif aim == "tool":
             self._wait(lambda: listener.count("function_call_arguments.done"))
-            time.sleep(0.1 + fraction * 0.5)
+            begun = f"until [ -e /workspace/{self.name}.first.times ]; do sleep 0.02; done"
+            self.server.container_of(listener.response).exec_run(["timeout", "120", "sh", "-c", begun])
+            time.sleep(fraction * 0.4)
         elif aim == "checkpoint":
             if second:  # The one that ends the turn, and not the one after the first tool.
                 self._wait(lambda: listener.count("function_call_arguments.done") == 2)
@@ -73,7 +75,7 @@ class Trial:
         self.killed_at = time.time()
         self.server.process.wait()
         listener.join()
-        self.phase = self._phase_on_disk()
+        self.phase = self._phase_on_disk(aim)
 
     def finish(self, client):
         """As a client would: the same request again, from the last event that it had."""
@@ -114,7 +116,7 @@ class Trial:
     def _has_new_container(self):
         return any(container.id not in self.containers_before for container in self.server.containers())
 
-    def _phase_on_disk(self):
+    def _phase_on_disk(self, aim):
         query = "SELECT state FROM responses LEFT JOIN progress ON id = response_id WHERE idempotency_key = ?"
         rows = self.server.query(query, self.name)
         if not rows:
@@ -124,23 +126,24 @@ class Trial:
         progress = json.loads(rows[0][0])
         if not progress.get("cli"):
             return "preparation"
-        if unrecorded_content(self.server) - self.content_before:
-            return "checkpoint"
-        if progress["spending"]["open_calls"] and any(key.startswith("message:") for key in progress["open_blocks"]):
+        is_saving = unrecorded_content(self.server) - self.content_before
+        has_open_text = any(key.startswith("message:") for key in progress["open_blocks"])
+        # A tool step is saved while the next reply streams, so a kill can be in both phases. It counts once.
+        if has_open_text and progress["spending"]["open_calls"] and (aim == "text" or not is_saving):
             return "text"
-        return "other"
+        return "checkpoint" if is_saving else "other"
 
 
 def kill_repeatedly(server, aims, chance, is_enough):
-    """Returns the trials. Each aim gets its share, so one that missed is taken again."""
+    """Returns the trials. Each aim gets its share on each base, so one that missed is taken again."""
     trials, latest, bases = [], {}, cycle(BASES)
     with server.client() as client:
         harnesses = {base: client.ready_made(base) for base in BASES}
     while not is_enough(trials):
         base = next(bases)
-        hits = Counter(trial.aim for trial in trials if trial.aim in (trial.phase, "anywhere"))
-        own = Counter(trial.aim for trial in trials if trial.base == base)
-        aim = min(chance.sample(aims, len(aims)), key=lambda aim: (hits[aim], own[aim]))
+        hits = [trial for trial in trials if trial.aim in (trial.phase, "anywhere")]
+        own, every = Counter(hit.aim for hit in hits if hit.base == base), Counter(hit.aim for hit in hits)
+        aim = min(chance.sample(aims, len(aims)), key=lambda aim: (own[aim], every[aim]))
         previous = latest.get(base)
         if previous and (aim == "admission" or chance.randrange(TURNS_PER_SESSION) == 0):
             with server.client() as client:
