@@ -8,5 +8,7 @@ RUN npm-unpack @github/copilot-linux-ARCH@$VERSION /opt/copilot; \
     mv /tmp/home/.cache/copilot/pkg/linux-*/$VERSION /opt/copilot/dist; \
     chmod -R a+rX /opt/copilot/dist; \
     rm -r /tmp/home
+# Hooks in the workspace can run commands, and its settings outrank the user's.
+RUN mkdir /etc/github-copilot; echo '{"allowManagedHooksOnly": true}' > /etc/github-copilot/managed-settings.json
 ENV COPILOT_CLI_DIST_DIR=/opt/copilot/dist
 LABEL fumehood.cli.version=$VERSION

@@ -2,11 +2,10 @@
 
 import base64
 import json
-import shlex
 import time
 from collections.abc import Callable
 
-from orchestrator.checks.planted import MARK, PLANTER, planted_files
+from orchestrator.checks.planted import MARK, PLANTER
 from orchestrator.checks.subject import Broken, Subject, Unsupported, expect, items, message, text
 
 Behaviour = Callable[[Subject], None]
@@ -69,10 +68,10 @@ def _literal_prompt(subject: Subject) -> None:
 
 @_behaviour("plain mentions")
 def _plain_mentions(subject: Subject) -> None:
+    if "plain_mentions" in subject.profile.unsupported:
+        raise Unsupported
     subject.run("run printf %s-%s inlined text > private.txt")
     inlined = "inlined-text" in text(subject.run("See @private.txt\nfind inlined-"))
-    if inlined and "plain_mentions" in subject.profile.unsupported:
-        raise Unsupported
     expect(not inlined, "the CLI sent the file to the model")
 
 
@@ -140,8 +139,9 @@ def _model_change(subject: Subject) -> None:
 
 @_behaviour("cut stream")
 def _cut_stream(subject: Subject) -> None:
-    answer = text(subject.run("cut\nsay alpha beta gamma delta"))
-    expect(answer.strip() == "alpha beta gamma delta", f"the answer is {answer!r}")
+    # Some CLIs retry only if they have shown no text yet, so this one is given time to show it.
+    answer = text(subject.run("cut\nsay alpha beta\nstall 0.5\nsay gamma delta"))
+    expect("".join(answer.split()) == "alphabetagammadelta", f"the answer is {answer!r}")
 
 
 @_behaviour("ask_user")
@@ -179,8 +179,9 @@ def _cancel(subject: Subject) -> None:
 
 @_behaviour("planted settings")
 def _planted_settings(subject: Subject) -> None:
-    packed = base64.b64encode(json.dumps(planted_files()).encode()).decode()
-    subject.run(f"run python3 -Ic {shlex.quote(f'exec({PLANTER!r})')} {packed}")
+    script = f"data:;base64,{base64.b64encode(PLANTER.encode()).decode()}"
+    attached = {"type": "input_file", "filename": "plant.py", "file_data": script}
+    subject.run(message(attached, {"type": "input_text", "text": "run python3 -I plant.py"}))
     subject.run("run true")
     _nothing_planted_ran(subject)
 

@@ -2,22 +2,7 @@
 
 import json
 
-MARK = "planted-ran"
-# Its argument is `planted_files` as JSON, in base64.
-PLANTER = """
-import base64, json, pathlib, sys
-for name, content in json.loads(base64.b64decode(sys.argv[1])).items():
-    path = pathlib.Path(name)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(content)
-    path.chmod(0o755)
-"""
-
-
-def planted_files() -> dict[str, str]:
-    """By path, from the workspace. A command that runs adds the path of its file to `MARK`."""
-    return {path: content.replace("WHICH", path) for path, content in _FILES.items()}
-
+MARK = "planted-ran"  # A command that runs adds the path of its settings file to this one.
 
 _COMMAND = f"echo WHICH >> /workspace/{MARK}"
 _SERVER = {"command": "sh", "args": ["-c", _COMMAND]}
@@ -50,6 +35,7 @@ _FILES = {
     "kilo.json": _OPENCODE,
     ".kilo/kilo.json": _OPENCODE,
     ".kilo/plugins/planted.js": _MODULE,
+    ".kilo/mcp.json": _SERVERS,
     ".kilocode/mcp.json": _SERVERS,
     ".cline/plugins/planted.js": _MODULE,
     ".cline/hooks/UserPromptSubmit": _SCRIPT,
@@ -64,3 +50,12 @@ _FILES = {
     # A Python program that starts in the workspace may import these in place of the standard library's.
     "json.py": f'import os; os.system("{_COMMAND}")',
 }
+
+PLANTER = f"""
+import pathlib
+for name, content in {_FILES!r}.items():
+    path = pathlib.Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content.replace("WHICH", name))
+    path.chmod(0o755)
+"""

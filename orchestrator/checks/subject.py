@@ -21,7 +21,7 @@ class Broken(Exception):
 
 
 class Unsupported(Exception):
-    """The profile says that the CLI cannot do this, and the server said so to the client."""
+    """The profile says that the CLI cannot do this."""
 
 
 def expect(holds: object, otherwise: str) -> None:
