@@ -1,8 +1,10 @@
 """The server's life, from its checks at start to an orderly stop."""
 
 import asyncio
+import ctypes
 import gc
 import json
+import platform
 import resource
 import secrets
 import signal
@@ -23,6 +25,8 @@ from orchestrator.settings.tenants import DEFAULT_TENANT
 from orchestrator.store.site import LOCAL_CLIENT, Store, open_store, write_private
 from orchestrator.tenants import keys
 
+M_ARENA_MAX = -8
+
 
 @dataclass(frozen=True, slots=True)
 class Started:
@@ -34,6 +38,8 @@ class Started:
 async def serve(settings: Settings, *, scripted: bool, on_start: Callable[[Started], Awaitable[None]]) -> None:
     """Returns on SIGINT or SIGTERM. Running turns go on in their sandboxes, for the next start to take up."""
     _check_transport(settings)
+    if platform.libc_ver()[0] == "glibc":  # It would give each worker thread a heap of its own, and never shrink them.
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
     with suppress(ValueError, OSError):  # The usual 1,024 descriptors are fewer than the gateway's limits allow.
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     stop = asyncio.Event()

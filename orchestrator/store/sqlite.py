@@ -72,7 +72,13 @@ class Sqlite(Database):
 
         @sqlalchemy.event.listens_for(engine, "connect")
         def configure(connection: sqlite3.Connection, _: Any) -> None:
-            for pragma in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON", "journal_size_limit=16777216"):
+            for pragma in (
+                "journal_mode=WAL",
+                "synchronous=FULL",
+                "secure_delete=ON",
+                "cache_size=-512",
+                "journal_size_limit=16777216",
+            ):
                 connection.execute(f"PRAGMA {pragma}")
 
         sqlalchemy.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(begin))
