@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field
 
 from sqlmodel import Session as Transaction
-from sqlmodel import SQLModel
+from sqlmodel import SQLModel, select
 
 from orchestrator.protocol.assembler import assistant_message
 from orchestrator.protocol.errors import UhpError
@@ -55,6 +55,10 @@ def branched(store: Store, session: SessionRow, point: ResponseRow) -> Inheritan
     source = point.session_id
     with store.db.transaction(writes=False) as tx:
         turns = turns_of(tx, source, point.number)
+        later = select(ResponseRow.input_items).where(
+            ResponseRow.session_id == source, ResponseRow.number > point.number
+        )
+        answered_later = {item.get("input_request_id") for items in tx.exec(later) for item in items}
         ids = [citation["file_id"] for turn in turns for citation in citations_of(turn.body)]
         cited = {file.id: file for file_id in ids if (file := tx.get(FileRow, file_id))}
     inheritance = Inheritance()
@@ -74,6 +78,8 @@ def branched(store: Store, session: SessionRow, point: ResponseRow) -> Inheritan
         inheritance.rows += [BlobRow(owner=session.id, name=draft.name, tenant=session.tenant, size=draft.size)]
         inheritance.rows += copies.values()
     session.workspace = session.turn_workspace = snapshot.model_dump()
+    secrets = store.unseal(session.sealed_answers)
+    session.sealed_answers = store.seal({name: value for name, value in secrets.items() if name not in answered_later})
     session.branched_from = {"response_id": point.id, "session_id": source, "turn": point.number}
     previous_id = None
     for turn in turns:

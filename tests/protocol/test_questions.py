@@ -67,6 +67,13 @@ def test_a_question_stays_pending_in_the_source_of_a_branch(client):
     assert text_of(client.run(answer(asked, "no"), after=asked)) == "ANSWERED no"
 
 
+def test_a_branch_has_no_secret_that_was_given_after_its_point(client):
+    asked = ask(client, "secret")
+    answered = client.run(answer(asked, nonce()), after=asked)
+    count = "run ls ~/.fumehood/secrets 2>/dev/null | wc -l"
+    assert [text_of(client.run(count, after=point, branch=True)).strip() for point in (asked, answered)] == ["0", "1"]
+
+
 def test_a_secret_reaches_tools_and_no_client(client, harness):
     halves = nonce(), nonce()
     secret = " ".join(halves)  # The scripted model says one word to a delta.
