@@ -1,7 +1,10 @@
 """Uploads and artifacts, under the protocol's routes and the OpenAI SDK's."""
 
 import asyncio
+import json
 import time
+from collections.abc import Iterator
+from itertools import islice
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Header, Query, Request
@@ -9,7 +12,7 @@ from sqlalchemy import literal, tuple_
 from sqlmodel import Session as Transaction
 from sqlmodel import col, select
 from sqlmodel.sql.expression import SelectOfScalar
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
 from orchestrator.api.bodies import JsonResponse
 from orchestrator.api.context import Authenticated, Caller
@@ -30,6 +33,7 @@ router = APIRouter(tags=["files"])
 OptionalHeader = Annotated[str | None, Header()]
 PageSize = Annotated[int, Query(ge=1, le=10_000)]
 Order = Literal["asc", "desc"]
+_ROWS_AT_ONCE = 250
 
 
 @router.post("/v1/files")
@@ -95,9 +99,18 @@ async def delete_file(caller: Authenticated, file_id: str) -> JsonResponse:
 
 
 @router.get("/v1/sessions/{session_id}/files")
-async def list_artifacts(caller: Authenticated, session_id: str) -> JsonResponse:
+async def list_artifacts(caller: Authenticated, session_id: str) -> Response:
+    """The newest version of each file that any turn wrote."""
+
+    def encode(tx: Transaction) -> list[bytes]:
+        # In pieces, because as one object a long listing would take several times its size.
+        files, pieces = artifacts_json(tx, session_id), [b'{"files":[']
+        while batch := list(islice(files, _ROWS_AT_ONCE)):
+            pieces.append(b"," * (len(pieces) > 1) + json.dumps(batch, separators=(",", ":"))[1:-1].encode())
+        return [*pieces, b"]}"]
+
     await owned_session(caller, session_id)
-    return await caller.read(lambda tx: JsonResponse({"files": artifacts_json(tx, session_id)}))
+    return StreamingResponse(await caller.read(encode), media_type="application/json")
 
 
 @router.get("/v1/sessions/{session_id}/files/archive")
@@ -156,9 +169,9 @@ def file_json(row: FileRow) -> Json:
     } | ({"container_id": container_of(row.session_id)} if row.session_id else {})
 
 
-def artifacts_json(tx: Transaction, session_id: str) -> list[Json]:
-    query = _listed(session_id).order_by(FileRow.filename).execution_options(yield_per=1000)
-    return [file_json(row) for row in tx.exec(query)]
+def artifacts_json(tx: Transaction, session_id: str) -> Iterator[Json]:
+    query = _listed(session_id).order_by(FileRow.filename).execution_options(yield_per=_ROWS_AT_ONCE)
+    return map(file_json, tx.exec(query))
 
 
 def _listed(session_id: str) -> SelectOfScalar[FileRow]:

@@ -89,7 +89,7 @@ def shared_view(tx: Transaction, share_id: str) -> Json:
         "object": "session.shared",
         "session": facts,
         "turns": turns_json(tx, session),
-        "files": artifacts_json(tx, session.id),
+        "files": list(artifacts_json(tx, session.id)),
     }
 
 

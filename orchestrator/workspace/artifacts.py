@@ -22,6 +22,7 @@ NOT_ARTIFACTS = frozenset(
     b".git .hg .svn node_modules .venv venv __pycache__ .cache .mypy_cache .pytest_cache .ruff_cache .tox".split()
 )
 _ROWS_AT_ONCE = 500
+_ARCHIVE_BATCH_BYTES = 256 * 1024
 
 
 def filename(path: bytes) -> str:
@@ -67,6 +68,16 @@ def record(tx: Transaction, session: SessionRow, entries: Iterable[Entry], ids: 
 
 def archive(blobs: Blobs, session_id: str, snapshot: Snapshot) -> Iterator[bytes]:
     """A ZIP of the artifacts as they stand, made while it is read."""
+    batch = bytearray()
+    for piece in _zipped(blobs, session_id, snapshot):
+        batch += piece
+        if len(batch) >= _ARCHIVE_BATCH_BYTES:  # Each yield crosses threads, and a small file is several pieces.
+            yield bytes(batch)
+            batch.clear()
+    yield bytes(batch)
+
+
+def _zipped(blobs: Blobs, session_id: str, snapshot: Snapshot) -> Iterator[bytes]:
     stream = ZipStream()
     names = set()
     for entry in artifacts_in(manifest.load(blobs, session_id, snapshot)):

@@ -42,6 +42,7 @@ class Capture:
         self._filter = filter
         self._before: dict[bytes, Entry] = {}
         self._entries: list[Entry] = []
+        self._asked = bytearray()  # For each entry, whether its content is asked for.
         self._received = 0
 
     async def take(self, sandbox: Sandbox) -> Captured:
@@ -73,14 +74,15 @@ class Capture:
         unchanged = set(listing.split(self._last.listing))
         request = bytearray()
         for entry, record in listing.check(self._tree, listed):
-            if entry.kind == records.FILE:
-                before = self._before.get(entry.path)
-                if before and before.has_content and record in unchanged:
+            before, asked = self._before.get(entry.path), entry.kind == records.FILE
+            if asked and before and before.has_content:
+                asked = record not in unchanged
+                if not asked or before.size == entry.size:
                     entry = _with_content(entry, before)
-                else:
-                    known = before.digest if before and before.size == entry.size else records.NO_DIGEST
-                    request += records.WANTED.pack(known, len(entry.path)) + entry.path
+            if asked:
+                request += records.WANTED.pack(entry.digest, len(entry.path)) + entry.path
             self._entries.append(entry)
+            self._asked.append(asked)
         return bytes(request)
 
     def receive(self, source: Source) -> Snapshot:
@@ -90,13 +92,13 @@ class Capture:
         total = 0
         self._entries.reverse()
         with self._blobs.draft(self._session_id) as draft:
-            while self._entries:
+            for asked in self._asked:
                 entry = self._entries.pop()
                 if entry.kind == records.HARD_LINK:
                     if entry.target not in found:
                         continue  # Its first name went after the scan. The next checkpoint finds it, as after a move.
                     entry = _with_content(entry, found[entry.target])
-                elif entry.kind == records.FILE and entry.digest == records.NO_DIGEST:
+                elif asked:
                     if (content := self._receive_file(source, entry, draft, stored)) is None:
                         continue
                     entry = _with_content(entry, content)
@@ -143,7 +145,8 @@ class Capture:
 
 
 def _with_content(entry: Entry, content: Entry) -> Entry:
-    return Entry(*entry[:5], *content[5:])
+    # An entry that has not changed is shared with the last snapshot, since there may be a great many.
+    return content if entry[:5] == content[:5] else Entry(*entry[:5], *content[5:])
 
 
 def _exactly(source: Source, count: int) -> bytes:

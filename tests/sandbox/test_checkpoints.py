@@ -226,16 +226,12 @@ def test_a_large_artifact_and_many_files_survive_parking_in_little_memory(start_
         Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # Resets the peak.
         before = memory_mib(server, "VmRSS")
         saved = client.run(f"{LARGE}\n{MANY}\n{python(DESCRIBE)}")
-        print("saved", memory_mib(server, "VmHWM") - before)
         assert text_of(saved).startswith("50502 ")
         server.wait_until_parked(saved, 600)
-        print("parked", memory_mib(server, "VmHWM") - before)
         restored = client.run(python(DESCRIBE), after=saved)
         assert text_of(restored) == text_of(saved)
-        print("restored", memory_mib(server, "VmHWM") - before)
         files, digest = client.files(saved), hashlib.sha256()
         assert len(files) == 50_001
-        print("listed", memory_mib(server, "VmHWM") - before)
         with client.stream("GET", f"/v1/files/{files['large']['id']}/content") as reply:
             for chunk in reply.iter_bytes():
                 digest.update(chunk)
