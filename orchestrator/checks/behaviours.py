@@ -194,10 +194,10 @@ def _nothing_planted_ran(subject: Subject) -> None:
 
 @_behaviour("branching")
 def _branching(subject: Subject) -> None:
-    fork = subject.run("run printf %s-%s before fork | tee side.txt\nsay step-one")
-    subject.run("run printf %s-%s before long | tee side.txt; touch /tmp/same-container\nsay step-two")
-    branch = subject.run("find step-", previous_response_id=fork["id"], branch=True)
-    expect(text(branch).strip() == "step-one", f"the branch remembers {text(branch)!r}")
+    fork = subject.run("run printf %s-%s before fork | tee side.txt\nsay signpost-one")
+    subject.run("run printf %s-%s before long | tee side.txt; touch /tmp/same-container\nsay signpost-two")
+    branch = subject.run("find signpost-", previous_response_id=fork["id"], branch=True)
+    expect(text(branch).strip() == "signpost-one", f"the branch remembers {text(branch)!r}")
     expect(subject.file("side.txt", of=branch) == "before-fork", "the branch has another turn's file")
 
 
