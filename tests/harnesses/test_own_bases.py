@@ -61,7 +61,8 @@ def test_adding_pi(follow):
         assert "1.11.0" in text_of(client.run("run pi --version", harness=client.new_harness("pi")))
 
 
-def test_image_of_another_release_is_reported_at_start(engine, start_server):
+def test_image_of_another_release_is_reported_at_start(engine, start_server, tmp_path):
+    (tmp_path / "Dockerfile").write_text("FROM fumehood/goose:tools")
     tag = f"fumehood-test/{uuid.uuid4().hex}"
     labels = {
         "old-agent": "fumehood.agent.version=0",
@@ -71,7 +72,8 @@ def test_image_of_another_release_is_reported_at_start(engine, start_server):
         for name, label in labels.items():
             dockerfile = f"FROM fumehood/goose\nLABEL {label} test={tag}"
             engine.images.build(fileobj=io.BytesIO(dockerfile.encode()), tag=f"{tag}:{name}", rm=True)
-        server = start_server("".join(f'[bases.{n}]\nextends = "goose"\nimage = "{tag}:{n}"\n' for n in labels))
+        table = f'extends = "goose"\nbuild = "{tmp_path}"\n'
+        server = start_server("".join(f'[bases.{name}]\n{table}image = "{tag}:{name}"\n' for name in labels))
         said = {n: line for n in labels for line in server.log.splitlines() if f"`fumehood images build {n}`" in line}
         assert "another version of the sandbox agent" in said["old-agent"]
         assert f"goose 0.1, and this release is made for {image_sources.cli_version('goose')}" in said["old-cli"]
