@@ -103,6 +103,7 @@ def configure(folder):
         "podPidsLimit": POD_PIDS_LIMIT,
         "enforceNodeAllocatable": [],
         "oomScoreAdj": 0,
+        "volumePluginDir": f"{folder}/volume-plugins",
         "failSwapOn": False,
         "resolvConf": "",
         "clusterDNS": [DNS],

@@ -84,7 +84,7 @@ def server_image(folder):
         try:
             yield tag
         finally:
-            builder.images.remove(tag, noprune=True)
+            builder.images.remove(tag)
 
 
 def test_replicas_from_the_chart_carry_a_turn_through_an_eviction(cluster, storage, tmp_path, tmp_path_factory):
