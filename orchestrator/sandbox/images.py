@@ -132,7 +132,7 @@ class _Builder:
     ) -> str:
         inputs = sources.digest(context, {"parent": parent.encode()})
         image = _find(self.client, tag)
-        if image and image.labels.get(INPUTS) == inputs:
+        if image and (labels | {INPUTS: inputs}).items() <= image.labels.items():
             return str(image.id)
         archive = sources.archive(context)
         return self._run(
