@@ -40,7 +40,7 @@ def recipe_version(name: str) -> str:
 
 
 def cli_version(name: str) -> str | None:
-    pinned = re.search(rb"^ARG VERSION=(\S+)", recipe(name)["Dockerfile"], re.MULTILINE)
+    pinned = re.search(rb"^ARG VERSION=(\S+)", recipe(name).get("Dockerfile", b""), re.MULTILINE)
     return pinned[1].decode() if pinned else None
 
 
