@@ -16,7 +16,7 @@ run: testbed
 	exec $(BIN)/fumehood serve --sample --scripted-model
 
 test: testbed lint
-	$(WITH_TESTBED) $(BIN)/pytest -m "not slow" $(ARGS)
+	$(WITH_TESTBED) $(BIN)/pytest -m "not slow" -n 3 --dist loadfile $(ARGS)
 
 test-full: testbed-full lint
 	$(WITH_TESTBED) $(BIN)/pytest $(ARGS)
