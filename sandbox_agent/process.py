@@ -3,6 +3,7 @@
 import os
 import select
 import signal
+import time
 from contextlib import suppress
 
 from sandbox_agent import jobs
@@ -12,6 +13,8 @@ from sandbox_agent.jobs import Job
 
 STDERR_TAIL_BYTES = 2000
 READ_BYTES = 256 * 1024
+# A frame for each line of a torrent would wake three processes for each.
+QUICK_SECONDS, QUICK_READS, QUICK_BYTES = 0.003, 50, 32 * 1024
 # Out of memory, the kernel should pick the workload over the agent, which cannot lower its own score.
 _PREFER_AS_VICTIM = ["/bin/sh", "-c", '{ echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null; exec "$@"', "sh"]
 
@@ -25,6 +28,7 @@ class Process:
         self._stream = DurableStream()
         self._channel: Channel | None = None
         self._input = bytearray()
+        self._quick_reads, self._read_at = 0, 0.0
         child_in, self._stdin = os.pipe()
         self._stdout, child_out = os.pipe()
         self._stderr, child_err = os.pipe()
@@ -74,7 +78,7 @@ class Process:
         self.stderr_tail = (self.stderr_tail + self._read(self._stderr))[-STDERR_TAIL_BYTES:]
         drained = False
         if len(stream.spool) < self._spool_limit:
-            output = self._read(self._stdout)
+            output = self._read_output()
             stream.spool += output
             drained = not output
         stream.flush(stream.spool_end)
@@ -88,6 +92,16 @@ class Process:
         if self._input or (self.exit_code is not None and not drained and self._stdout in waits):
             waits[self._stdin] = select.POLLOUT
         return waits
+
+    def _read_output(self) -> bytes:
+        if not (output := self._read(self._stdout)):
+            return b""
+        self._quick_reads = self._quick_reads + 1 if time.monotonic() - self._read_at < QUICK_SECONDS else 0
+        if self._quick_reads > QUICK_READS and len(output) < QUICK_BYTES:
+            time.sleep(QUICK_SECONDS)
+            output += self._read(self._stdout)
+        self._read_at = time.monotonic()
+        return output
 
     def _read(self, descriptor: int) -> bytes:
         with suppress(BlockingIOError):

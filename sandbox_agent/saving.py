@@ -28,7 +28,7 @@ def scan(channel: Channel, base: str, roots: list[str]) -> Job[None]:
     prefix = os.fsencode(base) + b"/"
     now = time.time_ns()
     settled_before = now - UNSETTLED_NS
-    mapped = _mapped_inodes()
+    mapped = _mapped_inodes(prefix)
     # As in a pod. There, atime stops moving once it is past ctime.
     is_relatime = os.statvfs(base).f_flag & os.ST_RELATIME
     found = [] if roots else _entries(prefix, b"")
@@ -154,9 +154,10 @@ def _despite_permissions(action: Callable[[bytes], T], path: bytes) -> T:
             return action(path)
 
 
-def _mapped_inodes() -> set[int]:
+def _mapped_inodes(prefix: bytes) -> set[int]:
+    """Each tmpfs numbers its own inodes, so only maps of files under `prefix` count."""
     inodes: set[int] = set()
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
-            inodes.update(int(line.split()[4]) for line in maps if b" rw-s " in line[:45])
+            inodes.update(int(line.split()[4]) for line in maps if b" rw-s " in line[:45] and prefix in line)
     return inodes

@@ -19,8 +19,8 @@ from sandbox_agent import layout, records
 
 IMPORT_SECONDS = 600
 _ARCHIVE = f"{layout.WORKSPACE}/archive"
-# Git's static HTTP protocol has no shallow clones.
-_CLONE = """export GIT_TERMINAL_PROMPT=0 GIT_ALLOW_PROTOCOL=http:https
+# Nothing listens in this sandbox, so policy judges loopback too. Git's static HTTP protocol has no shallow clones.
+_CLONE = """export GIT_TERMINAL_PROMPT=0 GIT_ALLOW_PROTOCOL=http:https no_proxy= NO_PROXY=
 clone() { git clone --quiet --single-branch --separate-git-dir="$TMPDIR/git" ${REF:+--branch="$REF"} "$@" -- "$URL" .; }
 URL=$1 REF=$2
 clone --depth=1 2>/dev/null || clone

@@ -116,7 +116,12 @@ class Assembler:
             index = self._open(kind, key)
         self._streamed[index].append(text)
         if kind == "message":
-            self._emit_in(index, "output_text.delta", content_index=0, delta=text, logprobs=())
+            # Nearly every event is one of these, and a template is several times quicker than the encoder.
+            self._add_line(
+                f'{{"type":"response.output_text.delta","sequence_number":{self.count},'
+                f'"item_id":"{self._items[index]["id"]}","output_index":{index},"content_index":0,'
+                f'"delta":{_encode(text)},"logprobs":[]}}'
+            )
         else:
             self._emit_in(index, "reasoning_summary_text.delta", summary_index=0, delta=text)
 
@@ -198,7 +203,9 @@ class Assembler:
         self._emit(kind, item_id=self._items[index]["id"], output_index=index, **fields)
 
     def _emit(self, kind: str, **fields: Any) -> None:
-        line = _encode({"type": f"response.{kind}", "sequence_number": self.count, **fields})
+        self._add_line(_encode({"type": f"response.{kind}", "sequence_number": self.count, **fields}))
+
+    def _add_line(self, line: str) -> None:
         self._lines.append(line)
         self.count += 1
         self.size += len(line)

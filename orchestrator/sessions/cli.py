@@ -25,6 +25,7 @@ DRAIN_BYTES = 128 * 1024
 # Reading a line costs about as much as this many bytes, so a flood of tiny lines uses up its allowance too.
 LINE_COST_BYTES = 256
 MAX_STRAY_LINES = 10_000
+UNSTORED_BYTES = 1 << 20
 
 
 class CliError(Exception):
@@ -96,6 +97,12 @@ class Cli:
         """Whether anything happened since the last `release`."""
         return self.consumed > self._stream.stored or self._stream.spool_end > self._released
 
+    @property
+    def must_be_stored(self) -> bool:
+        """Output that gave no event can wait: after a crash it is read again, to the same effect."""
+        waiting = self.consumed - self._stream.stored
+        return self._stream.spool_end > self._released or waiting > (0 if self._new_channel else UNSTORED_BYTES)
+
     def state(self) -> tuple[CliState, bytes]:
         state = CliState(
             name=self.name,
@@ -156,6 +163,10 @@ class Cli:
         """Acknowledges the output and lets the input go."""
         self._stream.mark_stored(self.consumed)
         self._released = self._stream.spool_end
+        self.flush()
+
+    def flush(self) -> None:
+        """Sends what credit allows of the input that was released."""
         try:
             self._stream.flush(self._released)
         except Violation as violation:

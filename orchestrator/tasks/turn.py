@@ -26,6 +26,8 @@ from orchestrator.tasks.preparation import prepare
 from orchestrator.workspace.listing import CheckpointError
 
 INTERRUPT_SECONDS = 2
+# In a torrent of output, pausing between rounds lets each transaction carry more.
+QUICK_SECONDS, QUICK_ROUNDS = 0.025, 24
 # A short turn ends within this, and then needs only its final checkpoint.
 SAVE_AFTER_SECONDS = 0.2
 # A CLI prints each text twice, in a wordier form than events have.
@@ -161,7 +163,7 @@ class Turn:
         journal, changed = self._journal, self.oversight.changed
         cli.on_change = changed.set
         cli.allow(OUTPUT_PER_EVENT_BYTE * self._services.settings.limits.turn_event_bytes)
-        give_up_at = math.inf
+        give_up_at, quick_rounds, round_started = math.inf, 0, 0.0
         while True:
             changed.clear()
             if self._progress.stop and give_up_at == math.inf:
@@ -169,13 +171,20 @@ class Turn:
                 give_up_at = time.monotonic() + INTERRUPT_SECONDS
                 asyncio.get_running_loop().call_later(INTERRUPT_SECONDS + 0.01, changed.set)
             self._feed(cli.drain())
-            if cli.has_news or journal.urgent or journal.assembler.count > journal.events.count:
+            has_events = journal.assembler.count > journal.events.count
+            if has_events or cli.must_be_stored or journal.urgent or self._progress.verdict:
                 await journal.advance(live)
-            cli.release()
+                cli.release()
+            else:
+                cli.flush()
             if self._progress.verdict or cli.exited or time.monotonic() >= give_up_at:
                 return
             if live.sandbox.lost and not cli.has_output:
                 raise live.sandbox.lost
+            quick_rounds = quick_rounds + 1 if time.monotonic() - round_started < QUICK_SECONDS else 0
+            if quick_rounds > QUICK_ROUNDS and not cli.has_output:
+                await asyncio.sleep(QUICK_SECONDS)
+            round_started = time.monotonic()
             await changed.wait()
 
     def _feed(self, events: list[AgentEvent]) -> None:

@@ -13,7 +13,7 @@ from tests.support.client import eventually, session_of
 
 SMALL_WORKSPACE = "run for n in $(seq 20); do head -c 5000 /dev/urandom > file$n; done"
 MANY_FILES = "run for d in $(seq 200); do mkdir -p d$d; (cd d$d; seq 100 | split -l 1 -a 3); done"
-ONE_GIB = "run rm -f big; head -c 1073741824 /dev/urandom > big"
+ONE_GIB = "run head -c 1073741824 /dev/urandom > big"
 LIVE_SESSIONS = 50
 
 
@@ -107,6 +107,7 @@ def checkpoints(start_server, baseline, base, rounds, add):
         for _ in range(min(rounds, 3)):
             ours = quietly(timed_task, client, ONE_GIB, harness)
             tar = quietly(timed_shell, server.container_of(ours.response), "tar -cf - . | sha256sum")
+            assert client.files(ours.response)["big"]["bytes"] == 2**30
             add("Checkpoint of 1 GiB new", 3, ours.end - ours.last["response.output_text.delta"], tar)
             delete(client, ours)
 

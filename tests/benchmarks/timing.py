@@ -11,6 +11,7 @@ from tests.support.client import TERMINAL, ok
 PROMPT = "say The quick brown fox jumps over the lazy dog."
 DELTAS = "count 20000"
 AT_ONCE = 10
+DELTA = "response.output_text.delta"
 
 
 @dataclass
@@ -34,10 +35,12 @@ def timed_task(client, text, harness=None, after=None, *, cancel_at=None):
         for line in reply.iter_lines():
             if not line.startswith("data:"):
                 continue
-            event, now = json.loads(line[5:]), time.perf_counter() - start
+            # As in the baseline's arm, a delta is recognised without being parsed.
+            event = {"type": DELTA} if f'"{DELTA}"' in line else json.loads(line[5:])
+            now = time.perf_counter() - start
             timing.last[event["type"]], timing.events = now, timing.events + 1
             timing.response = event.get("response") or timing.response
-            if event["type"] == "response.output_text.delta":
+            if event["type"] == DELTA:
                 timing.first_text = timing.first_text or now
             elif event["type"] == cancel_at:
                 time.sleep(0.5)

@@ -1,5 +1,6 @@
 import asyncio
 import json
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -41,7 +42,8 @@ async def test_relays_with_our_key_and_counts(rig, wire):
     box.http.headers.update({"authorization": "Bearer own", "x-api-key": "own", "openai-project": "own"})
     for _ in range(2):
         assert (await call(box)).content == sse(*EVENTS[wire])
-    assert box.turn.reports == [CallReport("completed", USAGE, tool_calls=("run",))] * 2
+    usage = replace(USAGE, reasoning_tokens=3) if wire == "gemini" else USAGE
+    assert box.turn.reports == [CallReport("completed", usage, tool_calls=("run",))] * 2
     assert seen[0]["line"] == f"POST {PATHS[wire].removeprefix('/model')} HTTP/1.1"
     assert KEY in str(seen[0]["headers"]) and "own" not in str(seen[0]["headers"])
     assert len(rig.dialled) == 1
