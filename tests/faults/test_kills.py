@@ -46,7 +46,7 @@ class Trial:
     def __init__(self, server, name, harness, previous):
         self.server, self.name = server, name
         self.task = {"harness": harness, "after": previous, "headers": {"idempotency-key": name}}
-        self.containers_before = {container.id for container in server.containers()}
+        self.containers_before = server.container_ids()
         self.content_before = stored_content(server)
         self.listener = Listener(server, script(name), **self.task)
 
@@ -114,7 +114,7 @@ class Trial:
             time.sleep(step)
 
     def _has_new_container(self):
-        return any(container.id not in self.containers_before for container in self.server.containers())
+        return bool(self.server.container_ids() - self.containers_before)
 
     def _phase_on_disk(self, aim):
         query = "SELECT state FROM responses LEFT JOIN progress ON id = response_id WHERE idempotency_key = ?"

@@ -103,6 +103,13 @@ class Server:
             True, filters=self._own, ignore_removed=True
         )
 
+    def container_ids(self):
+        """Unlike `containers`, this inspects none, and so does not wait for one that is starting."""
+        return {
+            entry["Id"]
+            for entry in docker.from_env(environment=self.environment).api.containers(all=True, filters=self._own)
+        }
+
     def container_of(self, response):
         """The container of the response's session, or None while it is parked."""
         rows = self.query("SELECT handle FROM sandboxes WHERE session_id = ?", session_of(response))
