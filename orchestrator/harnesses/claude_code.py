@@ -43,11 +43,14 @@ class ClaudeCode(turns.TurnTaker):
     def launch(self, profile: Profile, setup: Setup, *, resume: bool) -> Launch:
         launch = templates.launch(profile, setup)
         off = tools.switched_off(profile, setup)
-        offered = ",".join(tool for tool in (*profile.tools, *profile.web_tools) if tool not in off)
+        offered = [tool for tool in (*profile.tools, *profile.web_tools) if tool not in off]
+        # Reading the system's certificates is a tenth of its start, and only WebFetch has a use for them.
+        certificates = {} if "WebFetch" in offered else {"CLAUDE_CODE_CERT_STORE": "bundled"}
         return replace(
             launch,
-            argv=(*launch.argv, f"--tools={offered}", "--resume" if resume else "--session-id", SESSION_ID),
+            argv=(*launch.argv, f"--tools={','.join(offered)}", "--resume" if resume else "--session-id", SESSION_ID),
             env={
+                **certificates,
                 **launch.env,
                 "MCP_TIMEOUT": str(turns.MCP_START_SECONDS * 1000),
                 "MCP_TOOL_TIMEOUT": str(turns.MCP_CALL_SECONDS * 1000),

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from orchestrator.harnesses import templates, tools, turns
+from orchestrator.harnesses import codex_start, templates, tools, turns
 from orchestrator.harnesses.interface import Launch, McpServer, Message, Prompt, Setup, Step
 from orchestrator.protocol.events import AgentEvent, TextAbandoned, TextDelta, TextDone, TextKind, ToolCall, ToolResult
 from orchestrator.settings.bases import Profile
@@ -21,16 +21,6 @@ _SWITCHES: dict[str, Message] = {
     "web_search": {"web_search": "disabled"},
     "spawn_agent": _NO_SUBAGENTS,
 }
-# Some things follow only from the model catalogue, so Codex starts on a copy with these fields replaced.
-_CATALOGUE_EDITS = {
-    "comp_hash": "null",  # Else a change of model starts with a summary by the old one, which the gateway refuses.
-    "supports_search_tool": "false",  # Else MCP tools are hidden behind a search.
-    "experimental_supported_tools": "[]",  # Holds Codex's own ways to ask the user.
-}
-_START = (
-    'edits=$1; shift; "$1" debug models | sed -E "$edits" > "$CODEX_HOME/models.json" '
-    '&& exec "$@" -c "model_catalog_json=$CODEX_HOME/models.json"'
-)
 _RUST_TYPE_NAMES = re.compile(r"Send message error Transport \[.*?\] error: |, when send .*")
 
 
@@ -48,11 +38,9 @@ class Codex(turns.TurnTaker):
 
     def launch(self, profile: Profile, setup: Setup, *, resume: bool) -> Launch:
         launch = templates.launch(profile, setup)
-        edits = dict(_CATALOGUE_EDITS)
-        if "apply_patch" in tools.switched_off(profile, setup):
-            edits["apply_patch_tool_type"] = "null"
-        script = ";".join(rf's/"{key}":("[^"]*"|true|\[[^]]*\])/"{key}":{value}/g' for key, value in edits.items())
-        argv = ("sh", "-c", _START, "sh", script, *launch.argv)
+        argv = codex_start.command(
+            launch.argv, with_apply_patch="apply_patch" not in tools.switched_off(profile, setup)
+        )
         client = {"name": "fumehood", "version": "1"}
         initialize = _request("initialize", clientInfo=client, capabilities={"experimentalApi": True})
         return replace(launch, argv=argv, send=(initialize, {"method": "initialized"}))
@@ -76,7 +64,8 @@ class Codex(turns.TurnTaker):
             "config": config,
         }
         if conversation is None:
-            return Step(send=[_request("thread/start", **thread)])
+            # The other mode also indexes the history in SQLite, for paging through it, which slows every turn.
+            return Step(send=[_request("thread/start", historyMode="legacy", **thread)])
         thread_id, _, heard = conversation.rpartition(" ")
         if heard != self.digest:
             self.new_system_prompt = turns.replacement(setup.system_prompt)
@@ -184,8 +173,9 @@ def _server(server: McpServer, setup: Setup) -> Message:
     }
     if not server.command:
         return config | {"url": server.url}
-    # Codex passes a server only the variables that are named.
-    return config | {"command": server.command[0], "args": list(server.command[1:]), "env_vars": list(setup.env)}
+    program, *arguments = codex_start.server_command(server.command)
+    # Codex filters a server's environment, so the sandbox's own variables have to be named.
+    return config | {"command": program, "args": arguments, "env_vars": list(setup.env)}
 
 
 def _call(item: Message) -> tuple[str, object] | None:

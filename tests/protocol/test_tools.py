@@ -1,10 +1,12 @@
 """The tools that a model request offers."""
 
 import json
+from pathlib import Path
 
 import pytest
 
-from tests.protocol.checks import calls_about, nonce
+from orchestrator.checks import echo_server
+from tests.protocol.checks import calls_about, nonce, plugin
 from tests.support.client import tool_output
 from tests.support.server import Server
 
@@ -92,3 +94,15 @@ def test_settings_that_the_agent_writes_change_no_restriction(client, base, prov
     assert sorted(tool_output(response).split()) == [".claude", ".codex", ".mcp.json"]
     bodies = calls_about(provider, marks[0])
     assert len({(body["model"], json.dumps(offered(body))) for body in bodies}) == 1 < len(bodies)
+
+
+def test_commands_and_stdio_servers_trust_the_systems_certificates(client, base):
+    trusted = "python3 -c 'import ssl; print(len(ssl.create_default_context().get_ca_certs()))'"
+    count = f"(env | grep nobody.pem; {trusted})"
+    server = {"type": "stdio", "command": "sh", "args": ["-c", f"{count} > /tmp/seen; exec python3 echo.py"]}
+    package = plugin({"echo.py": Path(echo_server.__file__).read_text()}, {"echo": server})
+    task = f"run {count}; cat /tmp/seen; grep -c BEGIN /etc/ssl/certs/ca-certificates.crt"
+    first = client.run(task, harness=client.new_harness(base, plugins=[package]))
+    for response in (first, client.run(task, after=first)):
+        in_command, in_server, installed = map(int, tool_output(response).split())
+        assert in_command == in_server == installed > 100

@@ -1,0 +1,37 @@
+"""The command line that starts Codex, and what it changes about Codex on the way."""
+
+# Some things follow only from the model catalogue, so Codex starts on a copy with these fields replaced.
+_CATALOGUE_EDITS = {
+    "comp_hash": "null",  # Else a change of model starts with a summary by the old one, which the gateway refuses.
+    "supports_search_tool": "false",  # Else MCP tools are hidden behind a search.
+    "experimental_supported_tools": "[]",  # Holds Codex's own ways to ask the user.
+}
+_KEPT = "/opt/codex/first-run"
+# The shipped image keeps Codex's empty databases and its catalogue, which hold only for the program that made them.
+# Codex also parses every trusted certificate in each turn, though it calls only the gateway, which is plain HTTP. So it
+# is given one that has signed nothing, and what it starts gets the real ones back.
+_START = f"""edits=$1; shift; kept={_KEPT}
+if [ "$(command -v "$1")" -ef $kept/codex ]; then
+    cp $kept/*.sqlite "$CODEX_HOME" &
+    LC_ALL=C sed -E "$edits" $kept/models.json > "$CODEX_HOME/models.json" && wait $! || exit
+    if [ -z "$SSL_CERT_FILE" ]; then
+        export SSL_CERT_FILE=$kept/nobody.pem
+        set -- "$@" -c shell_environment_policy.set.SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
+    fi
+else
+    "$1" debug models | LC_ALL=C sed -E "$edits" > "$CODEX_HOME/models.json" || exit
+fi
+exec "$@" -c "model_catalog_json=$CODEX_HOME/models.json"
+"""
+_START_SERVER = f'[ "$SSL_CERT_FILE" != {_KEPT}/nobody.pem ] || unset SSL_CERT_FILE; exec "$@"'
+
+
+def command(argv: tuple[str, ...], *, with_apply_patch: bool) -> tuple[str, ...]:
+    edits = _CATALOGUE_EDITS | ({} if with_apply_patch else {"apply_patch_tool_type": "null"})
+    script = ";".join(rf's/"{key}":("[^"]*"|true|\[[^]]*\])/"{key}":{value}/g' for key, value in edits.items())
+    return ("sh", "-c", _START, "sh", script, *argv)
+
+
+def server_command(argv: tuple[str, ...]) -> tuple[str, ...]:
+    """For a stdio MCP server, to which Codex passes its certificate on."""
+    return ("/bin/sh", "-c", _START_SERVER, "sh", *argv)
