@@ -3,6 +3,7 @@
 import os
 import select
 import signal
+import sys
 import time
 from contextlib import suppress
 
@@ -14,7 +15,7 @@ from sandbox_agent.jobs import Job
 STDERR_TAIL_BYTES = 2000
 READ_BYTES = 256 * 1024
 # A frame for each line of a torrent would wake three processes for each.
-QUICK_SECONDS, QUICK_READS, QUICK_BYTES = 0.003, 50, 32 * 1024
+QUICK_SECONDS, QUICK_READS, QUICK_BYTES, PAUSE_SECONDS = 0.02, 50, 32 * 1024, 0.006
 # Out of memory, the kernel should pick the workload over the agent, which cannot lower its own score.
 _PREFER_AS_VICTIM = ["/bin/sh", "-c", '{ echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null; exec "$@"', "sh"]
 
@@ -98,7 +99,7 @@ class Process:
             return b""
         self._quick_reads = self._quick_reads + 1 if time.monotonic() - self._read_at < QUICK_SECONDS else 0
         if self._quick_reads > QUICK_READS and len(output) < QUICK_BYTES:
-            time.sleep(QUICK_SECONDS)
+            time.sleep(PAUSE_SECONDS)
             output += self._read(self._stdout)
         self._read_at = time.monotonic()
         return output
@@ -121,5 +122,5 @@ def kill_all() -> Job[None]:
                 pass
         except ChildProcessError:
             return
-        select.select([], [], [], 0.001)
+        select.select([sys.stdin], [], [], 0.001)  # A checkpoint may be under way meanwhile.
         yield jobs.STILL_BUSY

@@ -21,6 +21,14 @@ _SWITCHES: dict[str, Message] = {
     "web_search": {"web_search": "disabled"},
     "spawn_agent": _NO_SUBAGENTS,
 }
+# Each would cross the link on its own, in every turn.
+_UNWANTED = (
+    "account/rateLimits/updated",
+    "thread/readState/changed",
+    "thread/settings/updated",
+    "thread/status/changed",
+    "thread/tokenUsage/updated",
+)
 _RUST_TYPE_NAMES = re.compile(r"Send message error Transport \[.*?\] error: |, when send .*")
 
 
@@ -31,6 +39,7 @@ class Codex(turns.TurnTaker):
 
     thread: str = ""
     turn: str = ""
+    model: str = ""  # The thread's, if known. Naming it for a turn makes Codex load its settings again.
     digest: str = ""
     new_system_prompt: str = ""  # A resumed thread keeps its first one, so a change goes in with the next prompt.
     starting: list[str] = Field(default=[])  # MCP servers that are neither up nor failed.
@@ -42,15 +51,18 @@ class Codex(turns.TurnTaker):
             launch.argv, with_apply_patch="apply_patch" not in tools.switched_off(profile, setup)
         )
         client = {"name": "fumehood", "version": "1"}
-        initialize = _request("initialize", clientInfo=client, capabilities={"experimentalApi": True})
+        capabilities = {"experimentalApi": True, "optOutNotificationMethods": _UNWANTED}
+        initialize = _request("initialize", clientInfo=client, capabilities=capabilities)
         return replace(launch, argv=argv, send=(initialize, {"method": "initialized"}))
 
     def open(self, profile: Profile, setup: Setup, conversation: str | None) -> Step:
         self.conversation, self.digest = conversation, turns.digest(setup.system_prompt)
+        self.model = setup.model
         self.starting = [server.name for server in setup.mcp_servers]
         # Restrictions go here because a thread's own settings outrank every file.
         config: Message = {
             "mcp_servers": {server.name: _server(server, setup) for server in setup.mcp_servers},
+            "model_reasoning_summary": "auto",
             "projects": {layout.WORKSPACE: {"trust_level": "untrusted"}},
         }
         for tool in tools.switched_off(profile, setup):
@@ -82,9 +94,9 @@ class Codex(turns.TurnTaker):
         content += [{"type": "image", "url": f"data:{i.media_type};base64,{i.base64}"} for i in prompt.images]
         if prompt.text:
             content.append({"type": "text", "text": prompt.text})
-        step.send.append(
-            _request("turn/start", threadId=self.thread, input=content, model=prompt.model, summary="auto")
-        )
+        change = {} if prompt.model == self.model else {"model": prompt.model, "summary": "auto"}
+        self.model = prompt.model
+        step.send.append(_request("turn/start", threadId=self.thread, input=content, **change))
         return step
 
     def _stop(self) -> Step:
@@ -128,12 +140,11 @@ class Codex(turns.TurnTaker):
             if not self.ready:
                 return self._handshake_over(error)
             if self.running and request == "turn/start":
+                self.model = ""
                 return self._end("failed", error)
         elif request in ("thread/start", "thread/resume") and not self.ready:
             self.thread = turns.identifier(message["result"]["thread"]["id"])
             return self._ready_if_settled()
-        elif request == "thread/backgroundTerminals/clean" and self.interrupting:
-            return self._end("interrupted")
         return Step()
 
     def _server_status(self, params: Message) -> Step:
@@ -154,8 +165,10 @@ class Codex(turns.TurnTaker):
         if self.interrupting:
             # Commands outlive an interrupt, and so do subagents. With those the turn stays open, so that the
             # server kills every process.
+            if self.has_subagents:
+                return Step()
             clean = _request("thread/backgroundTerminals/clean", threadId=self.thread)
-            return Step(send=[] if self.has_subagents else [clean])
+            return Step(self._end("interrupted").events, [clean])
         if turn["status"] == "completed":
             return self._end("completed")
         return self._end("failed", (turn.get("error") or {}).get("message") or f"The turn was {turn['status']}")

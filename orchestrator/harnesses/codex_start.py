@@ -12,7 +12,7 @@ _KEPT = "/opt/codex/first-run"
 # is given one that has signed nothing, and what it starts gets the real ones back.
 _START = f"""edits=$1; shift; kept={_KEPT}
 if [ "$(command -v "$1")" -ef $kept/codex ]; then
-    cp $kept/*.sqlite "$CODEX_HOME" &
+    cp -r $kept/databases "$CODEX_HOME" &
     LC_ALL=C sed -E "$edits" $kept/models.json > "$CODEX_HOME/models.json" && wait $! || exit
     if [ -z "$SSL_CERT_FILE" ]; then
         export SSL_CERT_FILE=$kept/nobody.pem
@@ -21,7 +21,7 @@ if [ "$(command -v "$1")" -ef $kept/codex ]; then
 else
     "$1" debug models | LC_ALL=C sed -E "$edits" > "$CODEX_HOME/models.json" || exit
 fi
-exec "$@" -c "model_catalog_json=$CODEX_HOME/models.json"
+exec "$@" -c "model_catalog_json=$CODEX_HOME/models.json" -c "sqlite_home=$CODEX_HOME/databases"
 """
 _START_SERVER = f'[ "$SSL_CERT_FILE" != {_KEPT}/nobody.pem ] || unset SSL_CERT_FILE; exec "$@"'
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import structlog
 from pydantic import BaseModel, ValidationError
@@ -18,6 +18,7 @@ from orchestrator.sandbox.engine import Engine, EngineError, Mount
 from sandbox_agent import records
 from sandbox_agent.link import MARKER_BYTES, Violation
 
+T = TypeVar("T")
 log = structlog.get_logger()
 
 CALL_SECONDS = 60
@@ -120,13 +121,16 @@ class Sandbox:
 
     async def request(self, call: str, body: bytes = b"", **arguments: Any) -> bytes:
         """A call with a short answer, made again if the link is cut under it."""
-        try:
-            async with asyncio.timeout(CALL_SECONDS):
-                while True:
-                    with suppress(Detached):
-                        return await self._request_once(call, body, arguments)
-        except TimeoutError:
-            raise self.misbehaved("its agent did not answer") from None
+        return await self._insist(lambda: self._request_once(call, body, arguments))
+
+    async def begin(self, call: str) -> None:
+        """As `request`, but it returns once the call is under way."""
+
+        async def attempt() -> None:
+            async with self.calling(call) as stream:
+                await stream.accepted()
+
+        await self._insist(attempt)
 
     async def status(self) -> Status:
         try:
@@ -148,6 +152,15 @@ class Sandbox:
         reason = SandboxLost(f"was removed because {how}", misbehaved=True)
         self.condemn(reason)
         return self.lost or reason
+
+    async def _insist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        try:
+            async with asyncio.timeout(CALL_SECONDS):
+                while True:
+                    with suppress(Detached):
+                        return await attempt()
+        except TimeoutError:
+            raise self.misbehaved("its agent did not answer") from None
 
     async def _request_once(self, call: str, body: bytes, arguments: dict[str, Any]) -> bytes:
         async with self.calling(call, **arguments) as stream:

@@ -38,6 +38,11 @@ class Stream:
             await self._change()
         return self.channel.take()
 
+    async def accepted(self) -> None:
+        """The agent says so only after it has taken the call's first step."""
+        while not self.channel.accepted:
+            await self._change()
+
     async def write(self, data: bytes) -> None:
         rest = memoryview(data)
         while rest:

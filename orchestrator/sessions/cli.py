@@ -93,11 +93,6 @@ class Cli:
         return self._stream.all_sent
 
     @property
-    def has_news(self) -> bool:
-        """Whether anything happened since the last `release`."""
-        return self.consumed > self._stream.stored or self._stream.spool_end > self._released
-
-    @property
     def must_be_stored(self) -> bool:
         """Output that gave no event can wait: after a crash it is read again, to the same effect."""
         waiting = self.consumed - self._stream.stored

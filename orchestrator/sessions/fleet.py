@@ -98,6 +98,11 @@ class Fleet:
     def of(self, session_id: str) -> LiveSandbox | None:
         return self._by_session.get(session_id)
 
+    def session_after(self, tenant: str, response_id: str) -> str | None:
+        """The session whose sandbox ran that response last, if one did."""
+        wanted = (tenant, response_id)
+        return next((live.session_id for live in self.idle if (live.tenant, live.last_response_id) == wanted), None)
+
     def adopt(self, session: SessionRow, row: SandboxRow, blueprint: Blueprint | None) -> LiveSandbox:
         live = self._by_session[session.id] = self._new(session.tenant, Handle(**row.handle))
         live.adopt(session, blueprint)

@@ -1,8 +1,8 @@
 """A running sandbox and what is in it: perhaps a CLI, perhaps a session's files, perhaps a turn."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import Protocol
 
@@ -10,15 +10,16 @@ from sqlmodel import Session as Transaction
 
 from orchestrator.gateway import Gateway
 from orchestrator.gateway import interface as gateway
-from orchestrator.protocol.events import McpUnavailable
+from orchestrator.protocol.events import AgentEvent, McpUnavailable
 from orchestrator.protocol.redaction import Redactor
-from orchestrator.sandbox.client import Handle, LinkOptions, Sandbox, Status
+from orchestrator.sandbox.client import Handle, LinkOptions, Sandbox, SandboxLost, Status
 from orchestrator.sandbox.engine import Engine, Mount
 from orchestrator.sessions.blueprint import Blueprint
 from orchestrator.sessions.cli import Cli, CliError, CliState
 from orchestrator.sessions.replicas import Replicas
 from orchestrator.settings.bases import Profile
 from orchestrator.settings.server import Settings
+from orchestrator.store import rows
 from orchestrator.store.site import Store
 from orchestrator.store.tables import SandboxRow, SessionRow
 from orchestrator.tenants.audit import Audit
@@ -67,6 +68,7 @@ class LiveSandbox:
         self.waits_to_resume = False
         # Set only once the session's files are all here: a checkpoint taken earlier would lose the rest.
         self.session_id: str | None = None
+        self.last_response_id: str | None = None
         self.redactor = Redactor(())
         self._services = services
         self._checkpointer: Checkpointer | None = None
@@ -111,6 +113,11 @@ class LiveSandbox:
         if len(self.missing_servers) < MAX_MISSING_SERVERS:
             self.missing_servers.setdefault(server[:200], self.redactor.text(reason)[:500])
 
+    def note_missing(self, events: Iterable[AgentEvent]) -> None:
+        for event in events:
+            if isinstance(event, McpUnavailable):
+                self.mcp_unavailable(event.server, event.reason)
+
     def start(self, mount: Mount | None) -> None:
         self.starting = asyncio.create_task(self.sandbox.start(mount))
 
@@ -144,6 +151,20 @@ class LiveSandbox:
         self.cli.release()
         state, unsent = self.cli.state()
         return None if unsent else state
+
+    def ready_cli(self, blueprint: Blueprint) -> Cli | None:
+        """Its CLI, if that could take a prompt at this moment."""
+        cli, is_warming = self.cli, self.warming and (not self.warming.done() or self.warming.exception())
+        with suppress(SandboxLost):
+            if cli and self._opened and not is_warming and self._still_fits(cli, blueprint):
+                return cli if cli.adapter.ready and not self.sandbox.lost else None
+        return None
+
+    def begin_turn(self, session: SessionRow, blueprint: Blueprint) -> None:
+        """Stands in for `make_ready` when `ready_cli` gave a CLI and there is nothing to restore."""
+        self.blueprint, self.warming, self._idle_decisions = blueprint, None, 0
+        if self.session_id is None:
+            self._move_in(session, blueprint, self._checkpointer_for(session))
 
     async def make_ready(self, session: SessionRow, blueprint: Blueprint) -> None:
         """Leaves a CLI that can take the session's next prompt. Raises `CliExited` or `CliError`."""
@@ -180,9 +201,10 @@ class LiveSandbox:
         if not cli.adapter.ready:
             raise CliExited(await self.sandbox.status())
 
-    async def stop_processes(self) -> None:
+    async def stop_processes(self, *, until_freed: bool = True) -> None:
+        """None of them runs again either way, but the kernel takes a while to free what a large one held."""
         self.forget_cli()
-        await self.sandbox.request("kill")
+        await (self.sandbox.request("kill") if until_freed else self.sandbox.begin("kill"))
 
     def forget_cli(self) -> None:
         self._conversation = self.conversation
@@ -194,9 +216,10 @@ class LiveSandbox:
         self.forget_cli()
         self._conversation = None
 
-    def record(self, tx: Transaction) -> None:
-        assert self.session_id
-        tx.merge(SandboxRow(session_id=self.session_id, handle=asdict(self.sandbox.handle)))
+    def record(self, tx: Transaction, session_id: str) -> None:
+        handle = asdict(self.sandbox.handle)
+        if not rows.update(tx, SandboxRow, session_id, handle=handle, cli=None):
+            rows.insert(tx, SandboxRow, session_id=session_id, handle=handle)
 
     @asynccontextmanager
     async def checkpoint(self) -> AsyncIterator[Checkpoint]:
@@ -235,6 +258,9 @@ class LiveSandbox:
             self.forget_conversation()
             await self.sandbox.request("clear", keep=[])
         await checkpointer.restore(self.sandbox)
+        self._move_in(session, blueprint, checkpointer)
+
+    def _move_in(self, session: SessionRow, blueprint: Blueprint, checkpointer: Checkpointer) -> None:
         self._hold(session, checkpointer)
         handle = self.sandbox.handle
         self._services.audit.record(self.tenant, session.id, "sandbox_start", base=blueprint.base, image=handle.image)
@@ -242,8 +268,9 @@ class LiveSandbox:
     def _still_fits(self, cli: Cli, blueprint: Blueprint) -> bool:
         try:
             cli.allow(self._services.settings.limits.line_bytes)
-            while cli.has_output or cli.has_news:  # What was printed between turns belongs to neither.
-                self._note_missing(cli)
+            self._read_idle(cli)  # What was printed between turns belongs to neither.
+            while cli.has_output:
+                self._read_idle(cli)
         except CliError:
             return False
         if not self._opened and self.waits_to_resume != (self.conversation is not None):
@@ -278,10 +305,8 @@ class LiveSandbox:
         self._opened = True
         cli.apply(cli.adapter.open(blueprint.profile, blueprint.setup, self._conversation))
 
-    def _note_missing(self, cli: Cli) -> None:
-        for event in cli.drain():
-            if isinstance(event, McpUnavailable):
-                self.mcp_unavailable(event.server, event.reason)
+    def _read_idle(self, cli: Cli) -> None:
+        self.note_missing(cli.drain())
         cli.release()
 
     async def _pump(self, cli: Cli, done: Callable[[], bool]) -> None:
@@ -292,7 +317,7 @@ class LiveSandbox:
             async with asyncio.timeout(seconds):
                 while True:
                     changed.clear()
-                    self._note_missing(cli)
+                    self._read_idle(cli)
                     if self.sandbox.lost or cli.exited or done():
                         return
                     await changed.wait()

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
+from sqlalchemy import bindparam
 from sqlmodel import Session as Transaction
 from sqlmodel import select
 
@@ -13,6 +14,7 @@ from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.task import Task
 from orchestrator.protocol.validation import invalid
+from orchestrator.sandbox.client import SandboxLost
 from orchestrator.sessions.blueprint import Blueprints
 from orchestrator.sessions.catalog import Catalog
 from orchestrator.sessions.fleet import Fleet
@@ -25,11 +27,17 @@ from orchestrator.tasks import attachments, inheritance
 from orchestrator.tasks.continuation import open_turn
 from orchestrator.tasks.journal import Journal
 from orchestrator.tasks.ownership import Ownership
+from orchestrator.tasks.preparation import prompt_at_once
 from orchestrator.tasks.proposal import Proposal
 from orchestrator.tasks.records import find_file, find_response, find_session, request_behind
 from orchestrator.tasks.runner import Runner
 from orchestrator.tasks.turn import Turn
 from orchestrator.tenants.budgets import Account
+
+# One query in place of three.
+_WITH_PREVIOUS = select(ResponseRow, SessionRow, HarnessRow).where(
+    ResponseRow.id == bindparam("id"), SessionRow.id == ResponseRow.session_id, HarnessRow.id == SessionRow.harness_id
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +87,7 @@ class Admission:
         services, store, request = self.services, self.services.store, task.request
         session_id = new_id("hsess")
         if (previous_id := request.previous_response_id) is not None and not request.branch:
-            session_id = await store.db.read(
+            session_id = self.fleet.session_after(account.name, previous_id) or await store.db.read(
                 lambda tx: find_response(tx, account.name, previous_id, "previous_response_id").session_id
             )
         with ExitStack() as undo:
@@ -104,7 +112,9 @@ class Admission:
             provider = self.catalog.provider(account.name, session.base, proposal.model)
             account.start_task(self.fleet.fair_share)
             undo.callback(account.end_task)
-            await store.check()
+            store.blobs.require_room()
+            if store.shared:  # An embedded one has just been read.
+                await store.check()
             await account.require_storage(sum(len(attachment.data or b"") for attachment in task.attachments))
             if share := self.fleet.fair_share:
                 await self.fleet.keep_within(account, max(share, account.settings.concurrent_tasks or 0), session.id)
@@ -116,10 +126,18 @@ class Admission:
             await self._store_content(proposal, account, found)
             await live.started()
             journal = Journal(services, proposal.plan())
-            session = await journal.begin(lambda tx: proposal.record(tx, journal.plan, key))
+            has_secrets = bool(session.sealed_answers or opening.secrets)
+            if prompted := prompt_at_once(journal.plan, live, blueprint, has_secrets=has_secrets):
+                undo.callback(live.forget_cli)
+            await journal.begin(lambda tx: proposal.record(tx, journal.plan, key), live if prompted else None)
             undo.pop_all()
         services.audit.record(account.name, session_id, "task_start", response=journal.plan.id, model=proposal.model)
+        if prompted:
+            live.begin_turn(session, blueprint)
+            with suppress(SandboxLost):  # The turn reports it.
+                prompted.release()
         self.runner.start(claim, journal, Turn(services, self.fleet, journal, session, blueprint, provider, live))
+        await asyncio.sleep(0)  # The prompt goes out before the client's answer is put together.
         return journal.plan.id, session_id
 
     def _drop_content(self, session_id: str) -> None:
@@ -128,6 +146,7 @@ class Admission:
     def _look_up(self, tx: Transaction, tenant: str, task: Task) -> Found:
         previous = session = None
         if task.request.previous_response_id is not None:
+            _held_for_the_finders = tx.exec(_WITH_PREVIOUS, params={"id": task.request.previous_response_id}).first()
             previous = find_response(tx, tenant, task.request.previous_response_id, "previous_response_id")
             session = find_session(tx, tenant, previous.session_id)
         harness_id = task.harness_id or (session and session.harness_id)

@@ -5,15 +5,14 @@ import json
 import time
 from contextlib import AsyncExitStack, suppress
 
-from sqlalchemy import delete
 from sqlmodel import Session as Transaction
-from sqlmodel import col
 
 from orchestrator.protocol.ids import container_of, new_id
 from orchestrator.protocol.redaction import Redactor
 from orchestrator.protocol.response import Ending, failed
 from orchestrator.sandbox.client import SandboxLost
 from orchestrator.sessions.live import LiveSandbox, Services
+from orchestrator.store import rows
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.tables import PlanRow, ProgressRow, ResponseRow, SessionRow
 from orchestrator.tasks import endings
@@ -41,12 +40,10 @@ class Conclusion:
         """Does not yield between its transaction and its return, so the caller can free the session first."""
         store = self._services.store
         async with AsyncExitStack() as held:
+            meanwhile = asyncio.create_task(self._flush_audit_and_read_session())
+            held.callback(meanwhile.cancel)
             checkpoint = await self._take_checkpoint(held)
-            with suppress(StoreUnavailable):
-                await self._services.audit.flush()
-            session = await store.outlast(
-                lambda: store.db.read(lambda tx: tx.get_one(SessionRow, self._plan.session_id))
-            )
+            session = await meanwhile
             checkpoint = checkpoint or Checkpoint.stored(session)
             before, after = snapshot_of(session.turn_workspace), checkpoint.workspace.snapshot
             written = []
@@ -66,6 +63,12 @@ class Conclusion:
         self._services.audit.record(session.tenant, session.id, "task_end", **facts)
         if garbage:
             asyncio.get_running_loop().run_in_executor(None, store.blobs.remove, session.id, garbage)
+
+    async def _flush_audit_and_read_session(self) -> SessionRow:
+        store = self._services.store
+        with suppress(StoreUnavailable):
+            await self._services.audit.flush()
+        return await store.outlast(lambda: store.db.read(lambda tx: tx.get_one(SessionRow, self._plan.session_id)))
 
     async def _take_checkpoint(self, held: AsyncExitStack) -> Checkpoint | None:
         if (live := self._live) is None:
@@ -143,7 +146,7 @@ class Conclusion:
         if row.deleted:
             erase_response(tx, row)
         if self._live and not self._live.sandbox.lost:
-            self._live.record(tx)
-        tx.connection().execute(delete(PlanRow).where(col(PlanRow.response_id) == plan.id))
-        tx.connection().execute(delete(ProgressRow).where(col(ProgressRow.response_id) == plan.id))
+            self._live.record(tx, session.id)
+        rows.delete(tx, PlanRow, plan.id)
+        rows.delete(tx, ProgressRow, plan.id)
         return garbage

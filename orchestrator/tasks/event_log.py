@@ -4,10 +4,10 @@ import asyncio
 from collections import deque
 from typing import Any
 
-from sqlalchemy import insert
 from sqlmodel import Session as Transaction
 from sqlmodel import col, select
 
+from orchestrator.store import rows
 from orchestrator.store.tables import EventsRow
 
 TAIL_BYTES = 512 * 1024
@@ -16,8 +16,8 @@ READ_BYTES = 256 * 1024
 
 def store_events(tx: Transaction, response_id: str, first_number: int, lines: list[str]) -> None:
     if lines:
-        row = {"response_id": response_id, "last_number": first_number + len(lines) - 1, "lines": "\n".join(lines)}
-        tx.connection().execute(insert(EventsRow), row)
+        last_number = first_number + len(lines) - 1
+        rows.insert(tx, EventsRow, response_id=response_id, last_number=last_number, lines="\n".join(lines))
 
 
 def stored_events(tx: Transaction, response_id: str, start: int) -> list[str]:
@@ -27,8 +27,8 @@ def stored_events(tx: Transaction, response_id: str, start: int) -> list[str]:
     )
     found: list[str] = []
     size = 0
-    with tx.exec(query.order_by(col(EventsRow.last_number)).execution_options(yield_per=4)) as rows:
-        for last_number, text in rows:
+    with tx.exec(query.order_by(col(EventsRow.last_number)).execution_options(yield_per=4)) as batches:
+        for last_number, text in batches:
             found += text.split("\n")[start - last_number - 1 :]
             if (size := size + len(text)) >= READ_BYTES:
                 break

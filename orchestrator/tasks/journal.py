@@ -6,12 +6,11 @@ from contextlib import suppress
 from typing import TypeVar
 
 import structlog
-from sqlalchemy import update
 from sqlmodel import Session as Transaction
-from sqlmodel import col
 
 from orchestrator.protocol.assembler import Assembler
 from orchestrator.sessions.live import LiveSandbox, Services
+from orchestrator.store import rows
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.tables import PlanRow, ProgressRow
 from orchestrator.tasks.event_log import EventLog, store_events, stored_events
@@ -48,23 +47,27 @@ class Journal:
         self.events.count = self.assembler.count
         return row.unsent_input
 
-    async def begin(self, create: Callable[[Transaction], T]) -> T:
-        """Unlike later writes, this one may raise `StoreUnavailable`: the task has not been accepted yet."""
+    async def begin(self, create: Callable[[Transaction], None], prompted: LiveSandbox | None) -> None:
+        """Unlike later writes, this one may raise `StoreUnavailable`: the task has not been accepted yet.
+
+        `prompted` is a sandbox whose CLI has the prompt waiting to be stored.
+        """
         for kind in ("created", "in_progress"):
             self.assembler.announce(kind, self.plan.response)
         lines = self.assembler.take()
+        progress = self._progress_in(prompted) if prompted else {"state": "{}"}
 
-        def write(tx: Transaction) -> T:
-            result = create(tx)
-            tx.add(PlanRow(response_id=self.plan.id, plan=self.plan.model_dump()))
-            tx.add(ProgressRow(response_id=self.plan.id, state="{}"))
+        def write(tx: Transaction) -> None:
+            create(tx)
+            rows.insert(tx, PlanRow, response_id=self.plan.id, plan=self.plan.model_dump())
+            rows.insert(tx, ProgressRow, response_id=self.plan.id, **progress)
+            if prompted:
+                prompted.record(tx, self.plan.session_id)
             store_events(tx, self.plan.id, 0, lines)
             self._signal(tx)
-            return result
 
-        result = await self._db.write(write)
+        await self._db.write(write)
         self.events.publish(lines)
-        return result
 
     async def stored_output(self) -> list[Json]:
         """The output so far, once the events behind it are stored: a crash must not take back what a client saw."""
@@ -76,18 +79,21 @@ class Journal:
         return output if self.events.count >= count else []
 
     async def advance(self, live: LiveSandbox) -> None:
-        assert live.cli
         is_first = self.progress.cli is None
-        self.progress.cli, unsent = live.cli.state()
-        self.progress.open_blocks = self.assembler.open_blocks
-        values = {"state": self.progress.model_dump_json(), "unsent_input": unsent, "reserved_tokens": self.held_tokens}
+        progress = self._progress_in(live)
 
         def write(tx: Transaction) -> None:
-            tx.connection().execute(update(ProgressRow).where(col(ProgressRow.response_id) == self.plan.id), values)
+            rows.update(tx, ProgressRow, self.plan.id, **progress)
             if is_first:
-                live.record(tx)
+                live.record(tx, self.plan.session_id)
 
         await self.commit(write)
+
+    def _progress_in(self, live: LiveSandbox) -> Json:
+        assert live.cli
+        self.progress.cli, unsent = live.cli.state()
+        self.progress.open_blocks = self.assembler.open_blocks
+        return {"state": self.progress.model_dump_json(), "unsent_input": unsent, "reserved_tokens": self.held_tokens}
 
     async def reserve_among_replicas(self) -> bool:
         """Whether the tenant's day has room for what this turn now holds."""

@@ -14,6 +14,7 @@ from orchestrator.protocol.task import Task
 from orchestrator.protocol.validation import invalid
 from orchestrator.sessions.blueprint import Blueprint
 from orchestrator.sessions.live import Services
+from orchestrator.store import rows
 from orchestrator.store.tables import ResponseRow, SessionRow
 from orchestrator.tasks.continuation import Opening
 from orchestrator.tasks.inheritance import Inheritance
@@ -90,41 +91,46 @@ class Proposal:
             max_output_tokens=request.max_output_tokens,
         )
 
-    def record(self, tx: Transaction, plan: Plan, idempotency_key: str | None) -> SessionRow:
+    def record(self, tx: Transaction, plan: Plan, idempotency_key: str | None) -> None:
         if self._replicas.shared:
             self._agree_with_replicas(tx, idempotency_key)
-        # Read again, because parking may have stored a newer checkpoint while the task waited for a sandbox.
-        session = tx.get(SessionRow, self.session.id) or self.session
+        session = self.session
         secrets = self._store.unseal(session.sealed_answers) | self._opening.secrets
         redact = Redactor(secrets.values()).text
         text = redact(plan.text)
         for item in self.task.items:
             for part in (item, *item.get("content", ())):
                 part.update({key: redact(part[key]) for key in ("text", "note", "answer") if key in part})
-        if self._opening.secrets:
-            session.sealed_answers = self._store.seal(secrets)
-        session.title = session.title or " ".join(text[: 10 * TITLE_LENGTH].split())[:TITLE_LENGTH]
-        session.status, session.updated_at, session.turns = "in_progress", plan.response["created_at"], plan.number
-        session.question = session.resumable_id = None
-        session.environment = plan.environment.id if plan.environment else None
-        session.environment_version = plan.environment.version if plan.environment else None
-        tx.add(session)
-        tx.add(
-            ResponseRow(
-                id=plan.id,
-                tenant=plan.tenant,
-                session_id=session.id,
-                number=plan.number,
-                created_at=plan.response["created_at"],
-                idempotency_key=idempotency_key,
-                size=len(text) + len(json.dumps(self.task.items)),
-                user_text=text,
-                input_items=self.task.items,
-                body=plan.response,
-            )
+        changes = {
+            "title": session.title or " ".join(text[: 10 * TITLE_LENGTH].split())[:TITLE_LENGTH],
+            "status": "in_progress",
+            "updated_at": plan.response["created_at"],
+            "turns": plan.number,
+            "question": None,
+            "resumable_id": None,
+            "environment": plan.environment and plan.environment.id,
+            "environment_version": plan.environment and plan.environment.version,
+            "sealed_answers": self._store.seal(secrets) if self._opening.secrets else session.sealed_answers,
+        }
+        session.sqlmodel_update(changes)
+        # Only these columns, because parking may have stored a newer checkpoint while the task waited for a sandbox.
+        if not rows.update(tx, SessionRow, session.id, **changes):
+            rows.insert(tx, SessionRow, **session.model_dump())
+        rows.insert(
+            tx,
+            ResponseRow,
+            id=plan.id,
+            tenant=plan.tenant,
+            session_id=session.id,
+            number=plan.number,
+            created_at=plan.response["created_at"],
+            idempotency_key=idempotency_key,
+            size=len(text) + len(json.dumps(self.task.items)),
+            user_text=text,
+            input_items=self.task.items,
+            body=plan.response,
         )
         self.inherited.record(tx, session)
-        return session
 
     def _agree_with_replicas(self, tx: Transaction, key: str | None) -> None:
         same = select(ResponseRow.id).where(

@@ -179,6 +179,7 @@ class Runner:
         finally:
             journal.events.close()
         if live:
+            live.last_response_id = journal.plan.id
             self._fleet.release(live)
         journal.account.end_task()
         del self.journals[journal.plan.id]

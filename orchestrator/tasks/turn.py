@@ -8,7 +8,7 @@ from contextlib import suppress
 from orchestrator.harnesses.interface import Prompt
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.events import AgentEvent, McpUnavailable, TextAbandoned, ToolCall, ToolResult, TurnEnded
-from orchestrator.protocol.response import Ending, failed, incomplete
+from orchestrator.protocol.response import CANCELLED, Ending, failed, incomplete
 from orchestrator.sandbox.client import SandboxLost
 from orchestrator.sandbox.connection import Detached
 from orchestrator.sandbox.engine import EngineError
@@ -154,6 +154,7 @@ class Turn:
         if self.live is None:
             self.live = await self._fleet.acquire(self._session, self._blueprint)
             self.live.turn = self.oversight
+        if self.live.session_id is None and self._journal.plan.number > 1:  # Parking may have saved it since.
             self._session = await self._services.store.db.read(lambda tx: tx.get_one(SessionRow, self._session.id))
         prompt = await prepare(self._services, self._journal, self.live, self._session, self._blueprint)
         self.oversight.redactor = self.live.redactor
@@ -171,6 +172,8 @@ class Turn:
                 give_up_at = time.monotonic() + INTERRUPT_SECONDS
                 asyncio.get_running_loop().call_later(INTERRUPT_SECONDS + 0.01, changed.set)
             self._feed(cli.drain())
+            if self._progress.verdict and self._progress.stop == CANCELLED:
+                return  # Its processes are about to be killed, and concluding stores the rest.
             has_events = journal.assembler.count > journal.events.count
             if has_events or cli.must_be_stored or journal.urgent or self._progress.verdict:
                 await journal.advance(live)
@@ -223,7 +226,7 @@ class Turn:
         at_rest = ending.status == "completed" or (ending.status == "incomplete" and ending.reason != "timeout")
         restart = not self._progress.verdict or (stop and self._blueprint.profile.restart_after_interrupt)
         if live and live.session_id and (restart or not at_rest):
-            await live.stop_processes()
+            await live.stop_processes(until_freed=ending != CANCELLED)
         return ending
 
     async def _save_after_tool_steps(self) -> None:

@@ -13,10 +13,11 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import structlog
-from sqlalchemy import insert
+from sqlalchemy import bindparam
 from sqlmodel import Session as Transaction
 from sqlmodel import col, select
 
+from orchestrator.store import rows
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.heads import NO_HEAD, Head
 from orchestrator.store.site import Store
@@ -29,6 +30,12 @@ GATHER_SECONDS = 0.1
 HEAD_THREADS = 8
 Pending = list[tuple[str, str, str]]  # chain, tenant, entry
 Heads = dict[str, Head]  # By chain.
+_LAST = (
+    select(AuditRow.number, AuditRow.mac)
+    .where(AuditRow.chain == bindparam("chain"))
+    .order_by(col(AuditRow.number).desc())
+    .limit(1)
+)
 
 
 def tenant_chain(tenant: str) -> str:
@@ -115,19 +122,18 @@ class Audit:
 
     def _append(self, tx: Transaction, batch: Pending, anchored: Heads) -> Heads:
         heads: Heads = {}
-        rows = []
+        entries = []
         for chain, tenant, entry in batch:
             number, previous = heads.get(chain) or self._last(tx, chain, anchored[chain])
             mac = self._mac(previous, chain, number + 1, tenant, entry)
             heads[chain] = (number + 1, mac)
-            rows.append({"chain": chain, "number": number + 1, "tenant": tenant, "entry": entry, "mac": mac})
-        tx.connection().execute(insert(AuditRow), rows)
+            entries.append({"chain": chain, "number": number + 1, "tenant": tenant, "entry": entry, "mac": mac})
+        rows.insert_all(tx, AuditRow, entries)
         return heads
 
     def _last(self, tx: Transaction, chain: str, anchored: Head) -> Head:
         """Goes on from the head if rows were cut off, so that new entries cannot paper over the gap."""
-        query = select(AuditRow.number, AuditRow.mac).where(AuditRow.chain == chain)
-        stored = tx.exec(query.order_by(col(AuditRow.number).desc()).limit(1)).first()
+        stored = tx.connection().execute(_LAST, {"chain": chain}).first()
         head = max(anchored, self._unanchored.get(chain, NO_HEAD))
         return (stored[0], stored[1]) if stored and stored[0] > head[0] else head
 

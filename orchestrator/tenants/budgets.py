@@ -5,7 +5,7 @@ import math
 import time
 
 from sqlmodel import Session as Transaction
-from sqlmodel import func, select
+from sqlmodel import func, select, text
 
 from orchestrator.protocol.errors import UhpError
 from orchestrator.settings.tenants import TenantSettings
@@ -13,6 +13,10 @@ from orchestrator.store.database import Database
 from orchestrator.store.tables import BlobRow, ResponseRow, TokensRow
 
 DAY_SECONDS = 86400
+_ADD_TOKENS = text(
+    "INSERT INTO tokens (tenant, day, tokens) VALUES (:tenant, :day, :tokens) "
+    "ON CONFLICT (tenant, day) DO UPDATE SET tokens = tokens.tokens + excluded.tokens"
+)
 
 
 def today() -> int:
@@ -81,9 +85,7 @@ class Account:
 
     def record_spending(self, tx: Transaction, tokens: int) -> None:
         if tokens:
-            row = tx.get(TokensRow, (self.name, today())) or TokensRow(tenant=self.name, day=today(), tokens=0)
-            row.tokens += tokens
-            tx.add(row)
+            tx.connection().execute(_ADD_TOKENS, {"tenant": self.name, "day": today(), "tokens": tokens})
 
     async def storage_left(self) -> float:
         return await self._db.read(self.storage_left_in) if self.settings.stored_bytes else math.inf

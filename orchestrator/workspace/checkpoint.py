@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 
+from sqlalchemy import bindparam
 from sqlmodel import Session as Transaction
 from sqlmodel import col, select
 
@@ -12,6 +13,7 @@ from orchestrator.protocol.redaction import Redactor
 from orchestrator.sandbox.client import Sandbox
 from orchestrator.sandbox.connection import Detached
 from orchestrator.settings.sandbox import SandboxSettings
+from orchestrator.store import rows
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.database import StoreOutage, StoreUnavailable
 from orchestrator.store.tables import BlobRow, Json, SessionRow
@@ -23,6 +25,7 @@ from sandbox_agent import layout
 from sandbox_agent.link import Violation
 
 TRANSFER_SECONDS = 600
+_UNPINNED = select(BlobRow).where(BlobRow.owner == bindparam("owner"), col(BlobRow.pinned).is_(False))
 _PLUGIN_DATA = layout.PLUGIN_DATA.removeprefix(layout.HOME + "/")
 
 
@@ -46,17 +49,17 @@ class Checkpoint:
         for snapshot, before in ((workspace, session.workspace), (home, session.home)):
             if snapshot.packs and snapshot != snapshot_of(before):
                 name, size = snapshot.packs[0], snapshot.size
-                tx.add(BlobRow(owner=session.id, name=name, tenant=session.tenant, size=size, pinned=False))
-        session.workspace, session.home = workspace.model_dump(), home.model_dump()
-        session.conversation = self.conversation
+                rows.insert(tx, BlobRow, owner=session.id, name=name, tenant=session.tenant, size=size, pinned=False)
         garbage = []
-        for blob in tx.exec(select(BlobRow).where(BlobRow.owner == session.id, col(BlobRow.pinned).is_(False))):
+        for blob in tx.exec(_UNPINNED, params={"owner": session.id}):
             if blob.name in workspace.packs:
                 # Artifacts and branches refer to the workspace as each turn left it.
                 blob.pinned = ends_turn
             elif blob.name not in home.packs:
                 garbage.append(blob.name)
                 tx.delete(blob)
+        session.workspace, session.home = workspace.model_dump(), home.model_dump()
+        session.conversation = self.conversation
         if ends_turn:
             session.turn_workspace = session.workspace
         return garbage
