@@ -6,21 +6,27 @@ import struct
 from contextlib import suppress
 
 from sandbox_agent import jobs
-from sandbox_agent.channels import Channel
+from sandbox_agent.channels import TUNNEL_WINDOW, Channel
 from sandbox_agent.jobs import Job
+from sandbox_agent.link import MAX_PAYLOAD
 
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
 def tunnel(channel: Channel, connection: socket.socket, held: list[socket.socket]) -> Job[None]:
-    """Reads nothing until the server accepts, so a connection made while it is away goes back to `held` intact."""
+    """Consumes nothing until the server accepts, so a connection made while it is away is `held` again, intact."""
+    connection.setblocking(False)
+    sent_ahead = None
     while not channel.accepted:
         if channel.closed is not None:
             held.append(connection)
             return
-        yield jobs.FOR_CHANNEL
+        if sent_ahead is None:
+            sent_ahead = _send_model_call_ahead(channel, connection)
+        yield {connection.fileno(): select.POLLIN} if sent_ahead is None else jobs.FOR_CHANNEL
     with connection:
-        connection.setblocking(False)
+        while sent_ahead:
+            sent_ahead -= len(connection.recv(sent_ahead)) or sent_ahead
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         told_end = False
         while True:
@@ -43,6 +49,18 @@ def tunnel(channel: Channel, connection: socket.socket, held: list[socket.socket
                         channel.end()
             events = (select.POLLOUT if channel.received else 0) | (select.POLLIN if _can_send(channel) else 0)
             yield {connection.fileno(): events} if events else jobs.FOR_CHANNEL
+
+
+def _send_model_call_ahead(channel: Channel, connection: socket.socket) -> int | None:
+    """Saves a round trip. The next server may be sent the same bytes, so this is only for what is safe to repeat."""
+    try:
+        start = connection.recv(min(MAX_PAYLOAD, TUNNEL_WINDOW), socket.MSG_PEEK)
+    except BlockingIOError:
+        return None
+    if not start.startswith(b"POST /model/"):
+        return 0
+    channel.send_ahead(start)
+    return len(start)
 
 
 def _can_send(channel: Channel) -> bool:

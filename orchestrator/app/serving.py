@@ -10,6 +10,7 @@ import secrets
 import signal
 import socket
 import ssl
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass
@@ -38,8 +39,9 @@ class Started:
 async def serve(settings: Settings, *, scripted: bool, on_start: Callable[[Started], Awaitable[None]]) -> None:
     """Returns on SIGINT or SIGTERM. Running turns go on in their sandboxes, for the next start to take up."""
     _check_transport(settings)
-    if platform.libc_ver()[0] == "glibc":  # It would give each worker thread a heap of its own, and never shrink them.
-        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
+    if glibc := platform.libc_ver()[0] == "glibc" and ctypes.CDLL(None):
+        glibc.mallopt(M_ARENA_MAX, 1)  # It would give each worker thread a heap of its own, and never shrink them.
+    sys.setswitchinterval(0.001)  # A transaction has to win the interpreter back after each of its statements.
     with suppress(ValueError, OSError):  # The usual 1,024 descriptors are fewer than the gateway's limits allow.
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     stop = asyncio.Event()
@@ -71,6 +73,8 @@ async def serve(settings: Settings, *, scripted: bool, on_start: Callable[[Start
         # Python collects old cycles only once they reach a quarter of the heap, so what start-up made must not count.
         gc.freeze()
         gc.collect()
+        if glibc:
+            glibc.malloc_trim(0)
         greeting = asyncio.ensure_future(on_start(Started(url, local_key, _first_key(settings, store))))
         await stop.wait()
         greeting.cancel()

@@ -178,6 +178,7 @@ class Turn:
             if has_events or cli.must_be_stored or journal.urgent or self._progress.verdict:
                 await journal.advance(live)
                 cli.release()
+                await asyncio.sleep(0)  # Readers send these events on before the next round is worked out.
             else:
                 cli.flush()
             if self._progress.verdict or cli.exited or time.monotonic() >= give_up_at:

@@ -79,7 +79,7 @@ DIALOGUES = {
             note("item/completed", item={"type": "agentMessage", "id": "m", "text": TEXT}),
         ],
         note("turn/completed", turn={"status": "completed"}),
-        [note("turn/completed", turn={"status": "interrupted"}), reply("thread/backgroundTerminals/clean")],
+        [note("turn/completed", turn={"status": "interrupted"})],
     ),
     "claude-code": Dialogue(
         [
