@@ -1,7 +1,7 @@
 """Reads, composes and exports plugin packages and skill folders, all in memory. See docs/plugins.md."""
 
 from orchestrator.plugins.bundle import Bundle
-from orchestrator.plugins.compose import Materialised, check_conflicts, cli_name, materialise
+from orchestrator.plugins.compose import check_conflicts, cli_name, materialise
 from orchestrator.plugins.export import export_plugin
 from orchestrator.plugins.manifest import PLUGIN_SCHEMAS
 from orchestrator.plugins.package import Plugin, read_plugin
@@ -10,7 +10,6 @@ from orchestrator.plugins.skills import check_skill
 __all__ = [
     "PLUGIN_SCHEMAS",
     "Bundle",
-    "Materialised",
     "Plugin",
     "check_conflicts",
     "check_skill",

@@ -5,7 +5,6 @@ import json
 import posixpath
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 
 from orchestrator.plugins import skills as skill_files
 from orchestrator.plugins.bundle import Bundle
@@ -20,12 +19,6 @@ MAX_CLI_NAME = 32
 LAUNCHER = ("python3", "-IS", f"{layout.AGENT_DIR}/sandbox_agent/mcp_launcher.py")
 LAUNCHER_ENTRIES = f"{layout.CONFIG}/mcp"
 LAUNCHER_ENVIRONMENT = f"{layout.CONFIG}/environment.json"
-
-
-@dataclass(frozen=True)
-class Materialised:
-    files: dict[str, tuple[bytes, int]] = field(default_factory=dict)
-    stdio_commands: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 def launcher_command(name: str) -> tuple[str, ...]:
@@ -84,13 +77,15 @@ def _owner(plugin: str | None) -> str:
     return f"the plugin {quote(plugin)}" if plugin else "the harness"
 
 
-def materialise(skills: Mapping[str, Bundle], plugins: list[tuple[Plugin, Bundle]], skills_dir: str) -> Materialised:
-    """The files, with modes, for these enabled skills and plugins, and the command that starts each stdio server."""
-    result = Materialised()
+def materialise(
+    skills: Mapping[str, Bundle], plugins: list[tuple[Plugin, Bundle]], skills_dir: str
+) -> dict[str, tuple[bytes, int]]:
+    """The files, with modes, for these enabled skills and plugins."""
+    files: dict[str, tuple[bytes, int]] = {}
 
     def add_skill_file(name: str, path: str, content: bytes, mode: int) -> None:
         readable = skill_files.for_cli(name, content) if path == skill_files.FILE else content
-        result.files[posixpath.join(skills_dir, name, path)] = readable, mode
+        files[posixpath.join(skills_dir, name, path)] = readable, mode
 
     for name, bundle in skills.items():
         for path, content in bundle.contents.items():
@@ -102,16 +97,14 @@ def materialise(skills: Mapping[str, Bundle], plugins: list[tuple[Plugin, Bundle
         skill_names = {skill["name"] for skill in plugin.skills}
         for path, content in bundle.contents.items():
             mode = _mode(path in commands or bundle.is_executable(path))
-            result.files[f"{root}/{path}"] = content, mode
+            files[f"{root}/{path}"] = content, mode
             match path.split("/", 2):
                 case ["skills", name, inner_path] if name in skill_names:
                     add_skill_file(name, inner_path, content, mode)
         for server in stdio:
-            name = cli_name(server["name"])
-            entry_path = f"{LAUNCHER_ENTRIES}/{name}.json"
-            result.files[entry_path] = json.dumps(_launcher_entry(plugin, root, server)).encode(), _mode(False)
-            result.stdio_commands[name] = launcher_command(name)
-    return result
+            entry_path = f"{LAUNCHER_ENTRIES}/{cli_name(server['name'])}.json"
+            files[entry_path] = json.dumps(_launcher_entry(plugin, root, server)).encode(), _mode(False)
+    return files
 
 
 def _launcher_entry(plugin: Plugin, root: str, server: Json) -> Json:

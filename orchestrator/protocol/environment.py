@@ -3,12 +3,11 @@
 import re
 import unicodedata
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
 
 from orchestrator.protocol.errors import UhpError
-from orchestrator.protocol.validation import parse
+from orchestrator.protocol.validation import parse, web_url
 
 MAX_SLUG = 64
 MAX_PATH_BYTES = 1024
@@ -67,12 +66,7 @@ class Repository(_Body):
     @field_validator("url")
     @classmethod
     def _is_on_the_web(cls, url: str) -> str:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"[\0- ]", url):
-            raise ValueError("it should be an http or https URL")
-        if "@" in parts.netloc:
-            raise ValueError("a credential may not enter a sandbox, so import an archive instead")
-        return url
+        return web_url(url, "a credential may not enter a sandbox, so import an archive instead")
 
 
 class GitImport(_Body):

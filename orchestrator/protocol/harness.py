@@ -1,14 +1,12 @@
 """A harness as clients write it: snake_case, or camelCase as it was read. Unknown fields are refused."""
 
-import re
 from typing import Annotated, Any, ClassVar, Literal
-from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
 from orchestrator.protocol.task import Count
-from orchestrator.protocol.validation import parse
+from orchestrator.protocol.validation import parse, web_url
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 HeaderName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
@@ -43,12 +41,7 @@ class McpServerWrite(_Strict):
     @field_validator("url")
     @classmethod
     def _is_remote(cls, url: str) -> str:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"[\0- ]", url):
-            raise ValueError("it should be an http or https URL")
-        if "@" in parts.netloc:
-            raise ValueError("credentials belong in auth or headers, where they are kept secret")
-        return url
+        return web_url(url, "credentials belong in auth or headers, where they are kept secret")
 
 
 class SkillWrite(_Strict):

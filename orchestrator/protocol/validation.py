@@ -1,8 +1,10 @@
 """Pydantic's complaints, as the protocol's error with the field named."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,6 +16,16 @@ MAX_ECHO = 100
 
 def invalid(param: str | None, message: str, status: int = 400, code: str = "invalid_input") -> UhpError:
     return UhpError(code, message, param=param, status=status)
+
+
+def web_url(url: str, if_it_has_credentials: str) -> str:
+    """For a field's validator."""
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"[\0- ]", url):
+        raise ValueError("it should be an http or https URL")
+    if "@" in parts.netloc:
+        raise ValueError(if_it_has_credentials)
+    return url
 
 
 def parse(

@@ -55,7 +55,7 @@ class Blueprint:
         """Blocks."""
         skills = {skill.name: skill.bundle.load(blobs) for skill in self.config.skills if skill.enabled}
         packages = [(stored.plugin, stored.bundle.load(blobs)) for stored in self.config.plugins if stored.enabled]
-        files = plugins.materialise(skills, packages, f"{layout.HOME}/{self.profile.skills_dir}").files
+        files = plugins.materialise(skills, packages, f"{layout.HOME}/{self.profile.skills_dir}")
         files |= self.environment.files if self.environment else {}
         return files | {f"{layout.CONFIG}/environment.json": (json.dumps(self.setup.env).encode(), 0o644)}
 

@@ -129,6 +129,16 @@ class Cli:
         self.send(step.send)
         return step.events
 
+    def undo_point(self) -> Callable[[], None]:
+        """Returns a way to take back what is applied from now on, which holds until the next `release`."""
+        adapter, end = self.adapter.model_copy(deep=True), self._stream.spool_end
+
+        def undo() -> None:
+            self.adapter = adapter
+            del self._stream.spool[end - self._stream.spool_start :]
+
+        return undo
+
     def drain(self) -> list[AgentEvent]:
         # A new channel starts at the stored offset, so it has to wait until all that was consumed is stored.
         if self._new_channel and self.consumed == self._stream.stored:

@@ -127,8 +127,7 @@ class Admission:
             await live.started()
             journal = Journal(services, proposal.plan())
             has_secrets = bool(session.sealed_answers or opening.secrets)
-            if prompted := prompt_at_once(journal.plan, live, blueprint, has_secrets=has_secrets):
-                undo.callback(live.forget_cli)
+            prompted = None if has_secrets else prompt_at_once(journal.plan, live, blueprint, undo)
             await journal.begin(lambda tx: proposal.record(tx, journal.plan, key), live if prompted else None)
             undo.pop_all()
         services.audit.record(account.name, session_id, "task_start", response=journal.plan.id, model=proposal.model)

@@ -1,5 +1,7 @@
 """Gets a turn as far as its prompt. Nothing has reached the model yet, so all of this can be tried again."""
 
+from contextlib import ExitStack
+
 from orchestrator.harnesses.interface import Prompt
 from orchestrator.protocol.redaction import Redactor
 from orchestrator.sessions.blueprint import Blueprint
@@ -12,14 +14,15 @@ from orchestrator.tasks.plan import Plan
 from orchestrator.tasks.records import turns_of
 
 
-def prompt_at_once(plan: Plan, live: LiveSandbox, blueprint: Blueprint, *, has_secrets: bool) -> Cli | None:
+def prompt_at_once(plan: Plan, live: LiveSandbox, blueprint: Blueprint, undo: ExitStack) -> Cli | None:
     """Most turns need nothing prepared, and the transaction that admits them can store their prompt too.
 
     Returns the CLI that holds the prompt back until its `release`.
     """
     knows_the_past = bool(live.conversation) if live.session_id else plan.number == 1
-    if has_secrets or plan.attachments or not knows_the_past or not (cli := live.ready_cli(blueprint)):
+    if plan.attachments or not knows_the_past or not (cli := live.ready_cli(blueprint)):
         return None
+    undo.callback(cli.undo_point())
     prompt = Prompt(plan.text, plan.model, briefing.context(plan.notes), plan.instructions)
     live.note_missing(cli.apply(cli.adapter.prompt(prompt)))
     return cli

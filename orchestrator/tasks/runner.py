@@ -88,12 +88,8 @@ class Runner:
         events = self.journals[response_id].events if response_id in self.journals else None
         while True:
             lines = events.recent(start) if events else None
-            if lines is None:
-                lines = await self.events(response_id, start)
-                if not lines and await self._more_from_elsewhere(response_id, start):
-                    continue
-                if not lines:
-                    return
+            if lines is None and not (lines := await self._stored_by_anyone(response_id, start)):
+                return
             if lines:
                 start += len(lines)
                 yield lines
@@ -106,23 +102,23 @@ class Runner:
         async for _ in self.follow(response_id, 2**31 - 1):
             pass
 
-    async def _more_from_elsewhere(self, response_id: str, start: int) -> bool:
+    async def _stored_by_anyone(self, response_id: str, start: int) -> list[str]:
         """Waits on a turn that another replica runs, or that awaits adoption."""
 
-        def look(tx: Transaction) -> tuple[bool, bool]:
-            return bool(stored_events(tx, response_id, start)), tx.exec(running).first() is not None
+        def look(tx: Transaction) -> list[str] | None:
+            lines = stored_events(tx, response_id, start)
+            return None if not lines and self.shared and tx.exec(running).first() else lines
 
         running = select(PlanRow.response_id).where(PlanRow.response_id == response_id)
+        outages = (StoreUnavailable,) if self.shared else ()
         with self.signals.alarm(response_id) as stored:
-            while self.shared and not self.closed:
-                try:
-                    has_more, is_running = await self._services.store.db.read(look)
-                except StoreUnavailable:
-                    has_more, is_running = False, True
-                if has_more or not is_running:
-                    return has_more
+            while True:
+                with suppress(*outages):
+                    if (lines := await self._services.store.db.read(look)) is not None:
+                        return lines
+                if self.closed:
+                    return []
                 await stored.wait()
-        return False
 
     async def erase(self, session_id: str, *, expiring: bool = False) -> None:
         """Hold the session's claim. The rows go in one transaction; reconciling finishes the rest after a crash."""

@@ -9,7 +9,7 @@ import docker
 import pytest
 from docker.errors import APIError
 
-from tests.support.client import eventually, ok, text_of, tool_output
+from tests.support.client import eventually, ok, refusal, text_of, tool_output
 
 
 def warm(server):
@@ -76,6 +76,25 @@ def test_a_warm_sandbox_stays_with_its_tenant_and_its_configuration(start_server
         theirs = server.container_of(other.run("say mine", harness=other.ready_made("codex")))
         assert theirs != spare
         assert not holds(theirs, "second-edition")
+
+
+def test_a_task_that_the_store_refuses_leaves_no_trace_in_a_waiting_cli(start_server, provider, base):
+    server, mark = start_server(pool__size=1, pool__harnesses=1), secrets.token_hex(8)
+    overflow = "SELECT abs(-9223372036854775808)"  # SQLite reports it as it does a failing disk.
+    with server.client() as client:
+        harness = client.new_harness(base, skills=skills("waiting"))
+        first = client.run("run setsid sleep 600 >/dev/null 2>&1 & sleep 0.2", harness=harness)
+        processes = {row[1] for row in server.container_of(first).top()["Processes"]}
+        warm_with(server, "waiting")
+        server.query(f"CREATE TRIGGER failing BEFORE INSERT ON plans BEGIN {overflow}; END")
+        refusal(client.post_task(f"say {mark}", after=first), 503, "harness_unavailable")
+        refusal(client.post_task(f"say {mark}", harness=harness), 503, "harness_unavailable")
+        server.query("DROP TRIGGER failing")
+        assert text_of(client.run("say later", after=first)) == "later"
+        assert text_of(client.run("say anew", harness=harness)) == "anew"
+        assert len(ok(client.get("/v1/sessions"))["sessions"]) == 2
+    assert processes <= {row[1] for row in server.container_of(first).top()["Processes"]}
+    assert not [request for request in provider.requests if mark in json.dumps(request.body)]
 
 
 @pytest.mark.slow

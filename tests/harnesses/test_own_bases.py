@@ -61,6 +61,19 @@ def test_adding_pi(follow):
         assert "1.11.0" in text_of(client.run("run pi --version", harness=client.new_harness("pi")))
 
 
+def test_what_the_image_kept_of_codex_is_not_used_for_another_codex(engine, start_server):
+    wrapper = """#!/bin/sh\\necho "$1" >> /tmp/started; exec /opt/codex/vendor/*/bin/codex "$@"\\n"""
+    replace = f"rm /usr/local/bin/codex && printf '{wrapper}' > /usr/local/bin/codex && chmod 755 /usr/local/bin/codex"
+    dockerfile, tag = f"FROM fumehood/codex\nUSER 0\nRUN {replace}", f"fumehood-test/{uuid.uuid4().hex}"
+    engine.images.build(fileobj=io.BytesIO(dockerfile.encode()), tag=tag, rm=True, network_mode="none")
+    try:
+        with start_server(f'[bases.codex]\nimage = "{tag}"').client() as client:
+            started = text_of(client.run("run cat /tmp/started", harness=client.ready_made("codex")))
+        assert started.split() == ["debug", "app-server"]
+    finally:
+        engine.images.remove(tag, force=True)
+
+
 def test_image_of_another_release_is_reported_at_start(engine, start_server, tmp_path):
     (tmp_path / "Dockerfile").write_text("FROM fumehood/goose:tools")
     tag = f"fumehood-test/{uuid.uuid4().hex}"

@@ -12,7 +12,7 @@ import pytest
 from orchestrator.sandbox.client import Handle, SandboxLost
 from orchestrator.sandbox.engine import EngineError
 from tests.kubernetes import node
-from tests.sandbox.test_engine import client, contract, shell, started
+from tests.sandbox.test_engine import client, contract, output_after_a_handover, shell, started
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("kubernetes")]
 
@@ -132,18 +132,7 @@ async def test_the_workload_cannot_get_at_the_link_even_during_an_attach(engine,
         await first.spawn("job", ("python3", "-c", LOOK_FOR_THE_LINK), {"PYTHONPATH": "/opt/fumehood"}, 1 << 20)
         while b"looking" not in await first.request("scan", base="/workspace", roots=[]):
             pass
-        await first.detach()
-        second = client(engine, first.handle, boot=2)
-        second.adopt()
-        try:
-            await second.put({"/workspace/stop": (b"", 0o644)})
-            output = b""
-            async with second.calling("stdio", name="job") as stream:
-                stream.channel.report_stored(0)
-                while data := await stream.read():
-                    output += data
-        finally:
-            await second.detach()
+        output = await output_after_a_handover(engine, first, "stop")
     assert json.loads(output) == {
         "others": [],
         "descriptors": ["PermissionError"] * 3,

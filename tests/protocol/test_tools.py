@@ -106,3 +106,11 @@ def test_commands_and_stdio_servers_trust_the_systems_certificates(client, base)
     for response in (first, client.run(task, after=first)):
         in_command, in_server, installed = map(int, tool_output(response).split())
         assert in_command == in_server == installed > 100
+
+
+@pytest.mark.parametrize("model", CODEX_MODELS[:2])
+def test_codex_asks_for_reasoning_summaries(client, provider, model):
+    marks = nonce(), nonce()
+    first = client.run(f"say {marks[0]}", harness=client.ready_made("codex"), model=model)
+    client.run(f"say {marks[1]}", after=first, model=model)
+    assert [calls_about(provider, mark)[0]["reasoning"]["summary"] for mark in marks] == ["auto", "auto"]

@@ -83,6 +83,22 @@ async def has_stopped(engine, name):
     return not (await engine.presence(name)).running
 
 
+async def output_after_a_handover(engine, first, file):
+    """A second server adopts the sandbox, writes `file` in its workspace, and reads all that its job prints."""
+    await first.detach()
+    second, output = client(engine, first.handle, boot=2), b""
+    second.adopt()
+    try:
+        await second.put({f"{layout.WORKSPACE}/{file}": (b"", 0o644)})
+        async with second.calling("stdio", name="job") as stream:
+            stream.channel.report_stored(0)
+            while data := await stream.read():
+                output += data
+    finally:
+        await second.detach()
+    return output
+
+
 @contract
 async def test_check_gives_the_hosts_memory(engine):
     assert await engine.check() > LIMITS.memory_bytes
@@ -149,19 +165,7 @@ async def test_a_loopback_connection_reaches_the_server(engine, image):
 async def test_a_later_server_finds_the_sandbox_at_work(engine, image):
     async with started(engine, image) as first:
         await first.spawn("job", ("sh", "-c", "echo before; until [ -e go ]; do sleep 0.05; done; echo after"), {}, 99)
-        await first.detach()
-        second = client(engine, first.handle, boot=2)
-        second.adopt()
-        try:
-            await second.put({f"{layout.WORKSPACE}/go": (b"", 0o644)})
-            output = b""
-            async with second.calling("stdio", name="job") as stream:
-                stream.channel.report_stored(0)
-                while data := await stream.read():
-                    output += data
-        finally:
-            await second.detach()
-        assert output == b"before\nafter\n"
+        assert await output_after_a_handover(engine, first, "go") == b"before\nafter\n"
 
 
 @contract

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from orchestrator.plugins import check_conflicts, cli_name, export_plugin, materialise, read_plugin
+from orchestrator.plugins.compose import launcher_command
 from sandbox_agent import layout
 from tests.unit.plugins.packages import REMOTE, bundle, from_wire, mcp, package, refusal, skill
 
@@ -51,21 +52,20 @@ def test_a_package_is_materialised_exactly_and_its_skills_readably():
     )
     result = materialise({"own": bundle({"SKILL.md": '# Say "hi"\r\nOften.'})}, [(plugin, files)], "/skills")
     root = f"{layout.PLUGINS}/demo"
-    assert {path: result.files[f"{root}/{path}"][0] for path in files.contents} == files.contents
-    programs = {path for path, (_, mode) in result.files.items() if mode == 0o755}
+    assert {path: result[f"{root}/{path}"][0] for path in files.contents} == files.contents
+    programs = {path for path, (_, mode) in result.items() if mode == 0o755}
     assert programs == {
         f"{root}/serve",
         f"{root}/bin/tool",
         f"{root}/skills/notes/deep/go.sh",
         "/skills/notes/deep/go.sh",
     }
-    assert {path: content.decode() for path, (content, _) in result.files.items() if path.startswith("/skills")} == {
+    assert {path: content.decode() for path, (content, _) in result.items() if path.startswith("/skills")} == {
         "/skills/notes/SKILL.md": skill(),
         "/skills/notes/deep/go.sh": "#!/bin/sh\n",
         "/skills/own/SKILL.md": '---\nname: "own"\ndescription: "Say \\"hi\\""\n---\n# Say "hi"\nOften.',
     }
-    assert list(result.stdio_commands) == ["my_tool"]
-    assert json.loads(result.files[result.stdio_commands["my_tool"][-1]][0])["data"] == f"{layout.PLUGIN_DATA}/demo"
+    assert json.loads(result[launcher_command("my_tool")[-1]][0])["data"] == f"{layout.PLUGIN_DATA}/demo"
 
 
 def test_an_export_installs_and_holds_no_credential():

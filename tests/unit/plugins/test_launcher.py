@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.plugins import materialise
+from orchestrator.plugins.compose import launcher_command
 from sandbox_agent import layout, mcp_launcher
 from tests.unit.plugins.packages import mcp, package
 
@@ -36,9 +37,9 @@ class Sandbox:
         servers = mcp({"s": {"type": "stdio", "command": "./probe it"} | entry})
         files = {"mcp.json": servers, "probe it": PROBE, "sub/keep": "", "crlf": "#!/bin/sh\r\n", "plain": "echo hi"}
         result = materialise({}, [package(files)], f"{layout.HOME}/skills")
-        for path, (content, mode) in result.files.items():
+        for path, (content, mode) in result.items():
             self.write(path, content, mode)
-        _, flags, _, entry_path = result.stdio_commands["s"]
+        _, flags, _, entry_path = launcher_command("s")
         command = [sys.executable, flags, mcp_launcher.__file__, self.place(entry_path)]
         env = {"PATH": "/usr/bin:/bin", "A": "cli", "B": "cli", "C": "cli", "PLUGIN_ROOT": "cli"}
         return subprocess.run(command, env=env, input="ping", capture_output=True, text=True)
