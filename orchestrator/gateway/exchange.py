@@ -10,7 +10,7 @@ import h11
 
 from orchestrator.gateway.documents import serialise
 from orchestrator.gateway.errors import Ended, Reject, printable
-from orchestrator.gateway.interface import Grant, Sandbox, Stream, Turn
+from orchestrator.gateway.interface import Grant, Sandbox, Stream, Turn, running_turn
 from orchestrator.gateway.limits import Share, gather, too_large
 
 Headers = Iterable[tuple[str, str]] | Iterable[tuple[bytes, bytes]]
@@ -73,8 +73,7 @@ class Exchange:
         return grant
 
     def running_turn(self) -> Turn | None:
-        turn = self.sandbox.turn
-        return None if turn is None or turn.stopped.is_set() else turn
+        return running_turn(self.sandbox)
 
     async def chunks(self) -> AsyncIterator[bytes]:
         if self._http.they_are_waiting_for_100_continue:

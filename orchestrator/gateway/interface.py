@@ -125,3 +125,8 @@ class Sandbox(Protocol):
     def decided(self, decision: Decision) -> None: ...
 
     def mcp_unavailable(self, server: str, reason: str) -> None: ...
+
+
+def running_turn(sandbox: Sandbox) -> Turn | None:
+    turn = sandbox.turn
+    return None if turn is None or turn.stopped.is_set() else turn

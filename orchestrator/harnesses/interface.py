@@ -11,7 +11,7 @@ changes, the server ends the process and starts again at 1 with a new adapter an
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -31,6 +31,7 @@ class McpServer:
     transport: str  # http, sse or stdio
     url: str = ""
     command: tuple[str, ...] = ()
+    built_in: bool = False  # The gateway's own, which can also be reached with a `BuiltInCall`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,10 +73,19 @@ class Launch:
     send: tuple[Message, ...] = ()  # Input to write at once, before that of `open`.
 
 
+@dataclass(frozen=True, slots=True)
+class BuiltInCall:
+    """An MCP message for the gateway's own server, which a CLI printed in place of sending it."""
+
+    message: Message
+    wrap: Callable[[Message], Message]  # From the answer to a line of the CLI's input.
+
+
 @dataclass(slots=True)
 class Step:
     events: list[AgentEvent] = field(default_factory=list)
     send: list[Message] = field(default_factory=list)  # Each becomes one line of the CLI's input.
+    call: BuiltInCall | None = None
 
     def __post_init__(self) -> None:
         """Adapters copy the CLI's values into events, and all that comes after relies on their being text."""

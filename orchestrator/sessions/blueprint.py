@@ -90,7 +90,10 @@ class Blueprints:
             models=models,
             system_prompt="\n\n".join(filter(None, (config.system_prompt, prohibition))),
             mcp_servers=(
-                *(McpServer(name, "http", url=gateway.mcp_url(name)) for name in remote),
+                *(
+                    McpServer(name, "http", gateway.mcp_url(name), built_in=name == gateway.ASK_SERVER)
+                    for name in remote
+                ),
                 *(McpServer(name, "stdio", command=launcher_command(name)) for name in local),
             ),
             disabled_tools=tuple(config.disabled_tools),

@@ -27,6 +27,8 @@ LINE_COST_BYTES = 256
 MAX_STRAY_LINES = 10_000
 UNSTORED_BYTES = 1 << 20
 
+BuiltIn = Callable[[Message], Message]  # Answers for the gateway's own MCP server.
+
 
 class CliError(Exception):
     """The CLI cannot go on. The message is fit for the client."""
@@ -45,7 +47,9 @@ class CliState(BaseModel):
 class Cli:
     """Use it in rounds: `drain`, store `state` if it has to outlive the server, `release`."""
 
-    def __init__(self, sandbox: Sandbox, profile: Profile, state: CliState, unsent: bytes, line_limit: int) -> None:
+    def __init__(
+        self, sandbox: Sandbox, profile: Profile, state: CliState, unsent: bytes, line_limit: int, built_in: BuiltIn
+    ) -> None:
         self.name = state.name
         self.fingerprint = state.fingerprint
         self.adapter = load_adapter(profile, state.adapter)
@@ -53,6 +57,7 @@ class Cli:
         self.on_change: Callable[[], object] = lambda: None
         self._sandbox = sandbox
         self._line_limit = line_limit
+        self._built_in = built_in
         self._stream = DurableStream(state.consumed, state.input_start, unsent)
         self._released = self._stream.spool_end
         self._partial = bytearray()
@@ -63,9 +68,9 @@ class Cli:
         self._connector: asyncio.Task[None] | None = None
 
     @classmethod
-    def new(cls, sandbox: Sandbox, profile: Profile, fingerprint: str, line_limit: int) -> "Cli":
+    def new(cls, sandbox: Sandbox, profile: Profile, fingerprint: str, line_limit: int, built_in: BuiltIn) -> "Cli":
         state = CliState(name=secrets.token_hex(8), fingerprint=fingerprint, adapter=new_adapter(profile).model_dump())
-        return cls(sandbox, profile, state, b"", line_limit)
+        return cls(sandbox, profile, state, b"", line_limit, built_in)
 
     def connect(self) -> None:
         self._connector = asyncio.create_task(self._stay_connected())
@@ -126,6 +131,8 @@ class Cli:
             self._stream.spool += json.dumps(message, separators=(",", ":")).encode() + b"\n"
 
     def apply(self, step: Step) -> list[AgentEvent]:
+        if step.call:
+            self.send([step.call.wrap(self._built_in(step.call.message))])
         self.send(step.send)
         return step.events
 

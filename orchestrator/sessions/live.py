@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Protocol
 
 from sqlmodel import Session as Transaction
 
-from orchestrator.gateway import Gateway
+from orchestrator.gateway import Gateway, answer_inline
 from orchestrator.gateway import interface as gateway
 from orchestrator.protocol.events import AgentEvent, McpUnavailable
 from orchestrator.protocol.redaction import Redactor
@@ -141,7 +142,8 @@ class LiveSandbox:
         self.sandbox.adopt()
 
     def adopt_cli(self, state: CliState, profile: Profile, unsent: bytes = b"") -> None:
-        self.cli = Cli(self.sandbox, profile, state, unsent, self._services.settings.limits.line_bytes)
+        line_limit = self._services.settings.limits.line_bytes
+        self.cli = Cli(self.sandbox, profile, state, unsent, line_limit, partial(answer_inline, sandbox=self))
         self.cli.connect()
 
     def idle_cli(self) -> CliState | None:
@@ -286,7 +288,7 @@ class LiveSandbox:
         self.blueprint, self.missing_servers, self._opened = blueprint, {}, False
         self.waits_to_resume = resume
         profile, line_limit = blueprint.profile, self._services.settings.limits.line_bytes
-        cli = Cli.new(self.sandbox, profile, blueprint.fingerprint, line_limit)
+        cli = Cli.new(self.sandbox, profile, blueprint.fingerprint, line_limit, partial(answer_inline, sandbox=self))
         launch = cli.adapter.launch(profile, blueprint.setup, resume=resume)
         transcripts = [f"{layout.HOME}/{path}" for path in profile.saved] if resume else []
         files, _ = await asyncio.gather(

@@ -4,9 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, StringConstraints, ValidationError, model_validator
 
-from orchestrator.gateway.documents import Json
-from orchestrator.gateway.interface import Question, Turn
+from orchestrator.gateway.addresses import ASK_SERVER
+from orchestrator.gateway.documents import Json, serialise
+from orchestrator.gateway.interface import Decision, Question, Sandbox, Turn, running_turn
 from orchestrator.gateway.mcp import messages
+from orchestrator.gateway.tools import DisabledTools
 
 MAX_PROMPT, MAX_OPTIONS, MAX_ID, MAX_LABEL = 4000, 20, 100, 500
 
@@ -62,8 +64,15 @@ class _Arguments(BaseModel):
         return self
 
 
-def answer(request: Json, turn: Turn | None) -> Json:
-    params = request.get("params", {})
+def answer_inline(sent: Json, sandbox: Sandbox) -> Json:
+    """For a message that came in a CLI's output, where even a notification gets an answer."""
+    message = messages.read(serialise(sent))
+    return answer(message, sandbox) if messages.is_request(message) else messages.result({"id": 0}, {})
+
+
+def answer(request: Json, sandbox: Sandbox) -> Json:
+    params, turn = request.get("params", {}), running_turn(sandbox)
+    is_offered = sandbox.grant is not None and not DisabledTools(sandbox.grant).covers(TOOL["name"], ASK_SERVER)
     value: Json
     match request["method"]:
         case "initialize":
@@ -73,8 +82,15 @@ def answer(request: Json, turn: Turn | None) -> Json:
         case "ping":
             value = {}
         case "tools/list":
-            value = {"tools": [TOOL]}
-        case "tools/call" if turn and params.get("name") == TOOL["name"]:
+            value = {"tools": [TOOL] if is_offered else []}
+        case "tools/call" if params.get("name") == TOOL["name"]:
+            if not turn:
+                return messages.error(request, "Fumehood: no turn is running")
+            if not is_offered:
+                target = f"{ASK_SERVER}/{TOOL['name']}"
+                reason = f"the tool {target} is disabled for this harness"
+                sandbox.decided(Decision("mcp", target, False, reason))
+                return messages.error(request, f"Fumehood: {reason}")
             value = _ask(params.get("arguments"), turn)
         case _:
             return messages.error(request, "this server has only the tool ask_user", messages.NO_SUCH_METHOD)

@@ -48,7 +48,12 @@ class McpRelay:
                 return
             admit(raw, memory)
             message = await compute(len(raw), lambda: messages.read(raw))
-            await _Call(self, exchange, grant, name, message, memory).run()
+            if name != ASK_SERVER:
+                await _Call(self, exchange, grant, name, message, memory).run()
+            elif messages.is_request(message):
+                await exchange.respond_json(200, ask.answer(message, exchange.sandbox))
+            else:
+                await exchange.respond(202)
 
 
 class _Call:
@@ -74,13 +79,7 @@ class _Call:
     async def run(self) -> None:
         try:
             self._check()
-            if self._name != ASK_SERVER:
-                await self._forward()
-            elif messages.is_request(self._message):
-                reply = ask.answer(self._message, self._turn)
-                await self._exchange.respond_json(200, self._without_disabled(reply))
-            else:
-                await self._exchange.respond(202)
+            await self._forward()
         except Reject as reject:
             await self._refuse(reject)
 
@@ -108,7 +107,7 @@ class _Call:
             target = f"{self._name}/{printable(tool)}"
             if any(self._disabled.covers(each, self._name) for each in (tool, self._headers.get("mcp-name"))):
                 raise self._deny(target, f"the tool {target} is disabled for this harness")
-        if self._name != ASK_SERVER and self._method not in BETWEEN_TURNS:
+        if self._method not in BETWEEN_TURNS:
             self._sandbox.decided(Decision("mcp", target, True))
 
     def _deny(self, target: str, reason: str) -> Reject:

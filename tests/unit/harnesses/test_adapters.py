@@ -32,7 +32,7 @@ def answer(events):
 
 def printed(name, *pieces):
     """The events of a running turn whose CLI printed these bytes, a piece at a time."""
-    cli = Cli.new(None, PROFILES[name], "", 1 << 20)
+    cli = Cli.new(None, PROFILES[name], "", 1 << 20, built_in=None)
     cli.adapter = ready(name).prompt().adapter
     events = []
     for piece in pieces:
