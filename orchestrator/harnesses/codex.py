@@ -63,6 +63,7 @@ class Codex(turns.TurnTaker):
         config: Message = {
             "mcp_servers": {server.name: _server(server, setup) for server in setup.mcp_servers},
             "model_reasoning_summary": "auto",
+            "features.shell_snapshot": False,  # With it, a thread's first command sometimes hangs under gVisor.
             "projects": {layout.WORKSPACE: {"trust_level": "untrusted"}},
         }
         for tool in tools.switched_off(profile, setup):

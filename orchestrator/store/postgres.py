@@ -85,6 +85,8 @@ class Postgres(Database):
                 return
             self._failed_at = time.monotonic()
             raise StoreOutage(UNREACHABLE) from error
+        # Or a readiness check that waited out the outage would pass while requests were still refused.
+        self._failed_at = -float("inf")
 
     async def write(self, change: Callable[[Transaction], T]) -> T:
         if self._in_doubt:
