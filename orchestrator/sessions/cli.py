@@ -3,10 +3,11 @@
 import asyncio
 import json
 import math
+import re
 import secrets
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -26,6 +27,11 @@ DRAIN_BYTES = 128 * 1024
 LINE_COST_BYTES = 256
 MAX_STRAY_LINES = 10_000
 UNSTORED_BYTES = 1 << 20
+# Parsed, a line of empty objects takes twenty times its size.
+MAX_LINE_VALUES = 1_000_000
+# The agent takes input at once, even if the CLI does not read it. Until then it is held here, and stored each round.
+MAX_WAITING_ANSWER_BYTES = 8 << 20
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 
 BuiltIn = Callable[[Message], Message]  # Answers for the gateway's own MCP server.
 
@@ -42,6 +48,10 @@ class CliState(BaseModel):
     adapter: dict[str, Any]
     consumed: int = 0
     input_start: int = 0
+
+    @classmethod
+    def new(cls, profile: Profile, fingerprint: str) -> Self:
+        return cls(name=secrets.token_hex(8), fingerprint=fingerprint, adapter=new_adapter(profile).model_dump())
 
 
 class Cli:
@@ -63,14 +73,10 @@ class Cli:
         self._partial = bytearray()
         self._allowance = math.inf
         self._stray_lines = 0
+        self._answer_bytes = 0  # Never less than what still waits.
         self._channel: Channel | None = None
         self._new_channel: Channel | None = None
         self._connector: asyncio.Task[None] | None = None
-
-    @classmethod
-    def new(cls, sandbox: Sandbox, profile: Profile, fingerprint: str, line_limit: int, built_in: BuiltIn) -> "Cli":
-        state = CliState(name=secrets.token_hex(8), fingerprint=fingerprint, adapter=new_adapter(profile).model_dump())
-        return cls(sandbox, profile, state, b"", line_limit, built_in)
 
     def connect(self) -> None:
         self._connector = asyncio.create_task(self._stay_connected())
@@ -187,15 +193,30 @@ class Cli:
             self.on_change()
 
     def _receive(self, line: bytes) -> list[AgentEvent]:
+        if _has_too_many_values(line):
+            raise CliError(f"The harness printed a line of more than {MAX_LINE_VALUES} JSON values.")
         try:
             message = json.loads(line.decode(errors="replace"))
         except (ValueError, RecursionError):
             self._stray_lines += 1  # CLIs and their children print notices too.
             return []
+        before = self._stream.spool_end
         try:
-            return self.apply(self.adapter.receive(message)) if isinstance(message, dict) else []
+            events = self.apply(self.adapter.receive(message)) if isinstance(message, dict) else []
         except Exception as error:
             raise CliError("The harness printed a message that does not fit its protocol.") from error
+        if added := self._stream.spool_end - before:
+            self._count_answer(added)
+        return events
+
+    def _count_answer(self, size: int) -> None:
+        """Only earlier answers count against it, since one answer may be a whole prompt."""
+        if self._answer_bytes > MAX_WAITING_ANSWER_BYTES:
+            self.flush()  # Lets go of those that were taken.
+            self._answer_bytes = min(self._answer_bytes, len(self._stream.spool) - size)
+            if self._answer_bytes > MAX_WAITING_ANSWER_BYTES:
+                raise CliError("The harness went on asking, and did not take the answers.")
+        self._answer_bytes += size
 
     async def _stay_connected(self) -> None:
         with suppress(SandboxLost):
@@ -218,3 +239,11 @@ class Cli:
         self._new_channel = channel
         changed()
         await closed.wait()
+
+
+def _has_too_many_values(line: bytes) -> bool:
+    def seems_to(text: bytes) -> bool:
+        return len(text) > MAX_LINE_VALUES and sum(map(text.count, (b",", b"[", b"{"))) > MAX_LINE_VALUES
+
+    # Taking the strings out is slow, and seldom needed.
+    return seems_to(line) and seems_to(_STRING.sub(b"", line, count=MAX_LINE_VALUES))

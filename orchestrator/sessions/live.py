@@ -89,7 +89,7 @@ class LiveSandbox:
         return (self.cli and self.cli.adapter.conversation) or self._conversation
 
     def decided(self, decision: gateway.Decision) -> None:
-        if self.turn and not self.turn.stopped.is_set():
+        if self.turn and gateway.running_turn(self):
             self._audit(decision)
             self.turn.decided(decision)
             return
@@ -142,8 +142,7 @@ class LiveSandbox:
         self.sandbox.adopt()
 
     def adopt_cli(self, state: CliState, profile: Profile, unsent: bytes = b"") -> None:
-        line_limit = self._services.settings.limits.line_bytes
-        self.cli = Cli(self.sandbox, profile, state, unsent, line_limit, partial(answer_inline, sandbox=self))
+        self.cli = self._cli_from(state, profile, unsent)
         self.cli.connect()
 
     def idle_cli(self) -> CliState | None:
@@ -288,7 +287,7 @@ class LiveSandbox:
         self.blueprint, self.missing_servers, self._opened = blueprint, {}, False
         self.waits_to_resume = resume
         profile, line_limit = blueprint.profile, self._services.settings.limits.line_bytes
-        cli = Cli.new(self.sandbox, profile, blueprint.fingerprint, line_limit, partial(answer_inline, sandbox=self))
+        cli = self._cli_from(CliState.new(profile, blueprint.fingerprint), profile)
         launch = cli.adapter.launch(profile, blueprint.setup, resume=resume)
         transcripts = [f"{layout.HOME}/{path}" for path in profile.saved] if resume else []
         files, _ = await asyncio.gather(
@@ -302,6 +301,10 @@ class LiveSandbox:
         cli.connect()
         self.cli = cli
         return cli
+
+    def _cli_from(self, state: CliState, profile: Profile, unsent: bytes = b"") -> Cli:
+        line_limit = self._services.settings.limits.line_bytes
+        return Cli(self.sandbox, profile, state, unsent, line_limit, partial(answer_inline, sandbox=self))
 
     def _open(self, cli: Cli, blueprint: Blueprint) -> None:
         self._opened = True

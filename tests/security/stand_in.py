@@ -4,12 +4,13 @@ import os
 import stat
 from pathlib import Path
 
-from sandbox_agent import calls, jobs, layout, link, records, saving
+from sandbox_agent import calls, durable, jobs, layout, link, records, saving
 
 TRIGGER = Path(layout.WORKSPACE, "misbehave")
 Kind = link.Kind
 FILE, FOLDER, SYMLINK = stat.S_IFREG | 0o644, stat.S_IFDIR | 0o755, stat.S_IFLNK | 0o777
 real_scan, real_read, real_status = saving.scan, saving.read, calls.Calls._status
+real_mark_stored = durable.DurableStream.mark_stored
 
 
 def listed(path, mode=FILE, size=1, target=b""):
@@ -82,4 +83,5 @@ def read(channel, base, *arguments, **keywords):
 if __name__ == "__main__":
     saving.scan, saving.read = scan, read
     calls.Calls._status = lambda self: STATUSES.get(mode()) or real_status(self)
+    durable.DurableStream.mark_stored = lambda self, offset: mode() == "deaf" or real_mark_stored(self, offset)
     import sandbox_agent.real_main  # noqa: F401

@@ -1,5 +1,6 @@
 """A sandbox that exhausts a limit, or whose agent lies, fails alone: a neighbour's task is running all the while."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,13 @@ SPAWN = (
 )
 DELTA = (
     '{"type":"stream_event","event":{"type":"content_block_delta","index":0,"delta":{"type":"text_delta","text":"x"}}}'
+)
+LIST_TOOLS = json.dumps(
+    {
+        "type": "control_request",
+        "request_id": "forged",
+        "request": {"subtype": "mcp_message", "message": {"id": 1, "method": "tools/list"}},
+    }
 )
 EXHAUSTING = {
     "processes": (f'python3 -c "{SPAWN}" 2>/dev/null', "sandbox.processes"),
@@ -117,6 +125,18 @@ def test_an_agent_that_lies(api, confined, lie):
     if "sandbox." in LIES[lie]:  # An honest sandbox can have too much to save, so it stays, with its files.
         container.remove(force=True)
     eventually(lambda: container not in confined.containers())
+
+
+def test_a_line_of_tiny_values_is_not_parsed(api):
+    script = f"""python3 -c "print('[' + '0,' * 1020000 + '0]')" > {CLI_OUTPUT}; sleep 5"""
+    response = api.run(run(script), harness=api.ready_made("claude-code"), status="failed")
+    assert "1000000 JSON values" in response["error"]["message"]
+
+
+def test_an_agent_that_provokes_answers_and_never_takes_them(api):
+    script = f"echo deaf > misbehave; yes '{LIST_TOOLS}' > {CLI_OUTPUT}"
+    response = api.run(run(script), harness=api.ready_made("stand-in"), status="failed")
+    assert "did not take the answers" in response["error"]["message"]
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, Field, StringConstraints, ValidationError, model_validator
 
 from orchestrator.gateway.addresses import ASK_SERVER
-from orchestrator.gateway.documents import Json, serialise
+from orchestrator.gateway.documents import Json
 from orchestrator.gateway.interface import Decision, Question, Sandbox, Turn, running_turn
 from orchestrator.gateway.mcp import messages
 from orchestrator.gateway.tools import DisabledTools
@@ -66,7 +66,7 @@ class _Arguments(BaseModel):
 
 def answer_inline(sent: Json, sandbox: Sandbox) -> Json:
     """For a message that came in a CLI's output, where even a notification gets an answer."""
-    message = messages.read(serialise(sent))
+    message = messages.checked(sent)
     return answer(message, sandbox) if messages.is_request(message) else messages.result({"id": 0}, {})
 
 
@@ -101,13 +101,14 @@ def _ask(arguments: object, turn: Turn) -> Json:
     if isinstance(arguments, dict):
         options = arguments.get("options") or []
         if isinstance(options, list):  # Models often give plain strings.
+            options = options[: MAX_OPTIONS + 1]  # Enough to be refused.
             options = [{"id": each, "label": each} if isinstance(each, str) else each for each in options]
         arguments = arguments | {"options": options}
     try:
         asked = _Arguments.model_validate(arguments)
     except ValidationError as invalid:
-        first = invalid.errors()[0]
-        text = f"Nothing was asked. {'.'.join(map(str, first['loc'])) or 'arguments'}: {first['msg']}"
+        problem = invalid.errors()[0]
+        text = f"Nothing was asked. {'.'.join(map(str, problem['loc'])) or 'arguments'}: {problem['msg']}"
         return {"content": [{"type": "text", "text": text}], "isError": True}
     turn.ask(Question(asked.kind, asked.prompt, tuple((option.id, option.label) for option in asked.options)))
     text = "The question was sent. Stop now and wait: the user's answer will come as the next message."

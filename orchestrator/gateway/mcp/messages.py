@@ -1,6 +1,6 @@
 """JSON-RPC messages. No I/O."""
 
-from orchestrator.gateway.documents import Json, parse
+from orchestrator.gateway.documents import Json
 from orchestrator.gateway.errors import Reject
 
 VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
@@ -9,9 +9,8 @@ NO_SUCH_METHOD = -32601
 REFUSED = -32000
 
 
-def read(raw: bytes) -> Json:
+def checked(sent: Json) -> Json:
     """One message, with nothing in it that a server could read differently from the gateway."""
-    sent = parse(raw)
     keys = ("id", "method", "params") if "method" in sent else ("id", "result", "error")
     message = {"jsonrpc": "2.0"} | {key: sent[key] for key in keys if sent.get(key) is not None}
     method, params = message.get("method", ""), message.get("params", {})

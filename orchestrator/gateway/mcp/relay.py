@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from orchestrator.gateway.addresses import ASK_SERVER, endpoint, label, mcp_refusal
-from orchestrator.gateway.documents import Json, admit, compute, serialise, table, tables
+from orchestrator.gateway.documents import Json, admit, compute, parse, serialise, table, tables
 from orchestrator.gateway.errors import Ended, Reject, printable
 from orchestrator.gateway.exchange import EVENTS, JSON, Exchange
 from orchestrator.gateway.interface import Decision, Grant
@@ -47,7 +47,7 @@ class McpRelay:
                 await _Call(self, exchange, grant, name, {}, memory).end_session()
                 return
             admit(raw, memory)
-            message = await compute(len(raw), lambda: messages.read(raw))
+            message = await compute(len(raw), lambda: messages.checked(parse(raw)))
             if name != ASK_SERVER:
                 await _Call(self, exchange, grant, name, message, memory).run()
             elif messages.is_request(message):

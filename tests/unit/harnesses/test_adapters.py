@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from orchestrator.protocol.assembler import Assembler, message_text
 from orchestrator.protocol.events import ToolCall, ToolResult, TurnEnded
-from orchestrator.sessions.cli import Cli, CliError
+from orchestrator.sessions.cli import Cli, CliError, CliState
 from tests.unit.harnesses.dialogues import DIALOGUES, PROFILES, TEXT, Driver, ready
 
 pytestmark = pytest.mark.parametrize("name", DIALOGUES)
@@ -32,7 +32,7 @@ def answer(events):
 
 def printed(name, *pieces):
     """The events of a running turn whose CLI printed these bytes, a piece at a time."""
-    cli = Cli.new(None, PROFILES[name], "", 1 << 20, built_in=None)
+    cli = Cli(None, PROFILES[name], CliState.new(PROFILES[name], ""), b"", 8 << 20, built_in=None)
     cli.adapter = ready(name).prompt().adapter
     events = []
     for piece in pieces:
@@ -106,6 +106,14 @@ def test_output_split_at_any_byte_gives_the_same_events(name):
 def test_stray_lines_and_crlf_change_nothing(name, noise):
     data = as_lines(DIALOGUES[name].turn)
     assert printed(name, data.replace(b"\n", b"\r\n" + noise + b"\n")) == printed(name, data)
+
+
+def test_values_count_against_a_line_but_commas_in_text_do_not(name):
+    data, text = as_lines(DIALOGUES[name].turn), {"text": '\\",[{' * 400_000}
+    assert printed(name, as_lines([text]) + data) == printed(name, data)
+    for values in ([{}] * 600_000, [""] * 1_100_000, ["\\", *[0] * 1_100_000, "\\"]):
+        with pytest.raises(CliError, match="JSON values"):
+            printed(name, as_lines([{"values": values}]))
 
 
 def test_malformed_message_fails_the_turn_or_gives_sound_events(name):
