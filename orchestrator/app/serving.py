@@ -73,6 +73,7 @@ async def serve(settings: Settings, *, scripted: bool, on_start: Callable[[Start
         # Python collects old cycles only once they reach a quarter of the heap, so what start-up made must not count.
         gc.freeze()
         gc.collect()
+        gc.set_threshold(5000, 2)  # At the usual 700 objects, most tasks would wait for a collection while admitted.
         if glibc:
             glibc.malloc_trim(0)
         greeting = asyncio.ensure_future(on_start(Started(url, local_key, _first_key(settings, store))))

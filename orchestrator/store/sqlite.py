@@ -35,8 +35,7 @@ class Sqlite(Database):
         needs_migration = stored_format(path) != FORMATS[-1]
         self.url = sqlalchemy.URL.create("sqlite", database=str(path))
         self.connect_args = {"timeout": 30, "isolation_level": None, "check_same_thread": False}
-        # A writer takes its lock at once, so that it waits for another process instead of failing halfway.
-        super().__init__(self._engine("BEGIN IMMEDIATE"), self._engine("BEGIN"), read_threads=3)
+        super().__init__(self._engine(), self._engine(), read_threads=3)
         if needs_migration:
             with self.transaction() as transaction:
                 migrate(transaction.connection())
@@ -46,9 +45,11 @@ class Sqlite(Database):
         engine = self._writer if writes else self._reader
         try:
             with Transaction(engine, expire_on_commit=False) as transaction, transaction.begin():
+                # A writer takes its lock at once, so that it waits for another process instead of failing halfway.
+                transaction.connection().connection.cursor().execute("BEGIN IMMEDIATE" if writes else "BEGIN")
                 yield transaction
-        except OperationalError as error:
-            raise StoreUnavailable(str(error.orig)) from error
+        except (OperationalError, sqlite3.OperationalError) as error:
+            raise StoreUnavailable(str(getattr(error, "orig", error))) from error
 
     async def scrub(self) -> None:
         """Empties the write-ahead log, which still holds what was deleted."""
@@ -67,7 +68,7 @@ class Sqlite(Database):
 
         await asyncio.get_running_loop().run_in_executor(self._write_thread, truncate)
 
-    def _engine(self, begin: str) -> sqlalchemy.Engine:
+    def _engine(self) -> sqlalchemy.Engine:
         engine = sqlalchemy.create_engine(self.url, connect_args=self.connect_args, hide_parameters=True)
 
         @sqlalchemy.event.listens_for(engine, "connect")
@@ -81,5 +82,4 @@ class Sqlite(Database):
             ):
                 connection.execute(f"PRAGMA {pragma}")
 
-        sqlalchemy.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(begin))
         return engine
