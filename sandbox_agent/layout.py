@@ -16,3 +16,4 @@ SECRETS = f"{HOME}/.fumehood/secrets"
 # One loopback port serves models, MCP, packages and the proxy.
 GATEWAY_PORT = 17717
 GATEWAY_URL = f"http://127.0.0.1:{GATEWAY_PORT}"
+MODEL_PATH = "/model"

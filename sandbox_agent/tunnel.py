@@ -5,7 +5,7 @@ import socket
 import struct
 from contextlib import suppress
 
-from sandbox_agent import jobs
+from sandbox_agent import jobs, layout
 from sandbox_agent.channels import TUNNEL_WINDOW, Channel
 from sandbox_agent.jobs import Job
 from sandbox_agent.link import MAX_PAYLOAD
@@ -57,7 +57,7 @@ def _send_model_call_ahead(channel: Channel, connection: socket.socket) -> int |
         start = connection.recv(min(MAX_PAYLOAD, TUNNEL_WINDOW), socket.MSG_PEEK)
     except BlockingIOError:
         return None
-    if not start.startswith(b"POST /model/"):
+    if not start.startswith(f"POST {layout.MODEL_PATH}/".encode()):
         return 0
     channel.send_ahead(start)
     return len(start)

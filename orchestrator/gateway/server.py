@@ -17,7 +17,7 @@ from orchestrator.gateway.models import ModelRelay
 from orchestrator.gateway.network import Dialer, Network, Resolver, dial, resolve
 from orchestrator.gateway.packages import PackageRelay
 from orchestrator.settings.gateway import GatewaySettings
-from sandbox_agent.layout import GATEWAY_URL
+from sandbox_agent.layout import GATEWAY_URL, MODEL_PATH
 
 log = structlog.get_logger()
 
@@ -69,7 +69,7 @@ class Gateway:
             await self._mcp.handle(exchange, unquote(target.removeprefix("/mcp/")))
         elif target.startswith(("/pypi/", "/npm/")):
             await self._packages.handle(exchange, target)
-        elif target.startswith("/model/"):
-            await self._models.handle(exchange, target.removeprefix("/model"))
+        elif target.startswith(f"{MODEL_PATH}/"):
+            await self._models.handle(exchange, target.removeprefix(MODEL_PATH))
         else:
             raise Reject(404, "the gateway serves /model, /mcp, /pypi and /npm")

@@ -19,7 +19,7 @@ Values = Mapping[str, Any]
 def launch(profile: Profile, setup: Setup, mcp_servers: Values | None = None) -> Launch:
     off = switched_off(profile, setup)
     values = {
-        "gateway": f"{layout.GATEWAY_URL}/model",
+        "gateway": layout.GATEWAY_URL + layout.MODEL_PATH,
         "home": layout.HOME,
         "model": setup.model,
         "system_prompt": setup.system_prompt,

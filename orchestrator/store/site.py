@@ -115,10 +115,11 @@ class Store:
         self.instance, self.boot = site.instance, site.boots
         self._fernet = Fernet(base64.urlsafe_b64encode(self.key_for("sealing")))
 
-    async def check(self) -> None:
+    async def check(self, *, just_read: bool = False) -> None:
         """Raises `StoreUnavailable` while the database or the content cannot be used. Cheap enough for each task."""
         self.blobs.require_room()
-        await self._reach()
+        if self.shared or not just_read:  # A read says nothing of the object store.
+            await self._reach()
 
     async def outlast(self, work: Callable[[], Awaitable[T]]) -> T:
         """Starts `work` again after each outage, however long."""

@@ -112,9 +112,7 @@ class Admission:
             provider = self.catalog.provider(account.name, session.base, proposal.model)
             account.start_task(self.fleet.fair_share)
             undo.callback(account.end_task)
-            store.blobs.require_room()
-            if store.shared:  # An embedded one has just been read.
-                await store.check()
+            await store.check(just_read=True)
             await account.require_storage(sum(len(attachment.data or b"") for attachment in task.attachments))
             if share := self.fleet.fair_share:
                 await self.fleet.keep_within(account, max(share, account.settings.concurrent_tasks or 0), session.id)

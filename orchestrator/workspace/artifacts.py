@@ -5,12 +5,13 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
-from sqlalchemy import insert, literal_column, update
+from sqlalchemy import literal_column, update
 from sqlmodel import Session as Transaction
 from sqlmodel import col
 from zipstream import ZipStream
 
 from orchestrator.protocol.ids import new_id
+from orchestrator.store import rows
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.tables import FILENAME_START, FILENAME_START_LENGTH, FileRow, SessionRow
 from orchestrator.workspace import manifest
@@ -57,13 +58,13 @@ def record(tx: Transaction, session: SessionRow, entries: Iterable[Entry], ids: 
         older = (col(FileRow.session_id) == session.id) & col(FileRow.listed) & col(FileRow.filename).in_(names)
         older &= literal_column(FILENAME_START).in_({name[:FILENAME_START_LENGTH] for name in names})
         tx.connection().execute(update(FileRow).where(older).values(listed=False))
-        rows = [
+        listed = [
             shared
             | {"id": next(ids, None) or new_id("file"), "filename": name, "listed": True}
             | {"size": entry.size, "blob": entry.pack, "offset": entry.offset}
             for entry, name in zip(batch, names, strict=True)
         ]
-        tx.connection().execute(insert(FileRow), rows)
+        rows.insert_all(tx, FileRow, listed)
 
 
 def archive(blobs: Blobs, session_id: str, snapshot: Snapshot) -> Iterator[bytes]:
