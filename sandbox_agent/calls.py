@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from sandbox_agent import jobs, layout, process, restoring, saving
+from sandbox_agent.affinity import Affinity
 from sandbox_agent.channels import Channel
 from sandbox_agent.jobs import Job
 from sandbox_agent.pressure import Pressure
@@ -13,6 +14,7 @@ from sandbox_agent.pressure import Pressure
 class Calls:
     def __init__(self) -> None:
         self.process: process.Process | None = None
+        self.affinity = Affinity()
         self._pressure = Pressure()
 
     def serve(self, channel: Channel, request: bytes) -> Job[None]:
@@ -39,6 +41,9 @@ class Calls:
                     self.process.attach(channel)
                     while channel.closed is None:
                         yield jobs.FOR_CHANNEL
+            case "narrow":
+                if self.process and self.process.exit_code is None:
+                    self.affinity.narrow(self.process.pid)
             case "ping":
                 pass  # Any frame shows that the server is still there.
             case "status":

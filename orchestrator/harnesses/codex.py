@@ -36,6 +36,7 @@ class Codex(turns.TurnTaker):
     """`conversation` is the thread's id and a digest of the system prompt that the thread last heard."""
 
     starts_before_restore: ClassVar[bool] = True
+    prefers_one_core: ClassVar[bool] = True
 
     thread: str = ""
     turn: str = ""

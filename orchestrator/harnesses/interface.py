@@ -105,6 +105,8 @@ class Adapter(BaseModel, ABC):
 
     # Whether `launch` may run before the transcripts are restored, which lets a warm sandbox wait for a parked session.
     starts_before_restore: ClassVar[bool] = False
+    # Whether it acts on a prompt or an interrupt sooner on one core. It may start no command before its model call.
+    prefers_one_core: ClassVar[bool] = False
 
     conversation: str | None = None  # The CLI's name for the conversation, set once there is one to resume.
     ready: bool = False  # The handshake is over.

@@ -132,6 +132,11 @@ class Sandbox:
 
         await self._insist(attempt)
 
+    def hint(self, call: str) -> None:
+        """A call that nothing depends on, made only if the link is up."""
+        if self._connection and not self._connection.ended:
+            self._connection.call(call).close()
+
     async def status(self) -> Status:
         try:
             return Status.model_validate_json(await self.request("status"))

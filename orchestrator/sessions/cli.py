@@ -12,7 +12,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from orchestrator.harnesses import load_adapter, new_adapter
-from orchestrator.harnesses.interface import Message, Step
+from orchestrator.harnesses.interface import Message, Prompt, Step
 from orchestrator.protocol.events import AgentEvent
 from orchestrator.sandbox.client import Sandbox, SandboxLost
 from orchestrator.sandbox.connection import DETACHED
@@ -136,6 +136,12 @@ class Cli:
         for message in messages:
             self._stream.spool += json.dumps(message, separators=(",", ":")).encode() + b"\n"
 
+    def prompt(self, prompt: Prompt) -> list[AgentEvent]:
+        return self._apply_in_haste(self.adapter.prompt(prompt))
+
+    def interrupt(self) -> list[AgentEvent]:
+        return self._apply_in_haste(self.adapter.interrupt())
+
     def apply(self, step: Step) -> list[AgentEvent]:
         if step.call:
             self.send([step.call.wrap(self._built_in(step.call.message))])
@@ -191,6 +197,11 @@ class Cli:
             raise self._sandbox.misbehaved(str(violation)) from None
         if self._new_channel:
             self.on_change()
+
+    def _apply_in_haste(self, step: Step) -> list[AgentEvent]:
+        if step.send and self.adapter.prefers_one_core:
+            self._sandbox.hint("narrow")
+        return self.apply(step)
 
     def _receive(self, line: bytes) -> list[AgentEvent]:
         if _has_too_many_values(line):

@@ -24,7 +24,7 @@ def prompt_at_once(plan: Plan, live: LiveSandbox, blueprint: Blueprint, undo: Ex
         return None
     undo.callback(cli.undo_point())
     prompt = Prompt(plan.text, plan.model, briefing.context(plan.notes), plan.instructions)
-    live.note_missing(cli.apply(cli.adapter.prompt(prompt)))
+    live.note_missing(cli.prompt(prompt))
     return cli
 
 

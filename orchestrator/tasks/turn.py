@@ -108,7 +108,7 @@ class Turn:
                 assert self._progress.stop
                 return await self._tidy(self._progress.stop)
             assert self.live and self.live.cli
-            self._feed(self.live.cli.apply(self.live.cli.adapter.prompt(prompt)))
+            self._feed(self.live.cli.prompt(prompt))
             if self._progress.attached:
                 self._unsaved.set()
         assert self.live and self.live.cli
@@ -168,7 +168,7 @@ class Turn:
         while True:
             changed.clear()
             if self._progress.stop and give_up_at == math.inf:
-                self._feed(cli.apply(cli.adapter.interrupt()))
+                self._feed(cli.interrupt())
                 give_up_at = time.monotonic() + INTERRUPT_SECONDS
                 asyncio.get_running_loop().call_later(INTERRUPT_SECONDS + 0.01, changed.set)
             self._feed(cli.drain())
