@@ -117,6 +117,9 @@ class Turn:
         except CliError as error:
             self.oversight.stop(failed(str(error)))
         await self.oversight.close()
+        if stop := self._progress.stop:  # The status is still read, or a limit that was hit would fail the next turn.
+            _, ending = await asyncio.gather(self.live.sandbox.status(), self._tidy(stop))
+            return ending
         return await self._tidy(endings.judge(self._journal, await self.live.sandbox.status()))
 
     async def _prepare_unless_stopped(self) -> Prompt | None:
