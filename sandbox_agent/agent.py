@@ -92,9 +92,9 @@ class Agent:
     def _advance(self, task: Task, ready: set[int]) -> bool:
         if task.wait is not None and ready.isdisjoint(task.wait):
             return True
-        if task.is_tunnel and task.channel.accepted:  # Before any reply, which may make the CLI start a command.
-            self._calls.affinity.restore()
         try:
+            if task.is_tunnel and task.channel.accepted:  # Before any reply, which may make the CLI start a command.
+                self._calls.affinity.restore()
             task.wait = next(task.job)
         except StopIteration:
             task.channel.close()
