@@ -62,7 +62,7 @@ def main():
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument("--base", action="append", help="default: claude-code and codex")
     parser.add_argument("--only", action="append", choices=ARMS)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=45, help="the slower rows take fewer")
     parser.add_argument("--json", type=Path, default=Path("reports/bench.json"))
     parser.add_argument("--url", help="a server whose provider is `python -m tests.benchmarks.provider PORT`")
     parser.add_argument("--key", default=os.environ.get("FUMEHOOD_KEY"), help="its API key; default: FUMEHOOD_KEY")

@@ -47,7 +47,7 @@ def turns(start_server, baseline, base, rounds, add):
 def parked(start_server, baseline, base, rounds, add):
     with start_server(pool__size=2, sandbox__park_after_seconds=0.2) as server:
         client, harness = warmed(server, base)
-        for _ in range(rounds):
+        for _ in range(min(rounds, 15)):
             first = timed_task(client, SMALL_WORKSPACE, harness)
             server.wait_until_parked(first.response)
             ours = quietly(timed_task, client, PROMPT, after=first.response)
@@ -64,7 +64,7 @@ def parked(start_server, baseline, base, rounds, add):
 def cold(start_server, baseline, base, rounds, add):
     with start_server(pool__size=0) as server:
         client, harness = warmed(server, base)
-        for _ in range(rounds):
+        for _ in range(min(rounds, 15)):
             ours = quietly(timed_task, client, PROMPT, harness)
             delete(client, ours)
             bare = quietly(baseline.container_start) + quietly(baseline.run, PROMPT)["first_text"]
@@ -99,7 +99,7 @@ def checkpoints(start_server, baseline, base, rounds, add):
         last = timed_task(client, MANY_FILES, harness)
         container = server.container_of(last.response)
         timed_task(client, PROMPT, after=last.response)
-        for _ in range(rounds):
+        for _ in range(min(rounds, 15)):
             ours = quietly(timed_task, client, PROMPT, after=last.response)
             find = quietly(timed_shell, container, "find . -printf '%s %T@ %C@ %m\\n' >/dev/null")
             add("Checkpoint of 20,000 unchanged files", 3, ours.end - ours.last["response.output_text.delta"], find)
