@@ -28,9 +28,10 @@ def release(cluster):
 
 @pytest.fixture(scope="package")
 def storage(cluster):
+    installed = Storage(host=node.NODE)  # Outside the cluster, whose network reaches no packages.
     with ExitStack() as stack:
         with cluster.inside():
-            started = stack.enter_context(Storage(host=node.NODE))
+            started = stack.enter_context(installed)
         yield started
 
 

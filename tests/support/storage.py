@@ -68,6 +68,7 @@ class _Service:
     def __init__(self, prefix=(), host="127.0.0.1"):
         self.prefix, self.host = list(prefix), host
         self.process = None
+        self._install()
 
     def start(self):
         with (self.folder / "log").open("a") as log:
@@ -150,8 +151,11 @@ class Postgres(_Service):
         place = ("-h", self.folder, "-p", self.port, "-U", "postgres", "-d", database)
         return self._run(self._programs / "psql", "-XAtq", *place, "-c", statement)
 
+    def _install(self):
+        self._programs = _postgres_programs()
+
     def _create(self):
-        self._programs, self.password, [self.port] = _postgres_programs(), secrets.token_hex(12), free_ports(1)
+        self.password, [self.port] = secrets.token_hex(12), free_ports(1)
         self._as_user = []
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
             shutil.chown(self.folder, "postgres")
@@ -201,8 +205,11 @@ class S3(_Service):
     def url(self):
         return f"http://{self.host}:{self.port}"
 
+    def _install(self):
+        self._program = _weed()
+
     def _create(self):
-        self._program, self.access_key, self.secret_key = _weed(), secrets.token_hex(8), secrets.token_hex(16)
+        self.access_key, self.secret_key = secrets.token_hex(8), secrets.token_hex(16)
         parts = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
         self._ports = dict(zip(parts, free_ports(len(parts)), strict=True))
         self.port = self._ports["s3.port"]
@@ -238,7 +245,7 @@ class S3(_Service):
 
 
 class Storage:
-    """Both servers, which can hold many sites."""
+    """Both servers, which can hold many sites. Making one installs them, and entering it starts them."""
 
     def __init__(self, prefix=(), host="127.0.0.1"):
         self.postgres, self.s3 = Postgres(prefix, host), S3(prefix, host)
