@@ -62,9 +62,14 @@ def tables(value: object) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
+def most_values(raw: bytes) -> int:
+    """Counts without parsing, so punctuation inside strings counts too."""
+    return raw.count(b",") + raw.count(b"[") + raw.count(b"{")
+
+
 def admit(raw: bytes, memory: Share) -> int:
     """Charges for the parsed form of `raw` before it exists."""
-    values = raw.count(b",") + raw.count(b"[") + raw.count(b"{")
+    values = most_values(raw)
     if values > MAX_VALUES:
         raise Reject(413, f"a message holds more than {MAX_VALUES} JSON values")
     memory.add(charge := len(raw) + values * BYTES_PER_VALUE)

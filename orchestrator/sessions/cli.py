@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from orchestrator.gateway.documents import MAX_VALUES, most_values
 from orchestrator.harnesses import load_adapter, new_adapter
 from orchestrator.harnesses.interface import Message, Prompt, Step
 from orchestrator.protocol.events import AgentEvent
@@ -27,8 +28,6 @@ DRAIN_BYTES = 128 * 1024
 LINE_COST_BYTES = 256
 MAX_STRAY_LINES = 10_000
 UNSTORED_BYTES = 1 << 20
-# Parsed, a line of empty objects takes twenty times its size.
-MAX_LINE_VALUES = 1_000_000
 # The agent takes input at once, even if the CLI does not read it. Until then it is held here, and stored each round.
 MAX_WAITING_ANSWER_BYTES = 8 << 20
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
@@ -205,7 +204,7 @@ class Cli:
 
     def _receive(self, line: bytes) -> list[AgentEvent]:
         if _has_too_many_values(line):
-            raise CliError(f"The harness printed a line of more than {MAX_LINE_VALUES} JSON values.")
+            raise CliError(f"The harness printed a line of more than {MAX_VALUES} JSON values.")
         try:
             message = json.loads(line.decode(errors="replace"))
         except (ValueError, RecursionError):
@@ -253,8 +252,10 @@ class Cli:
 
 
 def _has_too_many_values(line: bytes) -> bool:
+    """Parsed, a line of empty objects takes twenty times its size."""
+
     def seems_to(text: bytes) -> bool:
-        return len(text) > MAX_LINE_VALUES and sum(map(text.count, (b",", b"[", b"{"))) > MAX_LINE_VALUES
+        return len(text) > MAX_VALUES and most_values(text) > MAX_VALUES
 
     # Taking the strings out is slow, and seldom needed.
-    return seems_to(line) and seems_to(_STRING.sub(b"", line, count=MAX_LINE_VALUES))
+    return seems_to(line) and seems_to(_STRING.sub(b"", line, count=MAX_VALUES))
