@@ -22,6 +22,7 @@ from pathlib import Path
 
 from tests.support.client import eventually
 from tests.testbed import debian
+from tests.testbed.programs import program
 
 TESTBED = Path(__file__).parents[2] / ".testbed"
 BUCKET = "fumehood"
@@ -52,16 +53,6 @@ def _postgres_programs():
             subprocess.run(["apt-get", "update"], **options)
             subprocess.run(["apt-get", "install", "-y", "--no-install-recommends", "postgresql"], **options)
     return found()[-1].parent
-
-
-def _weed():
-    program = TESTBED / "seaweedfs/bin/weed"
-    with _installing():
-        if not program.exists():
-            assert shutil.which("micromamba"), "install micromamba, which gets SeaweedFS from conda-forge"
-            create = ["micromamba", "create", "-qy", "-p", program.parents[1], "-c", "conda-forge", "seaweedfs"]
-            subprocess.run(create, check=True)
-    return program
 
 
 class _Service:
@@ -206,7 +197,7 @@ class S3(_Service):
         return f"http://{self.host}:{self.port}"
 
     def _install(self):
-        self._program = _weed()
+        self._program = program("seaweedfs", "weed")
 
     def _create(self):
         self.access_key, self.secret_key = secrets.token_hex(8), secrets.token_hex(16)
