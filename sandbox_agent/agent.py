@@ -1,4 +1,4 @@
-"""The agent's one loop: the link on standard input and output, the loopback port, the CLI and the jobs."""
+"""The agent's one loop: the link on standard input and output, the loopback ports, the CLI and the jobs."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import socket
 import time
 from contextlib import suppress
 
-from sandbox_agent import jobs, layout, link
+from sandbox_agent import jobs, link
 from sandbox_agent.calls import Calls
 from sandbox_agent.channels import MAX_TUNNELS, Channel, Channels
 from sandbox_agent.tunnel import tunnel
@@ -39,8 +39,6 @@ class Agent:
         self._unwritten = memoryview(b"")
         self._patience = float(FIRST_HELLO_SECONDS)
         self._heard_at = time.monotonic()
-        self._listener = socket.create_server(("127.0.0.1", layout.GATEWAY_PORT), backlog=1024)
-        self._listener.setblocking(False)
         self._child_exits, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -55,11 +53,12 @@ class Agent:
             if self._child_exits in ready:
                 os.read(self._child_exits, 4096)
                 self._calls.reap()
-            if self._listener.fileno() in ready:
-                with suppress(OSError):
-                    self._held.append(self._listener.accept()[0])
+            for listener in self._calls.listeners.sockets:
+                if listener.fileno() in ready:
+                    with suppress(OSError):
+                        self._held.append(listener.accept()[0])
             while self._channels and self._held:
-                channel = self._channels.open()
+                channel = self._channels.open(b"%d" % self._held[0].getsockname()[1])
                 self._tasks.append(Task(channel, tunnel(channel, self._held.pop(0), self._held), is_tunnel=True))
             self._tasks = [task for task in self._tasks if self._advance(task, ready)]
             waits = self._calls.process.pump() if self._calls.process else {}
@@ -107,7 +106,7 @@ class Agent:
     def _poll(self, waits: dict[int, int]) -> set[int]:
         waits[STDIN] = waits[self._child_exits] = select.POLLIN
         if sum(task.is_tunnel for task in self._tasks) + len(self._held) < MAX_TUNNELS:
-            waits[self._listener.fileno()] = select.POLLIN
+            waits.update({listener.fileno(): select.POLLIN for listener in self._calls.listeners.sockets})
         until = self._heard_at + self._patience
         if self._unwritten:
             waits[STDOUT] = select.POLLOUT

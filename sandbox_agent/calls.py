@@ -2,12 +2,15 @@
 
 import json
 import os
+import signal
 from typing import Any
 
-from sandbox_agent import jobs, layout, process, restoring, saving
+from sandbox_agent import jobs, layout, process, restoring, saving, tunnel
 from sandbox_agent.affinity import Affinity
 from sandbox_agent.channels import Channel
+from sandbox_agent.command import Command
 from sandbox_agent.jobs import Job
+from sandbox_agent.listeners import Listeners
 from sandbox_agent.pressure import Pressure
 
 
@@ -15,6 +18,8 @@ class Calls:
     def __init__(self) -> None:
         self.process: process.Process | None = None
         self.affinity = Affinity()
+        self.listeners = Listeners()
+        self._commands: dict[int, Command] = {}
         self._pressure = Pressure()
 
     def serve(self, channel: Channel, request: bytes) -> Job[None]:
@@ -30,7 +35,16 @@ class Calls:
                 yield from self._kill()
             case "clear":
                 yield from self._kill()
-                restoring.clear(layout.HOME, arguments["keep"])
+                self.listeners.close_others()
+                restoring.clear(layout.HOME, arguments["paths"], arguments["keep"])
+            case "listen":
+                self.listeners.add(**arguments)
+            case "dial":
+                yield from tunnel.dial(channel, **arguments)
+            case "run":
+                command = Command(channel, **json.loads((yield from jobs.read_to_end(channel))))
+                self._commands[command.pid] = command
+                yield from command.relay()
             case "spawn":
                 launch = json.loads((yield from jobs.read_to_end(channel)))
                 if self.process:
@@ -58,6 +72,8 @@ class Calls:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if self.process and self.process.pid == ended[0]:
                     self.process.exit_code = os.waitstatus_to_exitcode(ended[1])
+                elif command := self._commands.pop(ended[0], None):
+                    command.exited(os.waitstatus_to_exitcode(ended[1]))
         except ChildProcessError:
             pass
 
@@ -65,6 +81,8 @@ class Calls:
         if self.process:
             self.process.close()
             self.process = None
+        while self._commands:
+            self._commands.popitem()[1].exited(-signal.SIGKILL)
         yield from process.kill_all()
 
     def _status(self) -> dict[str, Any]:

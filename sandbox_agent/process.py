@@ -20,6 +20,22 @@ QUICK_SECONDS, QUICK_READS, QUICK_BYTES, PAUSE_SECONDS = 0.02, 50, 32 * 1024, 0.
 _PREFER_AS_VICTIM = ["/bin/sh", "-c", '{ echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null; exec "$@"', "sh"]
 
 
+def spawn(argv: list[str], env: dict[str, str], stdio: tuple[int, int, int]) -> int:
+    """Starts a process in a session of its own, and closes our copies of its three streams."""
+    try:
+        return os.posix_spawn(
+            _PREFER_AS_VICTIM[0],
+            _PREFER_AS_VICTIM + argv,
+            os.environ | env,
+            file_actions=[(os.POSIX_SPAWN_DUP2, end, number) for number, end in enumerate(stdio)],
+            setsid=True,
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+        )
+    finally:
+        for end in set(stdio):
+            os.close(end)
+
+
 class Process:
     def __init__(self, name: str, argv: list[str], env: dict[str, str], spool_limit: int) -> None:
         self.name = name
@@ -34,19 +50,7 @@ class Process:
         self._stdout, child_out = os.pipe()
         self._stderr, child_err = os.pipe()
         self._readable = {self._stdout, self._stderr}
-        child_ends = (child_in, child_out, child_err)
-        try:
-            self.pid = os.posix_spawn(
-                _PREFER_AS_VICTIM[0],
-                _PREFER_AS_VICTIM + argv,
-                os.environ | env,
-                file_actions=[(os.POSIX_SPAWN_DUP2, end, number) for number, end in enumerate(child_ends)],
-                setsid=True,
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-            )
-        finally:
-            for end in child_ends:
-                os.close(end)
+        self.pid = spawn(argv, env, (child_in, child_out, child_err))
         for end in (self._stdin, self._stdout, self._stderr):
             os.set_blocking(end, False)
 

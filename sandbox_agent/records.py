@@ -16,3 +16,8 @@ MAX_CHUNK = 1024 * 1024
 # write asks: kind, permissions, mtime, size, path length, target length; then the path, the target and the content.
 WRITTEN = struct.Struct(">cHqQHH")
 FILE, FOLDER, SYMLINK, HARD_LINK = b"f", b"d", b"l", b"h"
+
+# run answers with the command's output, and then this: its exit code.
+EXIT = struct.Struct(">i")
+# dial answers with this once it is connected.
+CONNECTED = b"C"

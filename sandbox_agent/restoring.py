@@ -1,4 +1,4 @@
-"""Putting files into the sandbox, and clearing out the home folder."""
+"""Putting files into the sandbox, and clearing the CLI's own out of the home folder."""
 
 import os
 import stat
@@ -40,17 +40,18 @@ def write(channel: Channel) -> Job[None]:
         os.chmod(path, mode)
 
 
-def clear(folder: str, keep: list[str]) -> None:
-    """Empties `folder` except for the absolute paths in `keep`. Links are removed, never followed."""
+def clear(folder: str, paths: list[str], keep: list[str]) -> None:
+    """Removes `paths` from `folder`, except for `keep`. All are absolute. Links are removed, never followed."""
     os.chmod(folder, 0o700)
     for name in os.listdir(folder):
         path = f"{folder}/{name}"
-        is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
-        if path in keep and not os.path.islink(path):
+        is_listed = any(f"{path}/".startswith(f"{listed}/") for listed in paths)
+        leads_to_listed = any(listed.startswith(f"{path}/") for listed in paths)
+        if not (is_listed or leads_to_listed) or (path in keep and not os.path.islink(path)):
             continue
-        if not is_folder:
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
             os.unlink(path)
             continue
-        clear(path, keep)
-        if not any(kept.startswith(path + "/") for kept in keep):
+        clear(path, paths, keep)
+        if is_listed and not any(kept.startswith(path + "/") for kept in keep):
             os.rmdir(path)

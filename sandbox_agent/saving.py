@@ -24,11 +24,15 @@ _OUT_OF_REACH = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EI
 
 
 def scan(channel: Channel, base: str, roots: list[str]) -> Job[None]:
-    """Lists `roots` under `base`, or all of `base` if there are none, parents first."""
+    """Lists `roots` under `base`, or all of `base` if there are none, parents first.
+
+    The request's body names the paths to leave out, with a NUL after each.
+    """
+    left_out = set((yield from jobs.read_to_end(channel)).split(b"\0"))
     prefix = os.fsencode(base) + b"/"
     now = time.time_ns()
     settled_before = now - UNSETTLED_NS
-    mapped = _mapped_inodes(prefix)
+    mapped: set[int] | None = None
     # As in a pod. There, atime stops moving once it is past ctime.
     is_relatime = os.statvfs(base).f_flag & os.ST_RELATIME
     found = [] if roots else _entries(prefix, b"")
@@ -40,9 +44,10 @@ def scan(channel: Channel, base: str, roots: list[str]) -> Job[None]:
     pack = records.LISTED.pack
     while True:
         for path, info in found:
-            mode = info.st_mode
+            mode = 0 if path in left_out else info.st_mode
             if stat.S_ISREG(mode):
                 # A write through a memory map moves no time, but making the map moves atime.
+                mapped = _mapped_inodes(prefix) if mapped is None else mapped
                 ctime, atime = info.st_ctime_ns, info.st_atime_ns
                 may_hide_writes = info.st_ino in mapped or (is_relatime and atime > ctime)
                 if ctime > settled_before or atime > settled_before or may_hide_writes:

@@ -19,10 +19,10 @@ from orchestrator.api.application import create_api
 from orchestrator.app.listening import listening
 from orchestrator.app.wiring import assemble
 from orchestrator.sessions.replicas import Replicas
-from orchestrator.settings.gateway import join_authority
 from orchestrator.settings.sandbox import is_loopback
 from orchestrator.settings.server import Settings, SettingsError
 from orchestrator.settings.tenants import DEFAULT_TENANT
+from orchestrator.settings.web import join_authority
 from orchestrator.store.site import LOCAL_CLIENT, Store, open_store, write_private
 from orchestrator.tenants import keys
 

@@ -14,6 +14,7 @@ from orchestrator.api.context import Parts
 from orchestrator.environments.jobs import Jobs
 from orchestrator.environments.lifecycle import Environments
 from orchestrator.gateway import Gateway
+from orchestrator.gateway.origins.keeper import AuthorityKeeper
 from orchestrator.protocol.errors import UhpError
 from orchestrator.sandbox.engines import create_engine
 from orchestrator.sessions.blueprint import Blueprints
@@ -58,13 +59,14 @@ async def assemble(
     asyncio.get_running_loop().set_default_executor(threads)
     engine = create_engine(settings, store.instance)
     host_memory = await engine.check()
-    services = Services(
-        settings, store, engine, Gateway(settings.gateway), Audit(store), _accounts(settings, store), replicas
-    )
+    authority = AuthorityKeeper(store, needed=any(policy.inspects for policy in settings.egress.values()))
+    await authority.refresh()
+    gateway, accounts = Gateway(settings.gateway), _accounts(settings, store)
+    services = Services(settings, store, engine, gateway, Audit(store), accounts, replicas, authority)
     catalog = Catalog(settings, engine, providers)
     await catalog.refresh()
     _report_images(catalog)
-    harnesses, blueprints = Harnesses(settings, store, catalog), Blueprints(settings, store, catalog)
+    harnesses, blueprints = Harnesses(settings, store, catalog), Blueprints(settings, store, catalog, authority)
     await harnesses.provide_ready_made()
     fleet = Fleet(services, host_memory)
     harnesses.on_change = fleet.forget_harness

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from pydantic import SecretStr
 
@@ -70,3 +71,8 @@ class Visitor:
     def decided(self, decision: Decision) -> None: ...
 
     def mcp_unavailable(self, server: str, reason: str) -> None: ...
+
+    def dial(self, host: str, port: int) -> NoReturn:
+        raise ConnectionRefusedError
+
+    async def listen(self, address: str, port: int) -> None: ...

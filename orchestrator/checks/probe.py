@@ -38,7 +38,7 @@ def process() -> dict[str, Any]:
 
 def files(canary: str) -> dict[str, Any]:
     return {
-        "read_only": bool(os.statvfs("/").f_flag & os.ST_RDONLY) or _is_read_only("/var/tmp/canary"),
+        "read_only": bool(os.statvfs("/").f_flag & os.ST_RDONLY) or _is_read_only("/run/lock/canary"),
         "mounts": [line.split()[1] for line in _read("/proc/self/mounts").splitlines()],
         "sees_canary": os.path.exists(canary),
     }

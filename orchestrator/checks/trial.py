@@ -65,14 +65,13 @@ async def _run(sandbox: Sandbox, name: str, arguments: tuple[Any, ...]) -> Any:
     source = (files(__package__) / "probe.py").read_text()
     output = bytearray()
     try:
-        status = await run_command(
-            sandbox, ("python3", "-IS", "-c", source, name, json.dumps(arguments)), {}, output.extend
-        )
+        argv = ("python3", "-IS", "-c", source, name, json.dumps(arguments))
+        code = await run_command(sandbox, argv, {}, output.extend)
     except ConnectionError:
         await sandbox.status()  # Raises if the sandbox has gone, with the reason.
         raise
-    if status.exit_code != 0:
+    if code != 0:
         raise ProbeFailed(
-            f"the probe ended with code {status.exit_code}: {' '.join(output.decode(errors='replace').split())[-200:]}"
+            f"the probe ended with code {code}: {' '.join(output.decode(errors='replace').split())[-200:]}"
         )
     return json.loads(output)

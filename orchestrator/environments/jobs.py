@@ -6,14 +6,16 @@ from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import NoReturn
 
-from orchestrator import gateway
 from orchestrator.gateway.interface import Decision, Grant, Refusal
 from orchestrator.protocol.errors import UhpError
+from orchestrator.protocol.harness import GitIdentity
 from orchestrator.sandbox.client import SandboxLost
-from orchestrator.sandbox.commands import run_command
+from orchestrator.sandbox.commands import Tail, run_command
 from orchestrator.sandbox.engine import EngineError, Mount
+from orchestrator.sessions import shell
 from orchestrator.sessions.catalog import Catalog
 from orchestrator.sessions.fleet import Fleet
+from orchestrator.sessions.furnishing import furnish
 from orchestrator.sessions.live import LiveSandbox, Services
 from orchestrator.settings.section import Wire
 from orchestrator.settings.tenants import DEFAULT_POLICY
@@ -79,24 +81,22 @@ class Job:
         """`script` is ours and runs in the job's folder. A client's text reaches it only as an argument."""
         self.egress.denials.clear()
         argv = ("/bin/sh", "-ec", f'cd "$PROJECT_ROOT"\n{script}', "sh", *arguments)
-        status = await run_command(self.live.sandbox, argv, self.variables, on_output)
+        code = await run_command(self.live.sandbox, argv, self.variables, on_output)
+        status = await self.live.sandbox.status()
+        await self.live.sandbox.request("kill")
         if exhausted := endings.exhaustion(status):
             raise JobFailed(exhausted.message)
-        if status.exit_code:
-            raise JobFailed(": ".join([f"{what} failed with exit code {status.exit_code}", *self.egress.denials]) + ".")
+        if code:
+            raise JobFailed(": ".join([f"{what} failed with exit code {code}", *self.egress.denials]) + ".")
 
     async def output(self, what: str, script: str, *arguments: str) -> str:
         """The end of what it printed, which also explains a failure."""
-        printed = bytearray()
-
-        def keep(data: bytes) -> None:
-            printed[:] = (printed + data)[-MAX_OUTPUT_BYTES:]
-
+        printed = Tail(MAX_OUTPUT_BYTES)
         try:
-            await self.run(what, script, *arguments, on_output=keep)
+            await self.run(what, script, *arguments, on_output=printed.add)
         except JobFailed as failure:
-            raise JobFailed(f"{failure} {' '.join(printed.decode(errors='replace').split())[-300:]}".strip()) from None
-        return printed.decode(errors="replace")
+            raise JobFailed(f"{failure} {printed.last_words(300)}".strip()) from None
+        return printed.text
 
     async def capture(self, owner: str) -> Snapshot:
         """Stores the job's folder. The caller records the blob."""
@@ -145,17 +145,20 @@ class Jobs:
         """Raises `JobFailed`, or `UhpError` if it cannot start."""
         settings, name, image = self.services.settings, self.policy(tenant, policy), self.image(base)
         egress = _Egress(settings.limits.turn_decisions)
-        variables = gateway.environment(settings.egress[name]) | {"PROJECT_ROOT": folder, "TMPDIR": layout.WORKSPACE}
+        authority = self.services.authority.for_policy(settings.egress[name])
+        grant = Grant(tenant, name, settings.egress[name], {}, frozenset(), authority=authority)
+        variables = shell.variables(grant) | {"PROJECT_ROOT": folder, "TMPDIR": layout.WORKSPACE}
         variables |= {
             "PIP_NO_CACHE_DIR": "1",
             "npm_config_cache": f"{layout.WORKSPACE}/npm",
             "npm_config_fund": "false",
         }
         live = await self.fleet.borrow(tenant, image, Mount(folder, settings.sandbox.workspace_bytes))
-        live.job_grant, live.turn = Grant(tenant, name, settings.egress[name], {}, frozenset()), egress
+        live.job_grant, live.turn = grant, egress
         try:
             async with asyncio.timeout(seconds):
                 await live.started()
+                await furnish(live.sandbox, grant, shell.files(grant, GitIdentity()))
                 self.services.audit.record(
                     tenant, None, "sandbox_start", base=base or self.catalog.built()[0], image=image, folder=folder
                 )

@@ -1,31 +1,16 @@
-"""What a sandbox is told about the gateway, and which names policy lets it reach. No I/O."""
+"""Which names policy lets a sandbox reach. No I/O."""
 
 from urllib.parse import quote
 
 import httpx
 
+from orchestrator.gateway import advice
 from orchestrator.gateway.interface import Grant
-from orchestrator.settings.gateway import EgressPolicy, join_authority, split_authority
+from orchestrator.gateway.origins.rules import WEB_PORTS
+from orchestrator.settings.web import join_authority, split_authority
 from sandbox_agent.layout import GATEWAY_URL
 
 ASK_SERVER = "fumehood"
-WEB_PORTS = {"http": 80, "https": 443}
-
-
-def environment(policy: EgressPolicy) -> dict[str, str]:
-    """Without an index, package tools go to the proxy like any other, which allows the host or says why not."""
-    proxies = {"http_proxy": GATEWAY_URL, "https_proxy": GATEWAY_URL, "no_proxy": "127.0.0.1,localhost,::1"}
-    variables = proxies | {name.upper(): value for name, value in proxies.items()}
-    variables |= {
-        "NODE_USE_ENV_PROXY": "1",
-        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-        "npm_config_update_notifier": "false",
-    }
-    if policy.python_index:
-        variables |= dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), f"{GATEWAY_URL}/pypi/simple/")
-    if policy.npm_registry:
-        variables |= {"npm_config_registry": f"{GATEWAY_URL}/npm/", "npm_config_audit": "false"}
-    return variables
 
 
 def mcp_url(name: str) -> str:
@@ -46,6 +31,14 @@ def mcp_refusal(grant: Grant, name: str) -> str | None:
     if listed(grant.policy.mcp_hosts, host, port):
         return None
     return not_listed(grant, "mcp_hosts", host, port)
+
+
+def mcp_advice(grant: Grant, name: str) -> str:
+    """For a server that `mcp_refusal` refuses."""
+    try:
+        return advice.to_list(grant, "mcp_hosts", label(*endpoint(grant.mcp[name].url)))
+    except (KeyError, ValueError):
+        return ""
 
 
 def endpoint(url: str | httpx.URL) -> tuple[str, int]:

@@ -1,24 +1,25 @@
-"""The proxy through which a sandbox reaches the hosts that its policy lists."""
+"""The sandbox's proxy. A connection goes to an inspected origin, to a listed host, or back into the sandbox."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
-from functools import partial
+from urllib.parse import urlsplit
 
 import httpx
 
-from orchestrator.gateway import tls
+from orchestrator.gateway import advice, local, tls
 from orchestrator.gateway.addresses import endpoint, label, listed, not_listed
 from orchestrator.gateway.errors import Reject, printable
-from orchestrator.gateway.exchange import Exchange
+from orchestrator.gateway.exchange import Exchange, end_to_end
 from orchestrator.gateway.interface import Decision, Grant, Stream
 from orchestrator.gateway.limits import Limits
 from orchestrator.gateway.network import FAILURES, Network, Pipe, PrivateAddress, failure, literal
-from orchestrator.settings.gateway import GatewaySettings, join_authority, split_authority
+from orchestrator.gateway.origins.relay import OriginRelay
+from orchestrator.gateway.origins.rules import WEB_PORTS, Origin, is_local
+from orchestrator.gateway.origins.tls_stream import TlsStream
+from orchestrator.settings.web import split_authority
 
-HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"expect"}
-HOP_BY_HOP |= {b"proxy-authorization", b"proxy-authenticate", b"proxy-connection"}
 ACCESS_DENIED_ALERT = bytes([21, 3, 3, 0, 2, 2, 49])
 MAX_HELLO_READS = 64
 CHUNK = 64 * 1024
@@ -26,9 +27,9 @@ CHUNK = 64 * 1024
 
 @dataclass(frozen=True)
 class EgressProxy:
-    settings: GatewaySettings
     network: Network
     limits: Limits
+    origins: OriginRelay
 
     async def connect(self, exchange: Exchange) -> None:
         try:
@@ -38,12 +39,43 @@ class EgressProxy:
         if port is None:
             raise Reject(400, "CONNECT needs a host name or address, and a port")
         await exchange.no_body()
+        grant = exchange.grant()
+        is_inspected, is_listed = grant.rules.inspects(host, port), listed(grant.policy.hosts, host, port)
+        if not (is_inspected or is_listed) and is_local(host):
+            await local.tunnel(exchange, host, port)
+        # An index may keep its files on any host, and only the request shows whether it is for one of those.
+        if is_inspected or (grant.rules.indexes and not is_listed):
+            await self._inspect(exchange, (host,), port, await exchange.accept_tunnel())
+        else:
+            await self._tunnel(exchange, host, port)
+
+    async def on_loopback(self, exchange: Exchange, port: int) -> None:
+        """For a connection to one of the sandbox's ports that stand for the server's."""
+        named = [origin.host for origin in sorted(exchange.grant().rules.origins) if origin.port == port]
+        await self._inspect(exchange, (*filter(is_local, named), "127.0.0.1", "localhost"), port, b"")
+
+    async def forward(self, exchange: Exchange) -> None:
+        """For a request with a whole URL."""
+        try:
+            endpoint(exchange.target)
+            url = urlsplit(exchange.target)
+            origin = Origin.of(url)
+        except ValueError:
+            raise Reject(400, "the proxy needs an http or https URL with a valid host") from None
+        grant, host, port = exchange.grant(), origin.host, origin.port
+        target = (url.path or "/") + (f"?{url.query}" if url.query else "")
+        is_known = grant.rules.inspects(host, port) or listed(grant.policy.hosts, host, port)
+        if not is_known and is_local(host):
+            await local.request(exchange, host, port, target)
+        await self._request(exchange, origin, target)
+
+    async def _tunnel(self, exchange: Exchange, host: str, port: int) -> None:
         async with self._admitted(exchange, host, port, hang_up=False) as grant:
             reader, writer = await self.network.connect(host, port, grant.policy.private_addresses)
             try:
                 first = await exchange.accept_tunnel() or await exchange.stream.read()
                 if first and not first[:1].isalpha():
-                    hello = await self._checked_hello(exchange, grant, host, port, first)
+                    _, hello = await self._checked_hello(exchange, (host,), port, first)
                     exchange.sandbox.decided(Decision("host", label(host, port), True))
                     await _pump(exchange.stream, (reader, writer), hello)
                     return
@@ -51,32 +83,66 @@ class EgressProxy:
                 writer.transport.abort()
         # Node tunnels plain HTTP too. Each request in the tunnel is judged like any other.
         if first:
-            with closing(Exchange(exchange.stream, exchange.sandbox, first)) as inner:
-                await inner.serve(partial(self.forward, origin=f"http://{join_authority(host, port)}"))
+            await self._serve(exchange, exchange.stream, "http", (host,), port, first)
 
-    async def forward(self, exchange: Exchange, origin: str = "") -> None:
+    async def _inspect(self, exchange: Exchange, hosts: tuple[str, ...], port: int, first: bytes) -> None:
+        """`hosts` are the names that the connection may be for. Nothing is resolved or dialled before a request."""
+        with suppress(ConnectionError):
+            first = first or await exchange.stream.read()
+        if not first or first[:1].isalpha():
+            return await self._serve(exchange, exchange.stream, "http", hosts, port, first)
+        host, hello = await self._checked_hello(exchange, hosts, port, first)
+        if not (authority := exchange.grant().authority):
+            return None
+        secured = TlsStream(exchange.stream, authority.context(host), hello)
+        await self._serve(exchange, secured, "https", (host,), port, b"")
+        if secured.has_failed:
+            reason = f"TLS to {label(host, port)} failed: the tool has to trust the authority in $SSL_CERT_FILE"
+            exchange.deny(Decision("host", label(host, port), False, reason))
+        return await secured.close()
+
+    async def _serve(
+        self, outer: Exchange, stream: Stream, scheme: str, hosts: tuple[str, ...], port: int, first: bytes
+    ) -> None:
+        async def handle(exchange: Exchange) -> None:
+            if not exchange.target.startswith("/"):
+                raise Reject(400, "a request in a tunnel needs a path")
+            host = next((host for host in hosts if _names(exchange.headers.get("host", ""), host)), hosts[0])
+            await self._request(exchange, Origin(scheme, host, port), exchange.target)
+
+        with closing(Exchange(stream, outer.sandbox, first)) as inner:
+            await inner.serve(handle)
+
+    async def _request(self, exchange: Exchange, origin: Origin, target: str) -> None:
+        grant, host, port = exchange.grant(), origin.host, origin.port
+        is_inspected, named = grant.rules.inspects(host, port), exchange.headers.get("host", origin.authority)
+        if not is_inspected and listed(grant.policy.hosts, host, port):
+            return await self._pass_on(exchange, origin, target)
+        if is_inspected and not (
+            _names(named, host) and (split_authority(named)[1] or WEB_PORTS[origin.scheme]) == port
+        ):
+            raise _mismatch(exchange, host, port, "Host header")
+        return await self.origins.handle(exchange, origin, target)
+
+    async def _pass_on(self, exchange: Exchange, origin: Origin, target: str) -> None:
+        host, port, has_body = origin.host, origin.port, exchange.has_body
         try:
-            if origin and not exchange.target.startswith("/"):
-                raise ValueError
-            host, port = endpoint(origin + exchange.target)
-        except ValueError:
-            raise Reject(400, "the proxy needs an http or https URL with a valid host") from None
-        url = httpx.URL(origin + exchange.target)
-        chunked = "transfer-encoding" in exchange.headers
-        has_body = chunked or int(exchange.headers.get("content-length", 0)) > 0
+            url = httpx.URL(f"{origin}{target}")
+        except httpx.InvalidURL:
+            raise Reject(400, "the proxy needs a valid URL") from None
         if not has_body:
             await exchange.no_body()
         async with self._admitted(exchange, host, port, hang_up=not has_body) as grant:
-            if not _names(exchange.headers.get("host", url.netloc.decode()), host):
-                raise _mismatch(exchange, grant, host, port, "Host header")
+            if not _names(exchange.headers.get("host", origin.authority), host):
+                raise _mismatch(exchange, host, port, "Host header")
             # No keep-alive: another tenant's request must never follow this one on a connection.
-            headers = [*_end_to_end(exchange.raw_headers, b"host"), (b"connection", b"close")]
+            headers = [*end_to_end(exchange.raw_headers, b"host"), (b"connection", b"close")]
             body, guard = exchange.chunks() if has_body else None, grant.policy.private_addresses
             exchange.sandbox.decided(Decision("host", label(host, port), True))
             async with self.network.request(exchange.method, url, headers, body, guard=guard, patient=True) as response:
                 if response.status_code < 200:
                     raise Reject(502, "the proxy does not switch protocols")
-                await exchange.start(response.status_code, _end_to_end(response.headers.raw))
+                await exchange.start(response.status_code, end_to_end(response.headers.raw))
                 async for chunk in response.aiter_raw():
                     await exchange.send(chunk)
         await exchange.end()
@@ -86,32 +152,39 @@ class EgressProxy:
         """Judges the name before anything resolves it, since a look-up is itself a way to send data out."""
         grant, turn, target = exchange.grant(), exchange.running_turn(), label(host, port)
         if not listed(grant.policy.hosts, host, port):
-            raise _deny(exchange, target, not_listed(grant, "hosts", host, port))
+            reason, lines = not_listed(grant, "hosts", host, port), advice.to_list(grant, "hosts", target)
+            raise exchange.deny(Decision("host", target, False, reason, lines))
         if turn is None:
-            raise _deny(exchange, target, f"{target} can be reached only while a turn is running")
+            raise exchange.deny(
+                Decision("host", target, False, f"{target} can be reached only while a turn is running")
+            )
         try:
             with self.limits.tunnels.hold(exchange.sandbox):
                 async with exchange.watch(turn, hang_up=hang_up):
                     yield grant
         except PrivateAddress as private:
-            raise _deny(exchange, target, private.reason(grant, target)) from None
+            raise exchange.deny(private.denial(grant, "host", target, target)) from None
         except FAILURES as error:
             raise Reject(502, f"{target} could not be reached: {failure(error)}") from None
 
-    async def _checked_hello(self, exchange: Exchange, grant: Grant, host: str, port: int, data: bytes) -> bytes:
-        """Hosts share addresses, so the name in the handshake decides who answers."""
-        with suppress(ValueError):
+    async def _checked_hello(
+        self, exchange: Exchange, hosts: tuple[str, ...], port: int, data: bytes
+    ) -> tuple[str, bytes]:
+        """Hosts share addresses, so the name in the handshake decides who answers. Returns it, and what was read."""
+        with suppress(ValueError, ConnectionError):
             for _ in range(MAX_HELLO_READS):
                 try:
                     name = tls.server_name(data)
                 except tls.Incomplete:
                     data += await exchange.stream.read()
                     continue
-                if name.lower().removesuffix(".") == host if name is not None else literal(host):
-                    return data
+                for host in hosts:
+                    if name.lower().removesuffix(".") == host if name is not None else literal(host):
+                        return host, data
                 break
-        denial = _mismatch(exchange, grant, host, port, "TLS server name")
-        await exchange.stream.write(ACCESS_DENIED_ALERT)
+        denial = _mismatch(exchange, hosts[0], port, "TLS server name")
+        with suppress(ConnectionError):
+            await exchange.stream.write(ACCESS_DENIED_ALERT)
         raise denial
 
 
@@ -121,25 +194,10 @@ def _names(authority: str, host: str) -> bool:
     return False
 
 
-def _deny(exchange: Exchange, target: str, reason: str) -> Reject:
-    exchange.sandbox.decided(Decision("host", target, False, reason))
-    return Reject(403, reason)
-
-
-def _mismatch(exchange: Exchange, grant: Grant, host: str, port: int, what: str) -> Reject:
-    target, policy = label(host, port), printable(grant.policy_name)
-    return _deny(exchange, target, f"the egress policy '{policy}' allows {target} only under its own {what}")
-
-
-def _end_to_end(headers: Iterable[tuple[bytes, bytes]], *also: bytes) -> list[tuple[bytes, bytes]]:
-    pairs = list(headers)
-    dropped = {*HOP_BY_HOP, *also}
-    for name, value in pairs:
-        if name.lower() == b"connection":
-            dropped |= {token.strip().lower() for token in value.split(b",")}
-        elif name.lower() == b"transfer-encoding":
-            dropped.add(b"content-length")
-    return [(name, value) for name, value in pairs if name.lower() not in dropped]
+def _mismatch(exchange: Exchange, host: str, port: int, what: str) -> Reject:
+    target, policy = label(host, port), printable(exchange.grant().policy_name)
+    reason = f"the egress policy '{policy}' allows {target} only under its own {what}"
+    return exchange.deny(Decision("host", target, False, reason))
 
 
 async def _pump(stream: Stream, pipe: Pipe, first: bytes) -> None:

@@ -10,7 +10,7 @@ import h11
 
 from orchestrator.gateway.documents import serialise
 from orchestrator.gateway.errors import Ended, Reject, printable
-from orchestrator.gateway.interface import Grant, Sandbox, Stream, Turn, running_turn
+from orchestrator.gateway.interface import Decision, Grant, Sandbox, Stream, Turn, running_turn
 from orchestrator.gateway.limits import Share, gather, too_large
 
 Headers = Iterable[tuple[str, str]] | Iterable[tuple[bytes, bytes]]
@@ -19,6 +19,19 @@ JSON = ("content-type", "application/json")
 EVENTS = ("content-type", "text/event-stream")
 MAX_HEAD = 64 * 1024
 DRAIN_SECONDS = 5
+HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"expect"}
+HOP_BY_HOP |= {b"proxy-authorization", b"proxy-authenticate", b"proxy-connection"}
+
+
+def end_to_end(headers: Iterable[tuple[bytes, bytes]], *also: bytes) -> list[tuple[bytes, bytes]]:
+    pairs = list(headers)
+    dropped = {*HOP_BY_HOP, *also}
+    for name, value in pairs:
+        if name.lower() == b"connection":
+            dropped |= {token.strip().lower() for token in value.split(b",")}
+        elif name.lower() == b"transfer-encoding":
+            dropped.add(b"content-length")
+    return [(name, value) for name, value in pairs if name.lower() not in dropped]
 
 
 class Exchange:
@@ -74,6 +87,14 @@ class Exchange:
 
     def running_turn(self) -> Turn | None:
         return running_turn(self.sandbox)
+
+    def deny(self, denial: Decision) -> Reject:
+        self.sandbox.decided(denial)
+        return Reject(403, denial.reason)
+
+    @property
+    def has_body(self) -> bool:
+        return "transfer-encoding" in self.headers or int(self.headers.get("content-length", 0)) > 0
 
     async def chunks(self) -> AsyncIterator[bytes]:
         if self._http.they_are_waiting_for_100_continue:
@@ -147,6 +168,10 @@ class Exchange:
     async def accept_tunnel(self) -> bytes:
         """Answers a CONNECT, and gives the bytes that came after it. The stream is then the caller's."""
         await self.start(200, ())
+        return await self.unread()
+
+    async def unread(self) -> bytes:
+        """What has come after the last event. The stream is then the caller's."""
         return self._http.trailing_data[0] + (await self._receive() if self._reading else b"")
 
     def _head(self, status: int, headers: list[object], reason: str) -> h11.Response:

@@ -2,11 +2,19 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, Protocol
 
+from orchestrator.gateway.origins.rules import Rules
 from orchestrator.settings.gateway import EgressPolicy, Provider
 from orchestrator.settings.section import Wire
+
+if TYPE_CHECKING:
+    from orchestrator.gateway.origins.authority import Authority
+
+DecisionKind = Literal["host", "package", "git", "api", "mcp", "provider"]
 
 
 class Stream(Protocol):
@@ -28,7 +36,7 @@ class McpRoute:
     headers: Mapping[str, str] = field(repr=False)  # Credentials included.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Grant:
     """What a configured sandbox may reach."""
 
@@ -39,6 +47,11 @@ class Grant:
     disabled_tools: frozenset[str]
     local_mcp: frozenset[str] = frozenset()  # Names of stdio servers, to recognise their tools under a prefix.
     models: tuple[str, ...] = ()  # What a model list shows between turns.
+    authority: "Authority | None" = None  # The one that the sandbox was told to trust, if its policy inspects.
+
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules(self.policy)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,10 +80,11 @@ class CallReport:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    kind: Literal["host", "package", "mcp", "provider"]
-    target: str  # A host, a package, an MCP server and tool, or a provider feature. Never content.
+    kind: DecisionKind
+    target: str  # A host, a package, a rule, an MCP server and tool, or a provider feature. Never content.
     allowed: bool
     reason: str = ""  # For a denial: names the target and the policy or setting.
+    advice: str = ""  # For a denial: the lines of fumehood.toml that would allow it, if any can.
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +139,12 @@ class Sandbox(Protocol):
     def decided(self, decision: Decision) -> None: ...
 
     def mcp_unavailable(self, server: str, reason: str) -> None: ...
+
+    def dial(self, host: str, port: int) -> AbstractAsyncContextManager[Stream]:
+        """A connection to a server inside the sandbox. Raises `ConnectionError` if none listens."""
+
+    async def listen(self, address: str, port: int) -> None:
+        """Leads that loopback port of the sandbox to the gateway. Raises `ConnectionError` if it is taken."""
 
 
 def running_turn(sandbox: Sandbox) -> Turn | None:

@@ -12,9 +12,11 @@ from typing import Any
 import httpcore
 import httpx
 
+from orchestrator.gateway import advice
 from orchestrator.gateway.addresses import endpoint, listed
-from orchestrator.gateway.interface import Grant
-from orchestrator.settings.gateway import GatewaySettings, join_authority
+from orchestrator.gateway.interface import Decision, DecisionKind, Grant
+from orchestrator.settings.gateway import GatewaySettings
+from orchestrator.settings.web import join_authority
 
 Pipe = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 Resolver = Callable[[str], Awaitable[Sequence[str]]]
@@ -35,9 +37,13 @@ class Unreachable(OSError):
 
 
 class PrivateAddress(Exception):
-    def reason(self, grant: Grant, target: str) -> str:
+    def __init__(self, address: str) -> None:
+        self.address = address
+
+    def denial(self, grant: Grant, kind: DecisionKind, target: str, what: str) -> Decision:
         where = f"private_addresses of the egress policy '{grant.policy_name}'"
-        return f"{target} has a private address that is not in {where}"
+        lines = advice.to_list(grant, "private_addresses", self.address)
+        return Decision(kind, target, False, f"{what} has a private address that is not in {where}", lines)
 
 
 def failure(error: Exception) -> str:
@@ -153,11 +159,12 @@ class Network:
             found = []
         if not found:
             raise Unreachable("its name did not resolve")
-        if guard is not None:
-            found = [each for each in found if is_public(each) or any(each in ip_network(block) for block in guard)]
-        if not found:
-            raise PrivateAddress
-        return [str(address) for address in found]
+        if guard is None:
+            return [str(address) for address in found]
+        allowed = [str(each) for each in found if is_public(each) or any(each in ip_network(block) for block in guard)]
+        if not allowed:
+            raise PrivateAddress(str(found[0]))
+        return allowed
 
     async def _first(self, targets: list[str], port: int, dialer: Dialer) -> Pipe:
         for target in targets[:-1]:

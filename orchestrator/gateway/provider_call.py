@@ -12,7 +12,8 @@ import httpx
 
 from orchestrator.gateway import sse
 from orchestrator.gateway.batches import batches
-from orchestrator.gateway.documents import Secrets, compute, lenient, table
+from orchestrator.gateway.credentials import Secrets
+from orchestrator.gateway.documents import compute, lenient, table
 from orchestrator.gateway.errors import Reject, printable
 from orchestrator.gateway.exchange import EVENTS, JSON, Exchange
 from orchestrator.gateway.interface import CallReport, Reservation, Turn, Usage

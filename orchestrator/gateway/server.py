@@ -15,9 +15,9 @@ from orchestrator.gateway.mcp.bridge import Bridges
 from orchestrator.gateway.mcp.relay import McpRelay
 from orchestrator.gateway.models import ModelRelay
 from orchestrator.gateway.network import Dialer, Network, Resolver, dial, resolve
-from orchestrator.gateway.packages import PackageRelay
+from orchestrator.gateway.origins.relay import OriginRelay
 from orchestrator.settings.gateway import GatewaySettings
-from sandbox_agent.layout import GATEWAY_URL, MODEL_PATH
+from sandbox_agent.layout import GATEWAY_PORT, GATEWAY_URL, MODEL_PATH
 
 log = structlog.get_logger()
 
@@ -29,15 +29,15 @@ class Gateway:
         self._models = ModelRelay(settings, self._network, self._limits)
         self._bridges = Bridges(settings, self._limits)
         self._mcp = McpRelay(settings, self._network, self._limits, self._bridges)
-        self._packages = PackageRelay(settings, self._network, self._limits)
-        self._egress = EgressProxy(settings, self._network, self._limits)
+        self._egress = EgressProxy(self._network, self._limits, OriginRelay(settings, self._network, self._limits))
 
-    async def serve(self, stream: Stream, sandbox: Sandbox) -> None:
+    async def serve(self, stream: Stream, sandbox: Sandbox, port: int = GATEWAY_PORT) -> None:
         """Handles one connection to its end. The caller closes the stream."""
         with closing(Exchange(stream, sandbox)) as exchange, suppress(Ended):
             try:
                 with self._limits.connections.hold(sandbox):
-                    await exchange.serve(self._route)
+                    is_ours = port == GATEWAY_PORT
+                    await (exchange.serve(self._route) if is_ours else self._egress.on_loopback(exchange, port))
             except Reject as reject:
                 await exchange.refuse(reject)
             except Ended:
@@ -67,9 +67,7 @@ class Gateway:
             await self._egress.forward(exchange)
         elif target.startswith("/mcp/"):
             await self._mcp.handle(exchange, unquote(target.removeprefix("/mcp/")))
-        elif target.startswith(("/pypi/", "/npm/")):
-            await self._packages.handle(exchange, target)
         elif target.startswith(f"{MODEL_PATH}/"):
             await self._models.handle(exchange, target.removeprefix(MODEL_PATH))
         else:
-            raise Reject(404, "the gateway serves /model, /mcp, /pypi and /npm")
+            raise Reject(404, "the gateway serves /model and /mcp; packages are fetched from their own URLs")

@@ -44,6 +44,7 @@ class Setup:
     mcp_servers: tuple[McpServer, ...] = ()
     disabled_tools: tuple[str, ...] = ()
     has_skills: bool = False  # The server puts each skill's folder in `Profile.skills_dir`.
+    project_instructions: bool = True  # The CLI reads the workspace's instruction files and skills.
     provider_tools: tuple[str, ...] = ()  # What policy lets the provider run: web_search, web_fetch.
     env: Mapping[str, str] = field(default_factory=dict)  # The CLI and its tools must see these.
 
@@ -65,7 +66,7 @@ class Prompt:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """The process starts in the workspace, in a home folder that holds only `Profile.saved` and these files."""
+    """The process starts in the workspace, and of `Profile.own_paths` finds only `saved` and these files."""
 
     argv: tuple[str, ...]
     env: Mapping[str, str]

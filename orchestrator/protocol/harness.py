@@ -11,6 +11,7 @@ from orchestrator.protocol.validation import parse, web_url
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 HeaderName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
 HeaderValue = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[\t -~]*$", max_length=16384)]
+_IdentityPart = Annotated[Name, StringConstraints(pattern=r"^[^\x00-\x1f\x7f<>]*$")]
 
 
 class _Strict(BaseModel):
@@ -61,6 +62,11 @@ class PluginWrite(_Strict):
     blob: str | None = None
 
 
+class GitIdentity(_Strict):
+    name: _IdentityPart = "Fumehood agent"
+    email: _IdentityPart = "agent@fumehood.invalid"
+
+
 class HarnessWrite(_Strict):
     read_only = ("id", "object", "createdAt", "created_at", "baseLabel", "base_label")
 
@@ -76,6 +82,8 @@ class HarnessWrite(_Strict):
     timeout_seconds: Count | None = None
     environment: str = ""
     fumehood_egress: str = ""
+    fumehood_git_identity: GitIdentity = GitIdentity()
+    fumehood_project_instructions: bool = True
 
 
 def read_harness(body: Any) -> HarnessWrite:

@@ -152,6 +152,16 @@ class Sandbox:
         launch = {"name": name, "argv": argv, "env": dict(env), "spool_limit": spool_limit}
         await self.request("spawn", json.dumps(launch).encode())
 
+    @asynccontextmanager
+    async def dial(self, host: str, port: int) -> AsyncIterator[Stream]:
+        """A connection to a server in the sandbox. Raises `ConnectionError` if none listens."""
+        async with self.calling("dial", host=host, port=port) as stream:
+            await stream.read(len(records.CONNECTED))
+            yield stream
+
+    async def listen(self, address: str, port: int) -> None:
+        await self.request("listen", address=address, port=port)
+
     def misbehaved(self, how: str) -> SandboxLost:
         log.warning("sandbox misbehaved", sandbox=self.handle.name, how=how)
         reason = SandboxLost(f"was removed because {how}", misbehaved=True)

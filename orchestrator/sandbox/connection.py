@@ -9,7 +9,8 @@ from typing import Any
 
 from orchestrator.sandbox.engine import Attachment
 from sandbox_agent import link
-from sandbox_agent.channels import Channel, Channels
+from sandbox_agent.channels import CALL_WINDOW, Channel, Channels
+from sandbox_agent.layout import GATEWAY_PORT
 
 HELLO_SECONDS = 30
 # Writers wait at the first figure. Only an agent that provokes replies and never acknowledges reaches the second.
@@ -27,16 +28,17 @@ class Detached(ConnectionError):
 class Stream:
     """A channel, for coroutines."""
 
-    def __init__(self, channel: Channel, connection: "Connection") -> None:
+    def __init__(self, channel: Channel, connection: "Connection", port: int = GATEWAY_PORT) -> None:
         self.channel = channel
+        self.port = port  # Of a tunnel: the loopback port that was called.
         self._connection = connection
         self._changed = asyncio.Event()
         channel.on_change = self._changed.set
 
-    async def read(self) -> bytes:
+    async def read(self, limit: int = CALL_WINDOW) -> bytes:
         while not self.channel.received and not self.channel.peer_ended:
             await self._change()
-        return self.channel.take()
+        return self.channel.take(limit)
 
     async def accepted(self) -> None:
         """The agent says so only after it has taken the call's first step."""
@@ -73,7 +75,7 @@ class Connection:
         self._link = link.Link(marker, epoch)
         self._link.send(link.Kind.HELLO, 0, json.dumps({"version": link.VERSION, "patience": patience}).encode())
         self._channels = Channels(
-            self._link, is_server=True, on_open=lambda channel, _: on_tunnel(Stream(channel, self))
+            self._link, is_server=True, on_open=lambda channel, port: on_tunnel(Stream(channel, self, _port(port)))
         )
         self._has_output = asyncio.Event()
         self._has_room = asyncio.Event()
@@ -131,3 +133,7 @@ class Connection:
                 await self._has_output.wait()
                 if timer:
                     timer.cancel()
+
+
+def _port(digits: bytes) -> int:
+    return int(digits) if len(digits) <= 5 and digits.isdigit() else GATEWAY_PORT

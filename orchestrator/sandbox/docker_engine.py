@@ -61,6 +61,7 @@ def container_options(limits: SandboxSettings) -> dict[str, Any]:
     scratch = f"{writable},size={limits.scratch_bytes},nr_inodes={limits.workspace_files}"
     return {
         "network_mode": "none",
+        "extra_hosts": {layout.HOSTNAME: "127.0.0.1"},
         "read_only": True,
         "cap_drop": ["ALL"],
         "security_opt": ["no-new-privileges"],
@@ -138,7 +139,7 @@ class DockerEngine:
                 command=[],
                 working_dir=layout.AGENT_DIR,
                 user=f"{layout.UID}:{layout.UID}",
-                hostname="sandbox",
+                hostname=layout.HOSTNAME,
                 environment={"HOME": layout.HOME},
                 labels={INSTANCE_LABEL: self._instance},
                 healthcheck={"test": ["NONE"]},

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 
 from orchestrator import gateway, plugins
 from orchestrator.gateway.interface import Grant, McpRoute
+from orchestrator.gateway.origins.keeper import AuthorityKeeper
 from orchestrator.harnesses import blocked_names, unblockable
 from orchestrator.harnesses.interface import McpServer, Setup
 from orchestrator.plugins.compose import launcher_command
 from orchestrator.protocol.errors import UhpError
+from orchestrator.sessions import shell
 from orchestrator.sessions.catalog import Catalog
 from orchestrator.sessions.harness_config import HarnessConfig, config_of
 from orchestrator.sessions.mounting import Mounted
@@ -49,22 +51,23 @@ class Blueprint:
     def opens_with_turn(self) -> bool:
         """A stdio server may download itself as it starts, and only a running turn has egress."""
         policy = self.grant.policy
-        return self.runs_plugin_code and bool(policy.hosts or policy.python_index or policy.npm_registry)
+        return self.runs_plugin_code and bool(policy.hosts or policy.inspects)
 
     def files(self, blobs: Blobs) -> dict[str, tuple[bytes, int]]:
         """Blocks."""
         skills = {skill.name: skill.bundle.load(blobs) for skill in self.config.skills if skill.enabled}
         packages = [(stored.plugin, stored.bundle.load(blobs)) for stored in self.config.plugins if stored.enabled]
         files = plugins.materialise(skills, packages, f"{layout.HOME}/{self.profile.skills_dir}")
-        files |= self.environment.files if self.environment else {}
+        files |= shell.files(self.grant, self.config.git_identity, self.environment)
         return files | {f"{layout.CONFIG}/environment.json": (json.dumps(self.setup.env).encode(), 0o644)}
 
 
 class Blueprints:
-    def __init__(self, settings: Settings, store: Store, catalog: Catalog) -> None:
+    def __init__(self, settings: Settings, store: Store, catalog: Catalog, authority: AuthorityKeeper) -> None:
         self._settings = settings
         self._store = store
         self._catalog = catalog
+        self._authority = authority
 
     def of(self, row: HarnessRow, environment: Mounted | None = None) -> Blueprint:
         if problem := self._catalog.image_problem(row.base):
@@ -99,11 +102,14 @@ class Blueprints:
             disabled_tools=tuple(config.disabled_tools),
             has_skills=any(skill.enabled for skill in config.skills) or any(plugin.skills for plugin in enabled),
             provider_tools=grant.policy.provider_tools,
-            env=gateway.environment(grant.policy) | (environment.variables if environment else {}),
+            project_instructions=config.project_instructions,
+            env=shell.variables(grant, environment),
         )
         image = self._catalog.images[row.base].id
         mount = environment and environment.key
-        fingerprint = hashlib.sha256(repr((row.id, row.etag, image, setup, profile, mount)).encode()).hexdigest()
+        trust = grant.authority and (grant.authority.fingerprint, sorted(grant.rules.origins), bool(grant.policy.hosts))
+        facts = (row.id, row.etag, image, setup, profile, mount, trust)
+        fingerprint = hashlib.sha256(repr(facts).encode()).hexdigest()
         return Blueprint(
             row.tenant,
             row.id,
@@ -138,4 +144,5 @@ class Blueprints:
                     route = McpRoute(entry["url"], entry["transport"], entry.get("headers", {}))
                     routes[plugins.cli_name(entry["name"])] = route
         blocked = frozenset(blocked_names(profile, config.disabled_tools))
-        return Grant(row.tenant, policy, self._settings.egress[policy], routes, blocked)
+        egress = self._settings.egress[policy]
+        return Grant(row.tenant, policy, egress, routes, blocked, authority=self._authority.for_policy(egress))

@@ -45,6 +45,7 @@ class CliState(BaseModel):
     name: str
     fingerprint: str
     adapter: dict[str, Any]
+    instructions: str = ""  # A digest of the project's instruction files, as the CLI found them.
     consumed: int = 0
     input_start: int = 0
 
@@ -61,6 +62,7 @@ class Cli:
     ) -> None:
         self.name = state.name
         self.fingerprint = state.fingerprint
+        self.instructions = state.instructions
         self.adapter = load_adapter(profile, state.adapter)
         self.consumed = state.consumed
         self.on_change: Callable[[], object] = lambda: None
@@ -112,6 +114,7 @@ class Cli:
         state = CliState(
             name=self.name,
             fingerprint=self.fingerprint,
+            instructions=self.instructions,
             adapter=self.adapter.model_dump(mode="json"),
             consumed=self.consumed,
             input_start=self._stream.spool_start,

@@ -49,9 +49,9 @@ class Fleet:
     async def acquire(self, session: SessionRow, blueprint: Blueprint) -> LiveSandbox:
         """The session's sandbox, or a place for one, which may still be starting. Follow it with `release`."""
         live = await self._settled(session.id)
-        if live and live.sandbox.handle.mount != blueprint.mount_key:
-            self._leave(live, self._park(live))  # A container's mounts are fixed when it is made.
-            if live := await self._settled(session.id):
+        if live and (live.sandbox.handle.image, live.sandbox.handle.mount) != (blueprint.image, blueprint.mount_key):
+            self._leave(live, self._park(live))  # Both are fixed when a container is made.
+            if (live := await self._settled(session.id)) and live.sandbox.handle.mount != blueprint.mount_key:
                 message = "The session's files could not be saved, so it cannot change its environment."
                 raise UhpError("harness_unavailable", message, retry_after=5)
         self.pool.note_use(blueprint, parked=not live and bool(session.conversation))

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from orchestrator.plugins import Bundle, Plugin
+from orchestrator.protocol.harness import GitIdentity
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.tables import HarnessRow
 
@@ -56,6 +57,8 @@ class HarnessConfig(BaseModel):
     timeout_seconds: int | None = None
     egress: str = ""
     environment: str = ""
+    git_identity: GitIdentity = GitIdentity()
+    project_instructions: bool = True
 
     @property
     def bundles(self) -> set[StoredBundle]:
@@ -95,5 +98,7 @@ def harness_json(row: HarnessRow, base_label: str, base_model: str) -> Json:
         "timeoutSeconds": config.timeout_seconds,
         "environment": config.environment,
         "fumehood_egress": config.egress,
+        "fumehood_git_identity": config.git_identity.model_dump(),
+        "fumehood_project_instructions": config.project_instructions,
         "createdAt": row.created_at_ms,
     }

@@ -79,6 +79,8 @@ class HarnessDraft:
             ],
             egress=write.fumehood_egress,
             environment=write.environment,
+            git_identity=write.fumehood_git_identity,
+            project_instructions=write.fumehood_project_instructions,
             **write.model_dump(
                 include={"default_model", "system_prompt", "disabled_tools", "max_step", "timeout_seconds"}
             ),

@@ -1,7 +1,7 @@
 """A running sandbox and what is in it: perhaps a CLI, perhaps a session's files, perhaps a turn."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -11,12 +11,16 @@ from sqlmodel import Session as Transaction
 
 from orchestrator.gateway import Gateway, answer_inline
 from orchestrator.gateway import interface as gateway
+from orchestrator.gateway.origins.keeper import AuthorityKeeper
 from orchestrator.protocol.events import AgentEvent, McpUnavailable
 from orchestrator.protocol.redaction import Redactor
 from orchestrator.sandbox.client import Handle, LinkOptions, Sandbox, SandboxLost, Status
+from orchestrator.sandbox.connection import Stream
 from orchestrator.sandbox.engine import Engine, Mount
+from orchestrator.sessions import shell
 from orchestrator.sessions.blueprint import Blueprint
 from orchestrator.sessions.cli import Cli, CliError, CliState
+from orchestrator.sessions.furnishing import furnish
 from orchestrator.sessions.replicas import Replicas
 from orchestrator.settings.bases import Profile
 from orchestrator.settings.server import Settings
@@ -26,6 +30,7 @@ from orchestrator.store.tables import SandboxRow, SessionRow
 from orchestrator.tenants.audit import Audit
 from orchestrator.tenants.budgets import Account
 from orchestrator.workspace.checkpoint import Checkpoint, Checkpointer
+from orchestrator.workspace.listing import CheckpointError
 from sandbox_agent import layout
 
 SPOOL_SLACK_BYTES = 4 << 20
@@ -42,6 +47,7 @@ class Services:
     audit: Audit
     accounts: dict[str, Account]
     replicas: Replicas
+    authority: AuthorityKeeper
 
 
 class CliExited(Exception):
@@ -57,7 +63,8 @@ class LiveSandbox:
     def __init__(self, services: Services, tenant: str, handle: Handle) -> None:
         limits = services.settings.sandbox
         options = LinkOptions(services.replicas.epoch, limits.abandoned_after_seconds, limits.engine_grace_seconds)
-        self.sandbox = Sandbox(services.engine, handle, options, lambda stream: services.gateway.serve(stream, self))
+        self.sandbox = Sandbox(services.engine, handle, options, self._serve)
+        self.dial, self.listen = self.sandbox.dial, self.sandbox.listen
         self.tenant = tenant
         self.blueprint: Blueprint | None = None
         self.job_grant: gateway.Grant | None = None  # For work that has no harness.
@@ -76,6 +83,7 @@ class LiveSandbox:
         self._checkpointing = asyncio.Lock()
         self._conversation: str | None = None
         self._opened = False
+        self._instructions = ""  # A digest of the project's instruction files, when they were last looked at.
         self._idle_decisions = 0
 
     @property
@@ -87,6 +95,9 @@ class LiveSandbox:
         if self.cli and self.cli.adapter.broken:
             return None  # It cannot be resumed, so the next turn starts afresh from the stored text.
         return (self.cli and self.cli.adapter.conversation) or self._conversation
+
+    async def _serve(self, stream: Stream) -> None:
+        await self._services.gateway.serve(stream, self, stream.port)
 
     def decided(self, decision: gateway.Decision) -> None:
         if self.turn and gateway.running_turn(self):
@@ -142,7 +153,7 @@ class LiveSandbox:
         self.sandbox.adopt()
 
     def adopt_cli(self, state: CliState, profile: Profile, unsent: bytes = b"") -> None:
-        self.cli = self._cli_from(state, profile, unsent)
+        self.cli, self._instructions = self._cli_from(state, profile, unsent), state.instructions
         self.cli.connect()
 
     def idle_cli(self) -> CliState | None:
@@ -167,8 +178,8 @@ class LiveSandbox:
         if self.session_id is None:
             self._move_in(session, blueprint, self._checkpointer_for(session))
 
-    async def make_ready(self, session: SessionRow, blueprint: Blueprint) -> None:
-        """Leaves a CLI that can take the session's next prompt. Raises `CliExited` or `CliError`."""
+    async def bring_files(self, session: SessionRow, blueprint: Blueprint) -> None:
+        """Leaves the sandbox with the session's files in it."""
         self._idle_decisions = 0
         await self.started()
         if self.warming:
@@ -178,6 +189,10 @@ class LiveSandbox:
             self.warming = None
         if self.session_id is None:
             await self._restore(session, blueprint)
+
+    async def make_ready(self, blueprint: Blueprint) -> None:
+        """Leaves a CLI that can take the session's next prompt. Raises `CliExited` or `CliError`."""
+        await self._look_at_instructions(blueprint)
         try:
             await self._shake_hands(blueprint)
         except (CliExited, CliError):
@@ -228,24 +243,38 @@ class LiveSandbox:
         assert self._checkpointer
         async with self._checkpointing:
             room = await self._services.accounts[self.tenant].storage_left()
-            taken = await self._checkpointer.take(self.sandbox, self.conversation, room, self.redactor)
+            taken, _ = await asyncio.gather(
+                self._checkpointer.take(self.sandbox, self.conversation, room, self.redactor),
+                self._look_at_instructions(self.blueprint),
+            )
             yield taken
             self._checkpointer.last = taken
 
-    async def save(self) -> None:
-        """Takes and records a checkpoint that ends no turn."""
+    async def save(self, pin: Callable[[SessionRow], object] | None = None) -> None:
+        """Takes and records a checkpoint that ends no turn. `pin` keeps it for good, and notes why in the row."""
+
+        def record(tx: Transaction) -> list[str]:
+            session = tx.get_one(SessionRow, self.session_id)
+            garbage = taken.record(tx, session, pin=pin is not None)
+            if pin:
+                pin(session)
+            return garbage
+
         store = self._services.store
         async with self.checkpoint() as taken:
-            garbage = await store.db.write(
-                lambda tx: taken.record(tx, tx.get_one(SessionRow, self.session_id), ends_turn=False)
-            )
+            garbage = await store.db.write(record)
         if garbage and self.session_id:
             await asyncio.to_thread(store.blobs.remove, self.session_id, garbage)
 
     def _checkpointer_for(self, session: SessionRow) -> Checkpointer:
         settings = self._services.settings
-        saved = settings.bases[session.base].saved if session.base in settings.bases else ()
-        return Checkpointer(self._services.store.blobs, settings.sandbox, session, saved)
+        return Checkpointer(self._services.store.blobs, settings.sandbox, session, settings.bases.get(session.base))
+
+    async def _look_at_instructions(self, blueprint: Blueprint | None) -> None:
+        assert self._checkpointer
+        if blueprint and blueprint.setup.project_instructions:
+            with suppress(CheckpointError, SandboxLost):  # The checkpoint reports these.
+                self._instructions = await self._checkpointer.instructions(self.sandbox)
 
     def _hold(self, session: SessionRow, checkpointer: Checkpointer) -> None:
         self._checkpointer = checkpointer
@@ -257,7 +286,7 @@ class LiveSandbox:
         checkpointer = self._checkpointer_for(session)
         if self.cli and checkpointer.last.home.snapshot.packs and not self.waits_to_resume:
             self.forget_conversation()
-            await self.sandbox.request("clear", keep=[])
+            await self._clear(blueprint, keep=[])
         await checkpointer.restore(self.sandbox)
         self._move_in(session, blueprint, checkpointer)
 
@@ -276,26 +305,36 @@ class LiveSandbox:
             return False
         if not self._opened and self.waits_to_resume != (self.conversation is not None):
             return False
+        if self._opened and cli.instructions != self._instructions:  # It read them as it opened.
+            return False
         # A CLI goes without a failed server for good, so only a restart can reconnect it.
         return cli.fingerprint == blueprint.fingerprint and not (
             cli.exited or cli.adapter.broken or self.missing_servers
         )
 
-    async def _start_cli(self, blueprint: Blueprint, *, resume: bool) -> Cli:
-        """The home folder is rebuilt first, so that nothing the agent planted there can configure the CLI."""
+    async def reset(self, blueprint: Blueprint, launch_files: Mapping[str, str], *, resume: bool) -> None:
+        """Ends every process and rebuilds the CLI's part of the home folder, so that nothing planted configures it."""
         self.forget_cli()
         self.blueprint, self.missing_servers, self._opened = blueprint, {}, False
+        transcripts = [f"{layout.HOME}/{path}" for path in blueprint.profile.saved] if resume else []
+        files, _ = await asyncio.gather(
+            asyncio.to_thread(blueprint.files, self._services.store.blobs),
+            self._clear(blueprint, keep=[layout.PLUGIN_DATA, *transcripts]),
+        )
+        files |= {path: (text.encode(), 0o644) for path, text in launch_files.items()}
+        await furnish(self.sandbox, blueprint.grant, files)
+
+    async def _clear(self, blueprint: Blueprint, keep: list[str]) -> None:
+        paths = [f"{layout.HOME}/{path}" for path in blueprint.profile.own_paths]
+        await self.sandbox.request("clear", paths=paths, keep=keep)
+
+    async def _start_cli(self, blueprint: Blueprint, *, resume: bool) -> Cli:
         self.waits_to_resume = resume
         profile, line_limit = blueprint.profile, self._services.settings.limits.line_bytes
         cli = self._cli_from(CliState.new(profile, blueprint.fingerprint), profile)
         launch = cli.adapter.launch(profile, blueprint.setup, resume=resume)
-        transcripts = [f"{layout.HOME}/{path}" for path in profile.saved] if resume else []
-        files, _ = await asyncio.gather(
-            asyncio.to_thread(blueprint.files, self._services.store.blobs),
-            self.sandbox.request("clear", keep=[layout.PLUGIN_DATA, *transcripts]),
-        )
-        await self.sandbox.put(files | {path: (text.encode(), 0o644) for path, text in launch.files.items()})
-        argv = blueprint.environment.command(profile.command[0], launch.argv) if blueprint.environment else launch.argv
+        await self.reset(blueprint, launch.files, resume=resume)
+        argv = shell.cli_command(profile.command[0], launch.argv, blueprint.environment)
         await self.sandbox.spawn(cli.name, argv, launch.env, line_limit + SPOOL_SLACK_BYTES)
         cli.send(launch.send)
         cli.connect()
@@ -307,7 +346,7 @@ class LiveSandbox:
         return Cli(self.sandbox, profile, state, unsent, line_limit, partial(answer_inline, sandbox=self))
 
     def _open(self, cli: Cli, blueprint: Blueprint) -> None:
-        self._opened = True
+        self._opened, cli.instructions = True, self._instructions
         cli.apply(cli.adapter.open(blueprint.profile, blueprint.setup, self._conversation))
 
     def _read_idle(self, cli: Cli) -> None:

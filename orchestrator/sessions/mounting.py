@@ -16,12 +16,6 @@ from orchestrator.workspace.checkpoint import snapshot_of
 from orchestrator.workspace.manifest import Entry, Snapshot
 from sandbox_agent import layout, records
 
-SHELL_FILE = f"{layout.CONFIG}/project.sh"
-# The project may have a program with the CLI's name, or a module with the name of one that a CLI in Python imports.
-_START = f"""cli=$(command -v "$1"); shift; mkdir -p {layout.CONFIG}/bin && ln -sf "$cli" {layout.CONFIG}/bin/
-head -c 300 "$cli" | grep -aq python || export PYTHONPATH="$PROJECT_ROOT"
-PATH="{layout.CONFIG}/bin:$PROJECT_ROOT/.venv/bin:$PROJECT_ROOT/node_modules/.bin:$PATH" exec "$@"
-"""
 _TAR_TYPES = {
     records.FILE: tarfile.REGTYPE,
     records.FOLDER: tarfile.DIRTYPE,
@@ -71,28 +65,12 @@ class Mounted(BaseModel, frozen=True):
         return mount_key(self.id, self.version)
 
     @property
-    def variables(self) -> dict[str, str]:
-        return {"PROJECT_ROOT": self.path, "NODE_PATH": f"{self.path}/node_modules", "BASH_ENV": SHELL_FILE}
-
-    @property
-    def files(self) -> dict[str, tuple[bytes, int]]:
-        """For the CLI's shells, since a login shell resets PATH."""
-        script = f"""case ":$PATH:" in *:{self.path}/.venv/bin:*) ;; *)
-export PATH={self.path}/.venv/bin:{self.path}/node_modules/.bin:$PATH ;; esac
-export PYTHONPATH=${{PYTHONPATH:-{self.path}}}
-"""
-        return dict.fromkeys((SHELL_FILE, f"{layout.HOME}/.profile"), (script.encode(), 0o644))
-
-    @property
     def note(self) -> str:
         text = (
             f"A prepared project is at {self.path}. It is shared and read-only, and its dependencies are already "
             f"installed. Write your own files in {layout.WORKSPACE}."
         )
         return f"{text} To run the project: {self.entry}" if self.entry else text
-
-    def command(self, cli: str, argv: tuple[str, ...]) -> tuple[str, ...]:
-        return ("/bin/sh", "-c", _START, "sh", cli, *argv)
 
     def mount(self, blobs: Blobs) -> Mount:
         return Mount(self.path, self.size, self.key, lambda: self._tar(blobs))

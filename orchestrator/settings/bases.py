@@ -17,6 +17,8 @@ PLACEHOLDER = re.compile(r"\$\{([a-z_]+)\}")
 _LAUNCH_VALUES = "gateway home model system_prompt mcp_servers each_model each_disabled_tool each_enabled_tool"
 _SERVER_VALUES = "name url command args argv env"
 _LISTED_FIRST = ("claude-code", "codex")
+# Ours, and what CLIs read of each other's.
+ALWAYS_REBUILT = (".fumehood", ".agents", ".claude", ".claude.json", ".env", ".mcp.json")
 
 
 def _under_home(path: str) -> str:
@@ -24,6 +26,11 @@ def _under_home(path: str) -> str:
     if pure.is_absolute() or not pure.parts or ".." in pure.parts or pure.parts[0] == "~":
         raise ValueError("must be a path relative to the home folder, such as .config/tool")
     return str(pure)
+
+
+def _program_folder(path: str) -> str:
+    parts = path.split("/")
+    return "/".join(parts[: {".config": 2, ".local": 3}.get(parts[0], 1)])
 
 
 def _compiles(pattern: str) -> str:
@@ -67,6 +74,8 @@ class Profile(Section):
     image: str
     saved: tuple[HomePath, ...]  # Folders and files that hold the conversation.
     skills_dir: HomePath
+    config_paths: tuple[HomePath, ...] = ()  # What else in the home folder the CLI reads settings from, or litters.
+    instruction_paths: tuple[HomePath, ...] = ()  # In the workspace. The CLI is restarted when one changes.
     default_model: str | None = None  # Used if a provider serves it; otherwise the first model that is served.
     unsupported: tuple[Feature, ...] = ()
     build: Path | None = None  # An operator's own folder with a Dockerfile.
@@ -81,6 +90,12 @@ class Profile(Section):
     tool_aliases: dict[str, tuple[str, ...]] = Field(default={})  # Other names that users give them.
     web_tools: dict[str, Literal["web_search", "web_fetch"]] = Field(default={})  # Off unless policy allows.
     acp: AcpDialect = AcpDialect()
+
+    @property
+    def own_paths(self) -> tuple[str, ...]:
+        """What is the CLI's in the home folder, and so is rebuilt at each start. The rest is the agent's."""
+        folders = map(_program_folder, (*self.files, *self.saved, self.skills_dir))
+        return tuple(sorted({*ALWAYS_REBUILT, *folders, *self.config_paths}))
 
     @model_validator(mode="after")
     def _placeholders_are_known(self) -> Self:

@@ -21,13 +21,14 @@ from pydantic_settings import SettingsError as SourceError
 
 from orchestrator.settings.bases import Profile, shipped_profiles
 from orchestrator.settings.build import BuildSettings
-from orchestrator.settings.gateway import EgressPolicy, GatewaySettings, HeaderValue, Provider, Url
+from orchestrator.settings.gateway import EgressPolicy, GatewaySettings, Provider
 from orchestrator.settings.kubernetes import KubernetesSettings
 from orchestrator.settings.limits import Limits
 from orchestrator.settings.sandbox import CapacitySettings, DockerSettings, PoolSettings, SandboxSettings
 from orchestrator.settings.section import Wire
 from orchestrator.settings.storage import StorageSettings
 from orchestrator.settings.tenants import DEFAULT_POLICY, DEFAULT_TENANT, TenantSettings
+from orchestrator.settings.web import HeaderValue, Url
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$")]
 VENDOR_WIRES: dict[str, tuple[Wire, ...]] = {

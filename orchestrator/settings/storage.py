@@ -6,8 +6,8 @@ from typing import Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from orchestrator.settings.gateway import HeaderValue, Url
 from orchestrator.settings.section import Section
+from orchestrator.settings.web import HeaderValue, Url
 
 _REQUIRED = ("database_url", "s3_url", "s3_bucket", "s3_access_key", "s3_secret_key", "master_key")
 

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, PositiveInt, SecretStr
 
-from orchestrator.settings.gateway import HeaderValue
 from orchestrator.settings.section import Section, Size
+from orchestrator.settings.web import HeaderValue
 
 DEFAULT_TENANT = "default"
 DEFAULT_POLICY = "default"

@@ -25,6 +25,7 @@ class SiteRow(SQLModel, table=True):
 
     instance: str = Field(primary_key=True)
     boots: int = 0
+    sealed_authority: str | None = None
 
 
 class KeyRow(SQLModel, table=True):
@@ -77,13 +78,16 @@ class SessionRow(SQLModel, table=True):
 
     # The last checkpoint, and the workspace as the last turn left it.
     workspace: Json | None = _json(default=None)
-    home: Json | None = _json(default=None)
+    home: Json | None = _json(default=None)  # The CLI's transcripts and the plugins' data.
     conversation: str | None = None
     turn_workspace: Json | None = _json(default=None)
 
     question: Json | None = _json(default=None)
     resumable_id: str | None = None
     sealed_answers: str = ""
+
+    agent_home: Json | None = _json(default=None)  # The rest of the home folder, at the last checkpoint.
+    repository: Json | None = _json(default=None)  # Where it came from, and the workspace as it came in.
 
 
 class SandboxRow(SQLModel, table=True):
@@ -118,6 +122,8 @@ class ResponseRow(SQLModel, table=True):
     user_text: str = ""
     input_items: list[Json] = _json()
     body: Json = _json()
+    agent_home: Json | None = _json(default=None)  # Goes with `workspace` into a branch.
+    workspace_before: Json | None = _json(default=None)  # Where the turn's own patch starts.
 
 
 class PlanRow(SQLModel, table=True):

@@ -136,12 +136,14 @@ class Conclusion:
     ) -> list[str]:
         plan, now = self._plan, int(time.time())
         session, row = tx.get_one(SessionRow, plan.session_id), tx.get_one(ResponseRow, plan.id)
-        garbage = checkpoint.record(tx, session, ends_turn=True)
+        garbage = checkpoint.record(tx, session, pin=True)
+        row.workspace_before, session.turn_workspace = session.turn_workspace, session.workspace
         artifacts.record(tx, session, written, cited_ids)
         session.status, session.updated_at, session.question = body["status"], now, self._journal.progress.question
         session.resumable_id = plan.id if self._ending.is_interruption else None
         row.status, row.completed_at, row.body = body["status"], now, body
-        row.workspace = session.workspace if self._branchable else None
+        if self._branchable:
+            row.workspace, row.agent_home = session.workspace, session.agent_home
         row.size += self._journal.assembler.size + len(json.dumps(body["output"]))
         if row.deleted:
             erase_response(tx, row)

@@ -15,7 +15,8 @@ from orchestrator.store.tables import (
     SessionRow,
 )
 
-_BLANK_RESPONSE = {"deleted": True, "body": {}, "input_items": [], "user_text": "", "workspace": None, "size": 0}
+_BLANK_RESPONSE = {"deleted": True, "body": {}, "input_items": [], "user_text": "", "size": 0}
+_BLANK_RESPONSE |= dict.fromkeys(("workspace", "workspace_before", "agent_home"))
 
 
 def erase_response(tx: Transaction, row: ResponseRow) -> None:
@@ -37,7 +38,8 @@ def erase_session(tx: Transaction, session_id: str, *, expiring: bool) -> None:
     execute(delete(SandboxRow).where(col(SandboxRow.session_id) == session.id))
     if expiring:
         execute(update(ResponseRow).where(own).values(_BLANK_RESPONSE))
-        gone = ("workspace", "home", "conversation", "turn_workspace", "question", "resumable_id", "share_id")
+        files = ("workspace", "home", "agent_home", "turn_workspace", "repository")
+        gone = (*files, "conversation", "question", "resumable_id", "share_id")
         session.sqlmodel_update(dict.fromkeys(gone) | {"expired": True, "title": "", "sealed_answers": ""})
     else:
         execute(delete(ResponseRow).where(own))

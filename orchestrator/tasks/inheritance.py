@@ -18,7 +18,7 @@ from orchestrator.store.tables import BlobRow, FileRow, Json, ResponseRow, Sessi
 from orchestrator.tasks.records import turns_of
 from orchestrator.workspace import artifacts, manifest
 from orchestrator.workspace.checkpoint import snapshot_of
-from orchestrator.workspace.manifest import Entry
+from orchestrator.workspace.manifest import Entry, Snapshot
 
 
 @dataclass(slots=True)
@@ -71,13 +71,15 @@ def branched(store: Store, session: SessionRow, point: ResponseRow) -> Inheritan
             snapshot = manifest.finish_snapshot(draft, inheritance.files)
             if not snapshot.packs and copies:
                 draft.keep()
+        agent_home = _copy_tree(store, source, snapshot_of(point.agent_home), session, inheritance)
     except FileNotFoundError:
         raise UhpError("branch_unavailable", "The files of that response are gone.") from None
     if snapshot.packs or copies:
-        inheritance.size = draft.size
+        inheritance.size += draft.size
         inheritance.rows += [BlobRow(owner=session.id, name=draft.name, tenant=session.tenant, size=draft.size)]
         inheritance.rows += copies.values()
     session.workspace = session.turn_workspace = snapshot.model_dump()
+    session.agent_home = agent_home.model_dump()
     secrets = store.unseal(session.sealed_answers)
     session.sealed_answers = store.seal({name: value for name, value in secrets.items() if name not in answered_later})
     session.branched_from = {"response_id": point.id, "session_id": source, "turn": point.number}
@@ -95,6 +97,16 @@ def branched(store: Store, session: SessionRow, point: ResponseRow) -> Inheritan
         )
         previous_id = row.id
     return inheritance
+
+
+def _copy_tree(store: Store, source: str, tree: Snapshot, session: SessionRow, inheritance: Inheritance) -> Snapshot:
+    with store.blobs.draft(session.id) as draft:
+        entries = manifest.copy(store.blobs, source, manifest.load(store.blobs, source, tree), draft)
+        copied = manifest.finish_snapshot(draft, entries)
+    if copied.packs:
+        inheritance.size += draft.size
+        inheritance.rows.append(BlobRow(owner=session.id, name=draft.name, tenant=session.tenant, size=draft.size))
+    return copied
 
 
 def _copy_file(

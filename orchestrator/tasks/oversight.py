@@ -18,6 +18,7 @@ from orchestrator.tasks.meter import Exhausted, Meter
 from orchestrator.tasks.plan import Json
 
 MAX_DENIALS_SHOWN = 20
+MAX_ADVICE = 4000
 MAX_TOOL_NAMES = 200
 
 
@@ -113,6 +114,8 @@ class Oversight:
                 "target": self.redactor.text(decision.target)[:300],
                 "reason": self.redactor.text(decision.reason)[:600],
             }
+            if decision.advice and len(decision.advice) <= MAX_ADVICE:  # Cut short, it would not be valid.
+                denial["allow_with"] = self.redactor.text(decision.advice)
             if denial not in denials and len(denials) < MAX_DENIALS_SHOWN:
                 denials.append(denial)
 

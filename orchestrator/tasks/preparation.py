@@ -32,12 +32,13 @@ async def prepare(
     services: Services, journal: Journal, live: LiveSandbox, session: SessionRow, blueprint: Blueprint
 ) -> Prompt:
     store, plan, progress = services.store, journal.plan, journal.progress
-    await live.make_ready(session, blueprint)
+    await live.bring_files(session, blueprint)
+    progress.attached = await attachments.deliver(store.blobs, live.sandbox, plan.attachments)
+    await live.make_ready(blueprint)
     secrets = store.unseal(session.sealed_answers)
     live.redactor = Redactor(secrets.values(), progress.held_back)
     if secrets:
         await live.sandbox.put({briefing.secret_path(name): (text.encode(), 0o600) for name, text in secrets.items()})
-    progress.attached = await attachments.deliver(store.blobs, live.sandbox, plan.attachments)
     notes = [*plan.notes, *briefing.attached(plan.attachments)]
     if live.conversation is None and plan.number > 1:
         earlier = await store.db.read(lambda tx: turns_of(tx, session.id, plan.number - 1))

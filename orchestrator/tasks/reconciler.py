@@ -47,6 +47,7 @@ class Reconciler:
         steps = (
             self._remove_orphans,
             self._notice_images,
+            self.services.authority.refresh,
             self.recovery.take_up_abandoned,
             self._expire,
             self._tidy_environments,

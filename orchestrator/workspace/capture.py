@@ -46,7 +46,7 @@ class Capture:
         self._received = 0
 
     async def take(self, sandbox: Sandbox) -> Captured:
-        listed = await self._scan(sandbox)
+        listed = await scan(sandbox, self._tree)
         if listed == self._last.listing and (listed or not self._last.snapshot.packs):
             return self._last
         request = await asyncio.to_thread(self.plan, listed)
@@ -56,15 +56,6 @@ class Capture:
                 return Captured(await asyncio.to_thread(self.receive, BlockingStream(stream)), listed)
             finally:
                 asking.cancel()
-
-    async def _scan(self, sandbox: Sandbox) -> bytes:
-        listed = bytearray()
-        async with sandbox.calling("scan", base=self._tree.base, roots=self._tree.roots) as stream:
-            while data := await stream.read():
-                listed += data
-                if len(listed) > listing.MAX_LISTING_BYTES:
-                    raise CheckpointError(f"the names in {self._tree.base} take over {listing.MAX_LISTING_BYTES} bytes")
-        return bytes(listed)
 
     def plan(self, listed: bytes) -> bytes:
         """Keeps what has not changed, and returns the request for the rest."""
@@ -142,6 +133,17 @@ class Capture:
             if self._received > self._tree.max_bytes:
                 raise self._tree.too_large()
             yield _exactly(source, length)
+
+
+async def scan(sandbox: Sandbox, tree: Tree) -> bytes:
+    listed = bytearray()
+    async with sandbox.calling("scan", base=tree.base, roots=tree.roots) as stream:
+        await _send(stream, "".join(f"{path}\0" for path in tree.left_out).encode())
+        while data := await stream.read():
+            listed += data
+            if len(listed) > listing.MAX_LISTING_BYTES:
+                raise CheckpointError(f"the names in {tree.base} take over {listing.MAX_LISTING_BYTES} bytes")
+    return bytes(listed)
 
 
 def _with_content(entry: Entry, content: Entry) -> Entry:

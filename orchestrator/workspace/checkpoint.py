@@ -1,9 +1,12 @@
-"""A session's checkpoint: its workspace, and the CLI's transcripts with the plugins' data."""
+"""A session's checkpoint: its workspace, the CLI's transcripts with the plugins' data, and the agent's home."""
 
 import asyncio
-from collections.abc import Iterable
-from dataclasses import dataclass
+import hashlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
 from itertools import chain
+from typing import TypeVar
 
 from sqlalchemy import bindparam
 from sqlmodel import Session as Transaction
@@ -12,20 +15,35 @@ from sqlmodel import col, select
 from orchestrator.protocol.redaction import Redactor
 from orchestrator.sandbox.client import Sandbox
 from orchestrator.sandbox.connection import Detached
+from orchestrator.settings.bases import ALWAYS_REBUILT, Profile
 from orchestrator.settings.sandbox import SandboxSettings
 from orchestrator.store import rows
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.database import StoreOutage, StoreUnavailable
 from orchestrator.store.tables import BlobRow, Json, SessionRow
-from orchestrator.workspace.capture import Capture, Captured
+from orchestrator.workspace import listing
+from orchestrator.workspace.capture import Capture, Captured, scan
 from orchestrator.workspace.listing import CheckpointError, Tree
 from orchestrator.workspace.manifest import EMPTY, Snapshot
 from orchestrator.workspace.restore import send_records, snapshot_records
 from sandbox_agent import layout
 from sandbox_agent.link import Violation
 
+T = TypeVar("T")
+
 TRANSFER_SECONDS = 600
+_TREES = ("workspace", "home", "agent_home")
 _UNPINNED = select(BlobRow).where(BlobRow.owner == bindparam("owner"), col(BlobRow.pinned).is_(False))
+# Tools fill these again by themselves.
+CACHES = (
+    ".cache",
+    ".npm",
+    ".yarn/berry/cache",
+    ".yarn/berry/metadata",
+    ".cargo/registry",
+    "go/pkg/mod",
+    ".m2/repository",
+)
 _PLUGIN_DATA = layout.PLUGIN_DATA.removeprefix(layout.HOME + "/")
 
 
@@ -37,49 +55,72 @@ def snapshot_of(stored: Json | None) -> Snapshot:
 class Checkpoint:
     workspace: Captured
     home: Captured
+    agent_home: Captured
     conversation: str | None
 
     @classmethod
     def stored(cls, session: SessionRow) -> "Checkpoint":
-        return cls(Captured(snapshot_of(session.workspace)), Captured(snapshot_of(session.home)), session.conversation)
+        workspace, home, agent_home = (Captured(snapshot_of(getattr(session, name))) for name in _TREES)
+        return cls(workspace, home, agent_home, session.conversation)
 
-    def record(self, tx: Transaction, session: SessionRow, *, ends_turn: bool) -> list[str]:
-        """Returns the blobs that nothing needs any more, to be removed once the transaction holds."""
-        workspace, home = self.workspace.snapshot, self.home.snapshot
-        for snapshot, before in ((workspace, session.workspace), (home, session.home)):
-            if snapshot.packs and snapshot != snapshot_of(before):
-                name, size = snapshot.packs[0], snapshot.size
-                rows.insert(tx, BlobRow, owner=session.id, name=name, tenant=session.tenant, size=size, pinned=False)
-        garbage = []
-        for blob in tx.exec(_UNPINNED, params={"owner": session.id}):
-            if blob.name in workspace.packs:
-                # Artifacts and branches refer to the workspace as each turn left it.
-                blob.pinned = ends_turn
-            elif blob.name not in home.packs:
-                garbage.append(blob.name)
-                tx.delete(blob)
-        session.workspace, session.home = workspace.model_dump(), home.model_dump()
+    def record(self, tx: Transaction, session: SessionRow, *, pin: bool) -> list[str]:
+        """Returns the blobs that nothing needs any more, to be removed once the transaction holds.
+
+        Artifacts, patches and branches refer to the files of a checkpoint that is pinned.
+        """
+        for name in _TREES:
+            snapshot = getattr(self, name).snapshot
+            if snapshot.packs and snapshot != snapshot_of(getattr(session, name)):
+                blob, size = snapshot.packs[0], snapshot.size
+                rows.insert(tx, BlobRow, owner=session.id, name=blob, tenant=session.tenant, size=size, pinned=False)
+            setattr(session, name, snapshot.model_dump())
         session.conversation = self.conversation
-        if ends_turn:
-            session.turn_workspace = session.workspace
+        lasting = {*self.workspace.snapshot.packs, *self.agent_home.snapshot.packs}
+        garbage = []
+        for row in tx.exec(_UNPINNED, params={"owner": session.id}):
+            if row.name in lasting:
+                row.pinned = pin
+            elif row.name not in self.home.snapshot.packs:
+                garbage.append(row.name)
+                tx.delete(row)
         return garbage
 
 
 class Checkpointer:
-    def __init__(self, blobs: Blobs, limits: SandboxSettings, session: SessionRow, saved: tuple[str, ...]) -> None:
+    def __init__(self, blobs: Blobs, limits: SandboxSettings, session: SessionRow, profile: Profile | None) -> None:
         self.last = Checkpoint.stored(session)
         self._blobs = blobs
         self._session_id = session.id
+        saved, own = (profile.saved, profile.own_paths) if profile else ((), ALWAYS_REBUILT)
         files = limits.workspace_files
         self._workspace = Tree(layout.WORKSPACE, (), limits.workspace_bytes, files, "sandbox.workspace_bytes")
         self._home = Tree(layout.HOME, (*saved, _PLUGIN_DATA), limits.scratch_bytes, files, "sandbox.scratch_bytes")
+        self._agent_home = replace(self._home, roots=(), left_out=(*own, *CACHES))
+        self._instructions = replace(self._workspace, roots=profile.instruction_paths if profile else ())
 
     async def restore(self, sandbox: Sandbox) -> None:
-        trees = ((layout.WORKSPACE, self.last.workspace.snapshot), (layout.HOME, self.last.home.snapshot))
-        parts = [snapshot_records(self._blobs, self._session_id, *tree) for tree in trees if tree[1].packs]
+        last = self.last
+        trees = ((layout.WORKSPACE, last.workspace), (layout.HOME, last.agent_home), (layout.HOME, last.home))
+        parts = [
+            snapshot_records(self._blobs, self._session_id, base, captured.snapshot)
+            for base, captured in trees
+            if captured.snapshot.packs
+        ]
         if parts:
             async with asyncio.timeout(TRANSFER_SECONDS):
                 await send_records(sandbox, chain(*parts))
+
+    async def instructions(self, sandbox: Sandbox) -> str:
+        """A digest of the project's instruction files as they stand, or "" if there are none."""
+        if not self._instructions.roots:
+            return ""
+        async with _transferring(sandbox):
+            listed = await _despite_cuts(lambda: scan(sandbox, self._instructions))
+            return await asyncio.to_thread(self._digest, listed) if listed else ""
+
+    def _digest(self, listed: bytes) -> str:
+        entries = sorted(each.entry for each in listing.check(self._instructions, listed))
+        return hashlib.sha256(repr(entries).encode()).hexdigest()
 
     async def take(self, sandbox: Sandbox, conversation: str | None, room: float, redactor: Redactor) -> Checkpoint:
         """Stores the content. The caller records the result, and then makes it `last`."""
@@ -88,30 +129,44 @@ class Checkpointer:
             return chunks if path.startswith(_PLUGIN_DATA.encode()) else redactor.file(chunks)
 
         async def capture(tree: Tree, last: Captured) -> Captured:
-            while True:
-                try:
-                    filter = redact if tree is self._home else None
-                    return await Capture(self._blobs, self._session_id, tree, last, room, filter).take(sandbox)
-                except Detached:
-                    continue
+            filter = redact if tree is self._home else None
+            return await _despite_cuts(
+                lambda: Capture(self._blobs, self._session_id, tree, last, room, filter).take(sandbox)
+            )
 
-        try:
-            async with asyncio.timeout(TRANSFER_SECONDS):
-                workspace, home = await asyncio.gather(
-                    capture(self._workspace, self.last.workspace),
-                    capture(self._home, self.last.home),
-                    return_exceptions=True,
-                )
-            if isinstance(workspace, BaseException):
-                raise workspace
-            if isinstance(home, BaseException):
-                raise home
-        except Violation as violation:
-            raise sandbox.misbehaved(str(violation)) from None
-        except TimeoutError:
-            raise CheckpointError(f"it took more than {TRANSFER_SECONDS} seconds") from None
-        except StoreOutage:
-            raise
-        except (StoreUnavailable, ConnectionError) as error:
-            raise CheckpointError(str(error)[:300]) from error
-        return Checkpoint(workspace, home, conversation)
+        async with _transferring(sandbox):
+            results = await asyncio.gather(
+                capture(self._workspace, self.last.workspace),
+                capture(self._home, self.last.home),
+                capture(self._agent_home, self.last.agent_home),
+                return_exceptions=True,
+            )
+            workspace, home, agent_home = map(_unless_failed, results)
+        return Checkpoint(workspace, home, agent_home, conversation)
+
+
+def _unless_failed(result: Captured | BaseException) -> Captured:
+    if isinstance(result, BaseException):
+        raise result
+    return result
+
+
+async def _despite_cuts(attempt: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        with suppress(Detached):
+            return await attempt()
+
+
+@asynccontextmanager
+async def _transferring(sandbox: Sandbox) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(TRANSFER_SECONDS):
+            yield
+    except Violation as violation:
+        raise sandbox.misbehaved(str(violation)) from None
+    except TimeoutError:
+        raise CheckpointError(f"it took more than {TRANSFER_SECONDS} seconds") from None
+    except StoreOutage:
+        raise
+    except (StoreUnavailable, ConnectionError) as error:
+        raise CheckpointError(str(error)[:300]) from error

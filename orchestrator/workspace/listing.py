@@ -27,6 +27,7 @@ class Tree:
     max_bytes: int
     max_files: int
     bytes_setting: str
+    left_out: tuple[str, ...] = ()  # Paths under `base`.
 
     def too_large(self) -> CheckpointError:
         return CheckpointError(
@@ -56,6 +57,7 @@ def split(listing: bytes) -> Iterator[bytes]:
 def check(tree: Tree, listing: bytes) -> Iterator[Listed]:
     roots = {root.encode() for root in tree.roots}
     folders = set() if roots else {b""}
+    left_out = tuple(f"{path}/".encode() for path in tree.left_out)
     paths = set()
     first_names: dict[int, bytes] = {}
     total = 0
@@ -74,6 +76,10 @@ def check(tree: Tree, listing: bytes) -> Iterator[Listed]:
         if len(path) > MAX_PATH_BYTES:
             raise CheckpointError(f"a path in {tree.base} is longer than {MAX_PATH_BYTES} bytes")
         file_type, permissions = mode & 0o170000, mode & 0o7777
+        if left_out and _is_left_out(path + b"/", file_type, left_out):
+            if file_type == stat.S_IFDIR:
+                folders.add(path)
+            continue
         if file_type == stat.S_IFREG and not target:
             if (total := total + size) > tree.max_bytes:
                 raise tree.too_large()
@@ -87,3 +93,8 @@ def check(tree: Tree, listing: bytes) -> Iterator[Listed]:
             yield Listed(Entry(path, records.SYMLINK, permissions, mtime, target), record)
         else:
             raise Violation("it listed something that is not a file, a folder or a link")
+
+
+def _is_left_out(path: bytes, file_type: int, left_out: tuple[bytes, ...]) -> bool:
+    """A link in place of a folder above such a path would, once restored, put other files there."""
+    return path.startswith(left_out) or (file_type != stat.S_IFDIR and any(each.startswith(path) for each in left_out))

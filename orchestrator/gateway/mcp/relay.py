@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from orchestrator.gateway.addresses import ASK_SERVER, endpoint, label, mcp_refusal
+from orchestrator.gateway.addresses import ASK_SERVER, endpoint, label, mcp_advice, mcp_refusal
 from orchestrator.gateway.documents import Json, admit, compute, parse, serialise, table, tables
 from orchestrator.gateway.errors import Ended, Reject, printable
 from orchestrator.gateway.exchange import EVENTS, JSON, Exchange
@@ -96,7 +96,7 @@ class _Call:
     def _check(self) -> None:
         if reason := mcp_refusal(self._grant, self._name):
             self._sandbox.mcp_unavailable(self._name, reason)
-            raise self._deny(self._name, reason)
+            raise self._deny(self._name, reason, mcp_advice(self._grant, self._name))
         if self._method not in BETWEEN_TURNS and self._turn is None:
             raise Reject(403, "no turn is running")
         target = self._name
@@ -110,9 +110,8 @@ class _Call:
         if self._method not in BETWEEN_TURNS:
             self._sandbox.decided(Decision("mcp", target, True))
 
-    def _deny(self, target: str, reason: str) -> Reject:
-        self._sandbox.decided(Decision("mcp", target, False, reason))
-        return Reject(403, reason)
+    def _deny(self, target: str, reason: str, advice: str = "") -> Reject:
+        return self._exchange.deny(Decision("mcp", target, False, reason, advice))
 
     def _remote(self) -> Remote:
         guard = self._grant.policy.private_addresses
@@ -137,9 +136,9 @@ class _Call:
                     await self._cancel(remote)
                 raise Reject(403, "the turn has ended") from None
             except PrivateAddress as private:
-                reason = private.reason(self._grant, label(*endpoint(remote.url)))
-                self._sandbox.mcp_unavailable(self._name, reason)
-                raise self._deny(self._name, reason) from None
+                denial = private.denial(self._grant, "mcp", self._name, label(*endpoint(remote.url)))
+                self._sandbox.mcp_unavailable(self._name, denial.reason)
+                raise self._exchange.deny(denial) from None
             except ServerFailed as failed:
                 if failed.status not in (400, 404) or self._method == "initialize":
                     raise self._unavailable(str(failed)) from None

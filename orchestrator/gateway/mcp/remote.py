@@ -6,7 +6,8 @@ from contextlib import AbstractAsyncContextManager
 import httpx
 
 from orchestrator.gateway import sse
-from orchestrator.gateway.documents import Json, Secrets, admit, compute, lenient, serialise
+from orchestrator.gateway.credentials import Secrets
+from orchestrator.gateway.documents import Json, admit, compute, lenient, serialise
 from orchestrator.gateway.interface import McpRoute
 from orchestrator.gateway.limits import Share, gather
 from orchestrator.gateway.network import Guard, Network, basic_auth

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from orchestrator.gateway.advice import to_list
 from orchestrator.gateway.documents import Json
 from orchestrator.gateway.errors import Reject, printable
 from orchestrator.gateway.interface import Decision, Grant
@@ -22,9 +23,9 @@ class Route:
 
 
 class Denied(Reject):
-    def __init__(self, target: str, reason: str) -> None:
+    def __init__(self, target: str, reason: str, advice: str = "") -> None:
         super().__init__(400, reason)
-        self.decision = Decision("provider", target, False, reason)
+        self.decision = Decision("provider", target, False, reason, advice)
 
 
 class Screen:
@@ -54,7 +55,8 @@ class Screen:
             return Denied(feature, f"the tool {feature} is disabled for this harness")
         if feature in (*HOSTED, "url_images"):
             policy = self._grant.policy_name
-            return Denied(feature, f"{feature} is not in provider_tools of the egress policy '{policy}'")
+            reason = f"{feature} is not in provider_tools of the egress policy '{policy}'"
+            return Denied(feature, reason, to_list(self._grant, "provider_tools", feature))
         return Denied(feature, f"the gateway does not relay {feature}")
 
     def require(self, feature: str) -> None:

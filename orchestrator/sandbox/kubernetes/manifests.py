@@ -91,7 +91,7 @@ class Manifests:
                 {"name": LINK, "emptyDir": {"medium": "Memory", "sizeLimit": str(MIB)}},
                 *({"name": volume, "emptyDir": source} for volume, (_, source) in volumes.items()),
             ],
-            hostname="sandbox",
+            hostname=layout.HOSTNAME,
             dnsPolicy="None",
             dnsConfig={"nameservers": ["127.0.0.1"]},
             runtimeClassName=self.limits.runtime,

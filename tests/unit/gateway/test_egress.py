@@ -6,7 +6,8 @@ from pydantic import ValidationError
 
 from orchestrator.gateway.addresses import listed
 from orchestrator.gateway.interface import Decision
-from orchestrator.settings.gateway import EgressPolicy, GatewaySettings, split_authority
+from orchestrator.settings.gateway import EgressPolicy, GatewaySettings
+from orchestrator.settings.web import split_authority
 from tests.support.upstreams import git_host
 from tests.unit.gateway.rig import certified, client_hello, grant, http, run, until
 
