@@ -19,6 +19,7 @@ from orchestrator.api import (
     responses,
     sessions,
     shares,
+    workspaces,
 )
 from orchestrator.api.bodies import JsonResponse
 from orchestrator.api.context import Parts
@@ -32,6 +33,7 @@ ROUTERS = tuple(
         harnesses,
         sessions,
         files,
+        workspaces,
         shares,
         environments,
         environment_files,

@@ -3,11 +3,10 @@
 import asyncio
 import mimetypes
 import re
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import AsyncIterator, Iterator
+from contextlib import nullcontext
 from urllib.parse import quote
 
-from starlette.concurrency import iterate_in_threadpool
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
@@ -17,6 +16,7 @@ from orchestrator.store.tables import FileRow
 
 _TYPES = mimetypes.MimeTypes()  # Python's own table, so that the answer does not depend on the host.
 _TYPES.add_type("text/markdown", ".md")
+_TYPES.add_type("text/x-diff", ".patch")
 for _suffix, _kind in {
     "docx": "wordprocessingml.document",
     "xlsx": "spreadsheetml.sheet",
@@ -25,27 +25,46 @@ for _suffix, _kind in {
     _TYPES.add_type(f"application/vnd.openxmlformats-officedocument.{_kind}", f".{_suffix}")
 
 
-class _Download(StreamingResponse):
-    """Reads its first bytes before it answers, so that a store that is away gives an error and not a cut body."""
+class Download(StreamingResponse):
+    """Reads its first bytes before it answers, so that a store that is away gives an error and not a cut body.
 
-    def __init__(self, content: Iterator[bytes], status: int, headers: dict[str, str]) -> None:
+    Content that takes computing is made under `one_at_a_time`, which is not held while the client is waited for.
+    """
+
+    def __init__(
+        self, content: Iterator[bytes], status: int, headers: dict[str, str], one_at_a_time: asyncio.Lock | None = None
+    ) -> None:
         super().__init__((), status, headers)
         self._content = content
+        self._lock = one_at_a_time or nullcontext()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        first = await asyncio.to_thread(next, self._content, b"")
-        self.body_iterator = iterate_in_threadpool(chain([first], self._content))
+        self.body_iterator = self._chunks(await self._next())
         await super().__call__(scope, receive, send)
+
+    async def _chunks(self, chunk: bytes | None) -> AsyncIterator[bytes]:
+        while chunk is not None:
+            yield chunk
+            chunk = await self._next()
+
+    async def _next(self) -> bytes | None:
+        async with self._lock:
+            return await asyncio.to_thread(next, self._content, None)
 
 
 def attachment(
-    content: Iterator[bytes], filename: str, headers: dict[str, str], status: int = 200
+    content: Iterator[bytes],
+    filename: str,
+    headers: dict[str, str],
+    status: int = 200,
+    one_at_a_time: asyncio.Lock | None = None,
 ) -> StreamingResponse:
     name = filename.rpartition("/")[2]
     media_type = _TYPES.types_map[True].get("." + name.rpartition(".")[2].lower(), "application/octet-stream")
     fallback = re.sub(r"[^A-Za-z0-9._ -]", "_", name)
     disposition = f"attachment; filename=\"{fallback}\"; filename*=UTF-8''{quote(name, safe='')}"
-    return _Download(content, status, {"content-type": media_type, "content-disposition": disposition, **headers})
+    headers = {"content-type": media_type, "content-disposition": disposition, **headers}
+    return Download(content, status, headers, one_at_a_time)
 
 
 def download(blobs: Blobs, file: FileRow, wanted: str | None, if_range: str | None) -> StreamingResponse:

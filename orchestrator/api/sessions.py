@@ -75,16 +75,24 @@ async def owned_session(caller: Caller, session_id: str) -> SessionRow:
 
 
 def session_json(row: SessionRow) -> Json:
-    return {
-        "id": row.id,
-        "object": "session",
-        "harness_id": row.harness_id,
-        "container_id": container_of(row.id),
-        "title": row.title,
-        "status": row.status,
-        "created_at": row.created_at_ns // 10**9,
-        "updated_at": row.updated_at,
-    } | {key: value for key in ("branched_from", "environment") if (value := getattr(row, key))}
+    return (
+        {
+            "id": row.id,
+            "object": "session",
+            "harness_id": row.harness_id,
+            "container_id": container_of(row.id),
+            "title": row.title,
+            "status": row.status,
+            "created_at": row.created_at_ns // 10**9,
+            "updated_at": row.updated_at,
+        }
+        | {key: value for key in ("branched_from", "environment") if (value := getattr(row, key))}
+        | (
+            {"fumehood_repository": {key: value for key, value in row.repository.items() if key != "base"}}
+            if row.repository
+            else {}
+        )
+    )
 
 
 def turns_json(tx: Transaction, session: SessionRow) -> list[Json]:

@@ -83,7 +83,7 @@ def shared_view(tx: Transaction, share_id: str) -> Json:
     facts = {
         key: value
         for key, value in session_json(session).items()
-        if key not in ("harness_id", "branched_from", "environment")
+        if key not in ("harness_id", "branched_from", "environment", "fumehood_repository")
     }
     return {
         "object": "session.shared",

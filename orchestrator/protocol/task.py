@@ -10,6 +10,7 @@ from urllib.parse import unquote_to_bytes
 from pydantic import BaseModel, ConfigDict, Field
 
 from orchestrator.protocol.ids import new_id
+from orchestrator.protocol.repository import RepositorySource
 from orchestrator.protocol.validation import invalid, parse
 
 Json = dict[str, Any]
@@ -46,6 +47,9 @@ class TaskRequest(_Lenient):
     max_output_tokens: Count | None = None
     max_step: Count | None = None
     timeout_seconds: Count | None = None
+    fumehood_repository: RepositorySource | None = None
+    # Linux takes an argument of up to 128 KiB.
+    fumehood_check: Annotated[str, Field(max_length=30_000, pattern=r"^[^\x00]*$")] | None = None
 
 
 class _Part(_Lenient):
@@ -55,6 +59,8 @@ class _Part(_Lenient):
     file_id: str | None = None
     file_data: str | None = None
     image_url: str | None = None
+    fumehood_executable: bool = False
+    fumehood_folder: bool = False  # The file is a tar of a folder's content.
 
 
 class _Message(_Lenient):
@@ -78,6 +84,8 @@ class Attachment:
     filename: str | None
     file_id: str  # Made up here for inline data, which is stored under it.
     data: bytes | None
+    is_executable: bool = False
+    is_folder: bool = False
 
 
 @dataclass(slots=True)
@@ -173,7 +181,9 @@ def _read_part(task: Task, raw: Any, at: str) -> Json:
         raise invalid(f"{at}.filename", f"{at}.filename is required with file_data.")
     data = None if inline is None else _decode_data_url(inline, f"{at}.{source}")
     file_id = new_id("file") if part.file_id is None else part.file_id
-    task.attachments.append(Attachment(at, is_image, part.filename, file_id, data))
+    task.attachments.append(
+        Attachment(at, is_image, part.filename, file_id, data, part.fumehood_executable, part.fumehood_folder)
+    )
     return {"type": part.type, "file_id": file_id} | ({"filename": part.filename} if part.filename else {})
 
 
@@ -214,6 +224,10 @@ def _check_combination(task: Task, item_count: int) -> None:
         raise invalid("branch", "branch needs previous_response_id, and cannot go with an answer or a resume.")
     if (task.answer or task.resume) and not request.previous_response_id:
         raise invalid("previous_response_id", "An answer or a resume needs previous_response_id.")
+    if request.fumehood_repository and request.previous_response_id:
+        raise invalid("fumehood_repository", "A repository comes in with a session's first task, and then stays.")
+    if request.fumehood_check is not None and not request.fumehood_check.strip():
+        raise invalid("fumehood_check", "fumehood_check is empty, and so would always pass.")
     if task.resume and item_count > 1:
         raise invalid("input", "A resume must be the only item of input.")
     if not (task.text.strip() or task.attachments or task.answer or task.resume):

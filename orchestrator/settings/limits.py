@@ -20,5 +20,8 @@ class Limits(Section):
     history_bytes: Size = ByteSize(512 * KIB)
     package_bytes: Size = ByteSize(64 * MIB)
     package_files: PositiveInt = 5000
+    check_output_bytes: Size = ByteSize(64 * KIB)
+    diff_text_bytes: Size = ByteSize(8 * MIB)
+    ignore_steps: PositiveInt = 30_000_000
     citations: PositiveInt = 100
     min_free_disk_bytes: Size = ByteSize(256 * MIB)

@@ -23,7 +23,7 @@ from orchestrator.sessions.harnesses import Harnesses, find_harness
 from orchestrator.sessions.live import Services
 from orchestrator.sessions.mounting import Mounted
 from orchestrator.store.tables import FileRow, HarnessRow, ResponseRow, SessionRow
-from orchestrator.tasks import attachments, inheritance
+from orchestrator.tasks import attachments, inheritance, repository
 from orchestrator.tasks.continuation import open_turn
 from orchestrator.tasks.journal import Journal
 from orchestrator.tasks.ownership import Ownership
@@ -105,10 +105,15 @@ class Admission:
             # Without a claim on it, a session is still in progress if its last turn awaits reconciling.
             if not claim or (not is_new and session.status == "in_progress"):
                 raise UhpError("session_busy", "The session is running a task: wait for it, or cancel it.")
+            if found.session:
+                repository.require_arrived(found.session)
             if self.catalog.image_problem(session.base):
                 await self.catalog.refresh()
             blueprint = self.blueprints.of(found.harness, found.environment)
             proposal = Proposal(services, task, session, blueprint, opening, scripted=self.scripted)
+            if source := request.fumehood_repository:
+                upload = found.files.get(source.file_id or "")
+                proposal.repository = repository.admit(source, upload, blueprint.grant, services.settings.sandbox)
             provider = self.catalog.provider(account.name, session.base, proposal.model)
             account.start_task(self.fleet.fair_share)
             undo.callback(account.end_task)
@@ -153,6 +158,8 @@ class Admission:
             for each in task.attachments
             if each.data is None
         }
+        if (source := task.request.fumehood_repository) and source.file_id is not None:
+            files[source.file_id] = find_file(tx, tenant, source.file_id, "fumehood_repository.file_id")
         if session and session.harness_id != harness.id:
             raise UhpError("harness_mismatch", "The session belongs to another harness.", param="metadata.harness_id")
         cut_request = request_behind(tx, previous) if task.resume and previous else ""
@@ -185,6 +192,7 @@ def _new_session(session_id: str, found: Found) -> SessionRow:
         title=source.title if source else "",
         created_at_ns=time.time_ns(),
         updated_at=int(time.time()),
+        repository=source.repository if source else None,
         # A branch's copied files may hold a secret, which has to stay redacted.
         sealed_answers=source.sealed_answers if source else "",
     )

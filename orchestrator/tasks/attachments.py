@@ -1,4 +1,4 @@
-"""A task's input files: stored and named when it is admitted, and delivered when it starts."""
+"""A task's input files: stored when it is admitted, and named and delivered when it starts."""
 
 import asyncio
 import base64
@@ -6,22 +6,29 @@ import hashlib
 import re
 import time
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import PurePosixPath
 
 from orchestrator.harnesses.interface import Image
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.task import Attachment
 from orchestrator.protocol.validation import invalid
-from orchestrator.sandbox.client import Sandbox, file_header
+from orchestrator.sandbox.client import file_header
+from orchestrator.sandbox.commands import Tail, run_command
+from orchestrator.sessions.live import LiveSandbox
 from orchestrator.settings.limits import Limits
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.tables import BlobRow, FileRow, SessionRow
-from orchestrator.tasks.plan import Attached
+from orchestrator.tasks.plan import Attached, Progress
 from orchestrator.workspace import manifest
 from orchestrator.workspace.checkpoint import snapshot_of
+from orchestrator.workspace.listing import CheckpointError
 from orchestrator.workspace.restore import send_records
 from sandbox_agent import layout
 
+WHOLE_WORKSPACE = "."
+_ARCHIVE = f"{layout.WORKSPACE}/.fumehood-folder"
+_UNPACK = 'mkdir -p -- "$1" && tar --extract --no-same-owner --file "$0" -C "./$1"; code=$?; rm "$0"; exit $code'
 MAX_NAME_BYTES = 240  # The filesystem's 255, less room for a number.
 _IMAGE_MARKS = {
     "image/png": rb"\x89PNG",
@@ -29,6 +36,10 @@ _IMAGE_MARKS = {
     "image/gif": rb"GIF8",
     "image/webp": rb"RIFF....WEBP",
 }
+
+
+class DeliveryError(Exception):
+    """The message is fit for the client."""
 
 
 def plain_name(filename: str, param: str) -> str:
@@ -43,14 +54,14 @@ def take_in(
     blobs: Blobs, limits: Limits, session: SessionRow, attachments: list[Attachment], known: dict[str, FileRow]
 ) -> tuple[list[Attached], list[FileRow | BlobRow]]:
     """Blocks. Returns the files, and the rows that record the inline ones."""
-    entries = manifest.load(blobs, session.id, snapshot_of(session.turn_workspace))
-    taken = {entry.path.decode(errors="replace") for entry in entries if b"/" not in entry.path}
     attached: list[Attached] = []
     rows: list[FileRow | BlobRow] = []
     with blobs.draft(session.id) as draft:
         for attachment in attachments:
             row = known.get(attachment.file_id) if attachment.data is None else None
-            name = plain_name(attachment.filename or (row.filename if row else "image"), f"{attachment.param}.filename")
+            name = attachment.filename or (row.filename if row else "image")
+            if not (attachment.is_folder and name == WHOLE_WORKSPACE):
+                name = plain_name(name, f"{attachment.param}.filename")
             if row is None:
                 data = attachment.data or b""
                 row = FileRow(
@@ -70,7 +81,7 @@ def take_in(
             if attachment.is_image:
                 file.media_type = _image_type(blobs, attachment, file)
             else:
-                file.name = _unused(name, taken)
+                file.is_executable, file.is_folder = attachment.is_executable, attachment.is_folder
             attached.append(file)
         if sum(file.size for file in attached if file.media_type) > limits.image_bytes:
             message = f"A task's images may add up to {limits.image_bytes} bytes (limits.image_bytes)."
@@ -81,23 +92,54 @@ def take_in(
     return attached, rows
 
 
-async def deliver(blobs: Blobs, sandbox: Sandbox, attachments: list[Attached]) -> dict[str, str]:
-    """Writes the files into the workspace, and returns their hashes."""
-    digests = {}
+def named(blobs: Blobs, session: SessionRow, attachments: list[Attached]) -> list[Attached]:
+    """Blocks. Each gets a name that the workspace did not have when the turn began."""
+    entries = manifest.load(blobs, session.id, snapshot_of(session.turn_workspace))
+    taken = {entry.path.decode(errors="replace") for entry in entries if b"/" not in entry.path}
+    return [
+        file
+        if file.media_type or file.name == WHOLE_WORKSPACE
+        else file.model_copy(update={"name": _unused(file.name, taken)})
+        for file in attachments
+    ]
 
-    def records() -> Iterator[bytes]:
-        for file in attachments:
-            if not file.media_type:
-                yield file_header(f"{layout.WORKSPACE}/{file.name}", file.size)
-                digest = hashlib.sha256()
-                for chunk in blobs.read(file.owner, file.blob, file.offset, file.size):
-                    digest.update(chunk)
-                    yield chunk
-                digests[file.name] = digest.hexdigest()
 
-    if any(not file.media_type for file in attachments):
-        await send_records(sandbox, records())
-    return digests
+async def deliver(blobs: Blobs, live: LiveSandbox, attachments: list[Attached], progress: Progress) -> None:
+    """Writes the files into the workspace, and notes what they held. Raises `DeliveryError`."""
+
+    def records(file: Attached, path: str) -> Iterator[bytes]:
+        yield file_header(path, file.size, 0o755 if file.is_executable else 0o644)
+        digest = hashlib.sha256()
+        for chunk in blobs.read(file.owner, file.blob, file.offset, file.size):
+            digest.update(chunk)
+            yield chunk
+        progress.attached[file.name] = digest.hexdigest()
+
+    def note(session: SessionRow) -> None:
+        progress.unpacked = snapshot_of(session.workspace)
+
+    if files := [file for file in attachments if not (file.media_type or file.is_folder)]:
+        parts = (records(file, f"{layout.WORKSPACE}/{file.name}") for file in files)
+        await send_records(live.sandbox, chain.from_iterable(parts))
+    folders = [file for file in attachments if file.is_folder]
+    for folder in folders:
+        await send_records(live.sandbox, records(folder, _ARCHIVE))
+        printed = Tail(300)
+        if await run_command(live.sandbox, ("/bin/sh", "-c", _UNPACK, _ARCHIVE, folder.name), {}, printed.add):
+            raise DeliveryError(f"The folder {folder.name} could not be unpacked: {printed.last_words(300)}")
+    if folders:
+        try:
+            await live.save(pin=note)
+        except CheckpointError as error:
+            raise DeliveryError(f"The attached folders could not be saved: {error}.") from None
+
+
+def digests(blobs: Blobs, session_id: str, progress: Progress) -> dict[bytes, bytes]:
+    """Blocks. What each delivered file held, by its path."""
+    found = {name.encode(): bytes.fromhex(digest) for name, digest in progress.attached.items()}
+    folders = tuple(b"" if name == WHOLE_WORKSPACE.encode() else name + b"/" for name in found)
+    unpacked = manifest.load(blobs, session_id, progress.unpacked or manifest.EMPTY)
+    return found | {entry.path: entry.digest for entry in unpacked if entry.path.startswith(folders)}
 
 
 async def images(blobs: Blobs, attachments: list[Attached]) -> tuple[Image, ...]:

@@ -19,7 +19,7 @@ def context(notes: list[str]) -> str:
 
 
 def attached(attachments: list[Attached]) -> list[str]:
-    paths = [f"- {layout.WORKSPACE}/{file.name}" for file in attachments if not file.media_type]
+    paths = [f"- {layout.WORKSPACE}/{file.name}{'/' * file.is_folder}" for file in attachments if not file.media_type]
     return ["\n".join(["The user attached these files:", *paths])] if paths else []
 
 

@@ -15,7 +15,7 @@ from orchestrator.sessions.live import LiveSandbox, Services
 from orchestrator.store import rows
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.tables import PlanRow, ProgressRow, ResponseRow, SessionRow
-from orchestrator.tasks import endings
+from orchestrator.tasks import attachments, check, endings
 from orchestrator.tasks.erasure import erase_response
 from orchestrator.tasks.journal import Journal
 from orchestrator.tasks.meter import usage_json
@@ -23,7 +23,7 @@ from orchestrator.tasks.plan import Json
 from orchestrator.workspace import artifacts
 from orchestrator.workspace.checkpoint import Checkpoint, snapshot_of
 from orchestrator.workspace.listing import CheckpointError
-from orchestrator.workspace.manifest import Entry
+from orchestrator.workspace.manifest import Entry, Snapshot
 
 
 class Conclusion:
@@ -48,12 +48,7 @@ class Conclusion:
             before, after = snapshot_of(session.turn_workspace), checkpoint.workspace.snapshot
             written = []
             if before != after:
-                attached = self._journal.progress.attached
-                written = await store.outlast(
-                    lambda: asyncio.to_thread(
-                        artifacts.written_between, store.blobs, session.id, before, after, attached
-                    )
-                )
+                written = await store.outlast(lambda: asyncio.to_thread(self._written, before, after))
             citations = self._cite(written)
             body = self._finish_response(session, citations)
             ids = [citation["file_id"] for citation in citations]
@@ -87,6 +82,11 @@ class Conclusion:
         elif not self._ending.is_interruption:
             self._metadata["fumehood_checkpoint_error"] = problem.message
         return None
+
+    def _written(self, before: Snapshot, after: Snapshot) -> list[Entry]:
+        blobs, session_id = self._services.store.blobs, self._plan.session_id
+        inputs = attachments.digests(blobs, session_id, self._journal.progress)
+        return artifacts.written_between(blobs, session_id, before, after, inputs)
 
     def _cite(self, written: list[Entry]) -> list[Json]:
         settings, container = self._services.settings, container_of(self._plan.session_id)
@@ -122,6 +122,8 @@ class Conclusion:
             missing = [{"name": name, "reason": reason} for name, reason in self._live.missing_servers.items()]
             refused = self._plan.response["metadata"].get("fumehood_unavailable_mcp_servers", [])
             self._metadata["fumehood_unavailable_mcp_servers"] = refused + missing
+        if self._plan.check:
+            self._metadata.setdefault(check.KEY, check.not_run(redactor.text(self._plan.check)))
         if ending.reason != "input_required":
             progress.question = None
         journal.assembler.finish(citations, progress.question)

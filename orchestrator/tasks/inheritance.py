@@ -18,7 +18,7 @@ from orchestrator.store.tables import BlobRow, FileRow, Json, ResponseRow, Sessi
 from orchestrator.tasks.records import turns_of
 from orchestrator.workspace import artifacts, manifest
 from orchestrator.workspace.checkpoint import snapshot_of
-from orchestrator.workspace.manifest import Entry, Snapshot
+from orchestrator.workspace.manifest import Entry
 
 
 @dataclass(slots=True)
@@ -71,7 +71,10 @@ def branched(store: Store, session: SessionRow, point: ResponseRow) -> Inheritan
             snapshot = manifest.finish_snapshot(draft, inheritance.files)
             if not snapshot.packs and copies:
                 draft.keep()
-        agent_home = _copy_tree(store, source, snapshot_of(point.agent_home), session, inheritance)
+        session.agent_home = _copy_tree(store, source, point.agent_home, session, inheritance)
+        if session.repository:
+            base = _copy_tree(store, source, session.repository["base"], session, inheritance)
+            session.repository = session.repository | {"base": base}
     except FileNotFoundError:
         raise UhpError("branch_unavailable", "The files of that response are gone.") from None
     if snapshot.packs or copies:
@@ -79,7 +82,6 @@ def branched(store: Store, session: SessionRow, point: ResponseRow) -> Inheritan
         inheritance.rows += [BlobRow(owner=session.id, name=draft.name, tenant=session.tenant, size=draft.size)]
         inheritance.rows += copies.values()
     session.workspace = session.turn_workspace = snapshot.model_dump()
-    session.agent_home = agent_home.model_dump()
     secrets = store.unseal(session.sealed_answers)
     session.sealed_answers = store.seal({name: value for name, value in secrets.items() if name not in answered_later})
     session.branched_from = {"response_id": point.id, "session_id": source, "turn": point.number}
@@ -99,14 +101,14 @@ def branched(store: Store, session: SessionRow, point: ResponseRow) -> Inheritan
     return inheritance
 
 
-def _copy_tree(store: Store, source: str, tree: Snapshot, session: SessionRow, inheritance: Inheritance) -> Snapshot:
+def _copy_tree(store: Store, source: str, tree: Json | None, session: SessionRow, inheritance: Inheritance) -> Json:
     with store.blobs.draft(session.id) as draft:
-        entries = manifest.copy(store.blobs, source, manifest.load(store.blobs, source, tree), draft)
-        copied = manifest.finish_snapshot(draft, entries)
+        entries = manifest.load(store.blobs, source, snapshot_of(tree))
+        copied = manifest.finish_snapshot(draft, manifest.copy(store.blobs, source, entries, draft, inheritance.files))
     if copied.packs:
         inheritance.size += draft.size
         inheritance.rows.append(BlobRow(owner=session.id, name=draft.name, tenant=session.tenant, size=draft.size))
-    return copied
+    return copied.model_dump()
 
 
 def _copy_file(

@@ -56,6 +56,9 @@ class Oversight:
     async def close(self) -> None:
         """Ends the calls that are still open, so that they are charged to this turn."""
         self.stopped.set()
+        await self.calls_ended()
+
+    async def calls_ended(self) -> None:
         deadline = time.monotonic() + 1
         while self._progress.spending.open_calls and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.001)

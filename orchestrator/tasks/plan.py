@@ -8,6 +8,7 @@ from orchestrator.protocol.events import TurnEnded
 from orchestrator.protocol.response import Ending
 from orchestrator.sessions.cli import CliState
 from orchestrator.sessions.mounting import Mounted
+from orchestrator.workspace.manifest import Snapshot
 
 Json = dict[str, Any]
 
@@ -21,6 +22,17 @@ class Attached(BaseModel):
     blob: str
     offset: int
     size: int
+    is_executable: bool = False
+    is_folder: bool = False  # It is a tar, to be unpacked. The name "." is the workspace itself.
+
+
+class Repository(BaseModel):
+    """What to bring in before the first turn: `url` or `upload`."""
+
+    url: str = ""
+    upload: Attached | None = None
+    ref: str = ""
+    submodules: bool = True
 
 
 class Plan(BaseModel):
@@ -33,6 +45,8 @@ class Plan(BaseModel):
     instructions: str
     attachments: list[Attached]
     environment: Mounted | None = None
+    repository: Repository | None = None
+    check: str = ""
     deadline: float
     max_step: int | None
     max_output_tokens: int | None
@@ -67,6 +81,7 @@ class Progress(BaseModel):
     held_back: dict[str, tuple[int, int]] = {}
     spending: Spending = Spending()
     attached: dict[str, str] = {}  # Path to SHA-256.
+    unpacked: Snapshot | None = None  # The workspace just after folders were attached.
     used_tools: bool = False
     decisions: int = 0
     metadata: Json = {}  # Joins the response's at the end.

@@ -18,7 +18,7 @@ from orchestrator.store import rows
 from orchestrator.store.tables import ResponseRow, SessionRow
 from orchestrator.tasks.continuation import Opening
 from orchestrator.tasks.inheritance import Inheritance
-from orchestrator.tasks.plan import Attached, Json, Plan
+from orchestrator.tasks.plan import Attached, Json, Plan, Repository
 from orchestrator.tenants import shared_budgets
 
 TITLE_LENGTH = 80
@@ -41,6 +41,7 @@ class Proposal:
         self.history = task.history
         self.inherited = Inheritance()
         self.attached: list[Attached] = []
+        self.repository: Repository | None = None
         self._store = services.store
         self._replicas = services.replicas
         self._account = services.accounts[session.tenant]
@@ -86,6 +87,8 @@ class Proposal:
             environment=environment,
             instructions=self._instructions,
             attachments=self.attached,
+            repository=self.repository,
+            check=request.fumehood_check or "",
             deadline=now + self._seconds,
             max_step=request.max_step or self._blueprint.config.max_step,
             max_output_tokens=request.max_output_tokens,
@@ -112,6 +115,8 @@ class Proposal:
             "environment_version": plan.environment and plan.environment.version,
             "sealed_answers": self._store.seal(secrets) if self._opening.secrets else session.sealed_answers,
         }
+        if plan.repository:
+            changes["repository"] = {"url": plan.repository.url or None, "ref": plan.repository.ref or None}
         session.sqlmodel_update(changes)
         # Only these columns, because parking may have stored a newer checkpoint while the task waited for a sandbox.
         if not rows.update(tx, SessionRow, session.id, **changes):

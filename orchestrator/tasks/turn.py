@@ -3,7 +3,9 @@
 import asyncio
 import math
 import time
+from collections.abc import Coroutine
 from contextlib import suppress
+from typing import Any, TypeVar
 
 from orchestrator.harnesses.interface import Prompt
 from orchestrator.protocol.errors import UhpError
@@ -19,11 +21,15 @@ from orchestrator.sessions.live import CliExited, LiveSandbox, Services
 from orchestrator.settings.gateway import Provider
 from orchestrator.store.database import StoreOutage, StoreUnavailable
 from orchestrator.store.tables import SessionRow
-from orchestrator.tasks import endings
+from orchestrator.tasks import check, endings
+from orchestrator.tasks.attachments import DeliveryError
 from orchestrator.tasks.journal import Journal
 from orchestrator.tasks.oversight import Oversight
 from orchestrator.tasks.preparation import prepare
+from orchestrator.tasks.repository import RepositoryError
 from orchestrator.workspace.listing import CheckpointError
+
+T = TypeVar("T")
 
 INTERRUPT_SECONDS = 2
 # In a torrent of output, pausing between rounds lets each transaction carry more.
@@ -62,13 +68,17 @@ class Turn:
         """Cancelling it leaves the sandbox at work, for the next server."""
         time_left = max(0.0, self._journal.plan.deadline - time.time())
         timer = asyncio.get_running_loop().call_later(time_left, self.oversight.stop, incomplete("timeout"))
-        if self._progress.verdict:  # It finished in time, and a crash kept it from being concluded.
+        if (
+            self._progress.verdict and not self._is_check_due
+        ):  # It finished in time, and a crash kept it from being concluded.
             timer.cancel()
         elif self._progress.used_tools:  # A crash may have cut the checkpoint of its last tool step.
             self._unsaved.set()
         saver = asyncio.create_task(self._save_after_tool_steps())
         try:
             ending = await self._work_to_an_ending()
+            if self._journal.plan.repository and self._progress.cli is None:
+                await self._drop_half_a_repository()
         except Exception:
             await self._settle(saver)
             raise
@@ -93,15 +103,17 @@ class Turn:
             return self._progress.stop or endings.loss(lost)
         except ConnectionError as error:
             return self._progress.stop or failed(f"The sandbox could not be set up: {str(error)[:300]}.")
-        except (EngineError, UhpError, CliError) as error:
+        except (EngineError, UhpError, CliError, DeliveryError) as error:
             return self._progress.stop or failed(str(error))
+        except RepositoryError as error:
+            return self._progress.stop or failed(str(error), "fumehood_repository_failed")
         except FileNotFoundError:
             return failed("A file that the task needs was deleted before it started.")
 
     async def _work(self) -> Ending:
         if self._progress.cli is None:
             try:
-                prompt = await self._prepare_unless_stopped()
+                prompt = await self._unless_stopped(self._services.store.outlast(self._prepare))
             except CliExited as exited:
                 return endings.early_exit(exited.status)
             if prompt is None or self._progress.stop:
@@ -116,22 +128,44 @@ class Turn:
             await self._converse(self.live, self.live.cli)
         except CliError as error:
             self.oversight.stop(failed(str(error)))
+        judged = await self._check(self.live) if self._is_check_due and not self._progress.stop else None
         await self.oversight.close()
         if stop := self._progress.stop:  # The status is still read, or a limit that was hit would fail the next turn.
             _, ending = await asyncio.gather(self.live.sandbox.status(), self._tidy(stop))
             return ending
-        return await self._tidy(endings.judge(self._journal, await self.live.sandbox.status()))
+        return await self._tidy(judged or endings.judge(self._journal, await self.live.sandbox.status()))
 
-    async def _prepare_unless_stopped(self) -> Prompt | None:
-        preparing = asyncio.create_task(self._services.store.outlast(self._prepare))
+    @property
+    def _is_check_due(self) -> bool:
+        return bool(self._journal.plan.check) and check.KEY not in self._progress.metadata
+
+    async def _check(self, live: LiveSandbox) -> Ending:
+        """Returns how the agent's part ended. The check has the turn's egress, and what is left of its time."""
+        await self.oversight.calls_ended()
+        ending = endings.judge(self._journal, await live.sandbox.status())
+        if ending.status == "completed":
+            running = check.Check(self._journal.plan.check, self._services.settings.limits.check_output_bytes)
+            await self._unless_stopped(running.run(live.sandbox, self._blueprint.setup.env))
+            self._progress.metadata[check.KEY] = running.result(live.redactor)
+            await self._journal.advance(live)
+        return ending
+
+    async def _drop_half_a_repository(self) -> None:
+        store = self._services.store
+        session = await store.outlast(lambda: store.db.read(lambda tx: tx.get_one(SessionRow, self._session.id)))
+        if "base" not in (session.repository or {}):
+            self._drop_sandbox()
+
+    async def _unless_stopped(self, work: Coroutine[Any, Any, T]) -> T | None:
+        working = asyncio.create_task(work)
         stopping = asyncio.create_task(self.oversight.stopped.wait())
         try:
-            await asyncio.wait((preparing, stopping), return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait((working, stopping), return_when=asyncio.FIRST_COMPLETED)
         finally:
             stopping.cancel()
-            if preparing.cancel():
-                await asyncio.wait([preparing])
-        return None if preparing.cancelled() else preparing.result()
+            if working.cancel():
+                await asyncio.wait([working])
+        return None if working.cancelled() else working.result()
 
     async def _prepare(self) -> Prompt:
         try:
@@ -157,7 +191,8 @@ class Turn:
         if self.live is None:
             self.live = await self._fleet.acquire(self._session, self._blueprint)
             self.live.turn = self.oversight
-        if self.live.session_id is None and self._journal.plan.number > 1:  # Parking may have saved it since.
+        plan = self._journal.plan
+        if plan.repository or (self.live.session_id is None and plan.number > 1):  # It may have been saved since.
             self._session = await self._services.store.db.read(lambda tx: tx.get_one(SessionRow, self._session.id))
         prompt = await prepare(self._services, self._journal, self.live, self._session, self._blueprint)
         self.oversight.redactor = self.live.redactor

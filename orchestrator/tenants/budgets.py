@@ -29,6 +29,7 @@ class Account:
         self.settings = settings
         self.running_tasks = 0
         self.reserved_tokens = 0
+        self.computing = asyncio.Lock()  # Its patches and listings take one thread between them.
         self.tokens_released = asyncio.Event()
         self._db = db
         self._allowance = float(settings.requests_per_minute or 0)

@@ -31,6 +31,11 @@ def filename(path: bytes) -> str:
     return re.sub(rb"\\(?=x[0-9a-f]{2})", rb"\\x5c", path).decode(errors="backslashreplace")
 
 
+def path_of(name: str) -> bytes:
+    """Undoes `filename`."""
+    return re.sub(rb"\\x([0-9a-f]{2})", lambda escape: bytes.fromhex(escape[1].decode()), name.encode())
+
+
 def artifacts_in(entries: Iterable[Entry]) -> Iterator[Entry]:
     for entry in entries:
         if entry.has_content and NOT_ARTIFACTS.isdisjoint(entry.path.split(b"/")[:-1]):
@@ -38,13 +43,13 @@ def artifacts_in(entries: Iterable[Entry]) -> Iterator[Entry]:
 
 
 def written_between(
-    blobs: Blobs, session_id: str, before: Snapshot, after: Snapshot, attached: Mapping[str, str]
+    blobs: Blobs, session_id: str, before: Snapshot, after: Snapshot, attached: Mapping[bytes, bytes]
 ) -> list[Entry]:
     """`attached` maps the turn's input files to their hashes: they are artifacts only once changed."""
     if before == after:
         return []
     known = {entry.path: entry.digest for entry in manifest.load(blobs, session_id, before)}
-    known |= {path.encode(): bytes.fromhex(digest) for path, digest in attached.items()}
+    known |= attached
     written = (e for e in artifacts_in(manifest.load(blobs, session_id, after)) if known.get(e.path) != e.digest)
     return sorted(written, key=lambda entry: (entry.path.count(b"/"), entry.path))
 

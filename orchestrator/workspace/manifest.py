@@ -16,6 +16,8 @@ from sandbox_agent import records
 
 # kind, permissions, mtime, size, SHA-256, index in `packs`, offset, path length, target length
 _ENTRY = struct.Struct(">cHqQ32sIQHH")
+_IDENTITY_BYTES = struct.calcsize(">cHqQ32s")
+_LENGTHS = struct.Struct(f">{_ENTRY.size - 4}xHH")
 
 
 class Entry(NamedTuple):
@@ -63,31 +65,75 @@ def finish_snapshot(draft: Draft, entries: list[Entry]) -> Snapshot:
 
 def load(blobs: Blobs, session_id: str, snapshot: Snapshot) -> Iterator[Entry]:
     """Parents come before their children, and a file before its other names."""
-    if not snapshot.packs:
-        return
-    data = zlib.decompress(blobs.get(session_id, snapshot.packs[0], snapshot.offset, snapshot.size - snapshot.offset))
-    at = 0
+    data, at = _read(blobs, session_id, snapshot), 0
     while at < len(data):
-        kind, mode, mtime, size, digest, index, offset, path_length, target_length = _ENTRY.unpack_from(data, at)
-        path_end = at + _ENTRY.size + path_length
-        path, at = data[at + _ENTRY.size : path_end], path_end + target_length
-        yield Entry(
-            path, kind, mode, mtime, data[path_end:at], size, digest, snapshot.packs[index] if size else "", offset
-        )
+        entry, at = _entry_at(data, at, snapshot)
+        yield entry
+
+
+class Index:
+    """A snapshot by path. Only the entries that are asked for are decoded."""
+
+    def __init__(self, blobs: Blobs, session_id: str, snapshot: Snapshot) -> None:
+        self.blobs, self.session_id, self._snapshot = blobs, session_id, snapshot
+        self.paths: dict[bytes, int] = {}
+        data = self._data = _read(blobs, session_id, snapshot)
+        at, end, paths, lengths = 0, len(data), self.paths, _LENGTHS.unpack_from
+        while at < end:
+            path_length, target_length = lengths(data, at)
+            path_end = (start := at + _LENGTHS.size) + path_length
+            paths[data[start:path_end]] = at
+            at = path_end + target_length
+
+    def get(self, path: bytes) -> Entry | None:
+        return _entry_at(self._data, self.paths[path], self._snapshot)[0] if path in self.paths else None
+
+    def read(self, entry: Entry) -> Iterator[bytes]:
+        """A file's content, or a link's target."""
+        return iter([entry.target]) if entry.kind == records.SYMLINK else content(self.blobs, self.session_id, entry)
+
+    def differing(self, other: "Index") -> list[bytes]:
+        """Every path that has changed between the two, and some that have only been touched."""
+        ours, theirs, find = self._data, other._data, other.paths.get
+        changed = [
+            path
+            for path, at in self.paths.items()
+            if (to := find(path)) is None
+            or ours[at : at + _IDENTITY_BYTES] != theirs[to : to + _IDENTITY_BYTES]
+            or ours[at] == records.SYMLINK[0]
+        ]
+        return [*changed, *(path for path in other.paths if path not in self.paths)]
+
+
+def _read(blobs: Blobs, session_id: str, snapshot: Snapshot) -> bytes:
+    if not snapshot.packs:
+        return b""
+    return zlib.decompress(blobs.get(session_id, snapshot.packs[0], snapshot.offset, snapshot.size - snapshot.offset))
+
+
+def _entry_at(data: bytes, at: int, snapshot: Snapshot) -> tuple[Entry, int]:
+    kind, mode, mtime, size, digest, index, offset, path_length, target_length = _ENTRY.unpack_from(data, at)
+    end = (path_end := at + _ENTRY.size + path_length) + target_length
+    path, pack = data[at + _ENTRY.size : path_end], snapshot.packs[index] if size else ""
+    return Entry(path, kind, mode, mtime, data[path_end:end], size, digest, pack, offset), end
 
 
 def content(blobs: Blobs, session_id: str, entry: Entry) -> Iterator[bytes]:
     return blobs.read(session_id, entry.pack, entry.offset, entry.size)
 
 
-def copy(blobs: Blobs, source_id: str, entries: Iterable[Entry], draft: Draft) -> list[Entry]:
-    """Copies content into another session's draft, so that neither session depends on the other."""
-    offsets: dict[bytes, int] = {}
+def copy(
+    blobs: Blobs, source_id: str, entries: Iterable[Entry], draft: Draft, held: Iterable[Entry] = ()
+) -> list[Entry]:
+    """Copies content into another session's draft, so that neither depends on the other. `held` is there already."""
+    places = {entry.digest: (entry.pack, entry.offset) for entry in held if entry.size}
     copied = []
     for entry in entries:
-        if entry.size and entry.digest not in offsets:
-            offsets[entry.digest] = draft.size
-            for chunk in content(blobs, source_id, entry):
-                draft.write(chunk)
-        copied.append(entry._replace(pack=draft.name, offset=offsets[entry.digest]) if entry.size else entry)
+        if entry.size:
+            if entry.digest not in places:
+                places[entry.digest] = draft.name, draft.size
+                for chunk in content(blobs, source_id, entry):
+                    draft.write(chunk)
+            entry = entry._replace(pack=places[entry.digest][0], offset=places[entry.digest][1])
+        copied.append(entry)
     return copied

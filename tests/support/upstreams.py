@@ -5,6 +5,7 @@ Each is a context manager that serves on a loopback port from a thread, and reco
 
 import asyncio
 import base64
+import gzip
 import hashlib
 import io
 import json
@@ -20,6 +21,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import trustme
 import uvicorn
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.transport_security import TransportSecuritySettings
@@ -36,11 +38,14 @@ class Upstream:
 
 
 @contextmanager
-def serving(app, path="", authorization=None):
-    """Serves an ASGI app. With `authorization`, any other request gets a 401 that echoes what it sent."""
+def serving(app, path="", authorization=None, tls=None):
+    """Serves an ASGI app. With `authorization`, any other request gets a 401 that echoes what it sent.
+
+    `tls` is a file with a key and its certificate.
+    """
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
-        upstream = Upstream(port, f"http://127.0.0.1:{port}{path}")
+        upstream = Upstream(port, f"{'https' if tls else 'http'}://127.0.0.1:{port}{path}")
 
         async def recorded(scope, receive, send):
             if scope["type"] == "http":
@@ -50,7 +55,9 @@ def serving(app, path="", authorization=None):
                     return await JSONResponse({"error": headers}, 401)(scope, receive, send)
             return await app(scope, receive, send)
 
-        server = uvicorn.Server(uvicorn.Config(recorded, log_config=None, timeout_graceful_shutdown=1))
+        server = uvicorn.Server(
+            uvicorn.Config(recorded, log_config=None, timeout_graceful_shutdown=1, ssl_certfile=tls)
+        )
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         while not server.started:
@@ -61,6 +68,18 @@ def serving(app, path="", authorization=None):
         finally:
             server.should_exit = True
             thread.join(10)
+
+
+def certificate(folder, *names):
+    """Writes ca.pem, and returns a file for the `tls` of `serving`."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    authority.issue_cert("127.0.0.1", *names).private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
+    return folder / "server.pem"
+
+
+def basic(user, password):
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
 
 
 def site(respond):
@@ -91,7 +110,7 @@ def wheel(name, source):
     return f"{module}-1.0-py3-none-any.whl", buffer.getvalue(), files[f"{info}/METADATA"]
 
 
-def python_index(projects=None, *, html=False, files_at="", authorization=None):
+def python_index(projects=None, *, html=False, files_at="", authorization=None, tls=None):
     """`projects` maps a name to its module's source. `files_at` is the origin in its file links."""
     projects = projects or {"demo-tool": "def main():\n    print('hello from demo-tool')\n"}
     wheels = {name: wheel(name, source) for name, source in projects.items()}
@@ -112,38 +131,38 @@ def python_index(projects=None, *, html=False, files_at="", authorization=None):
             return JSONResponse(page, media_type="application/vnd.pypi.simple.v1+json")
         return None
 
-    return serving(site(respond), "/simple", authorization)
+    return serving(site(respond), "/simple", authorization, tls)
 
 
 def tarball(name, source):
     """Version 1.0.0 of a one-file package, which is also its command."""
     manifest = {"name": name, "version": "1.0.0", "main": "index.js", "bin": {name.rpartition("/")[2]: "index.js"}}
     buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
         for path, text in {"package.json": json.dumps(manifest), "index.js": f"#!/usr/bin/env node\n{source}"}.items():
             entry = tarfile.TarInfo(f"package/{path}")
             entry.size, entry.mode = len(text.encode()), 0o755
             archive.addfile(entry, io.BytesIO(text.encode()))
-    return manifest, buffer.getvalue()
+    return manifest, gzip.compress(buffer.getvalue(), mtime=0)
 
 
-def npm_registry(packages=None, *, files_at="", authorization=None):
+def npm_registry(packages=None, *, files_at="", authorization=None, tls=None):
     """`packages` maps a name to the source of its index.js."""
     packages = packages or {"demo-tool": "console.log('hello from demo-tool')"}
     built = {name: tarball(name, source) for name, source in packages.items()}
 
     def respond(request):
         for name, (manifest, data) in built.items():
-            if request.url.path == f"/blobs/{name}.tgz":
+            if request.url.path in (f"/blobs/{name}.tgz", f"/{name}/-/{name.rpartition('/')[2]}-1.0.0.tgz"):
                 return Response(data)
             if request.url.path == f"/{name}":
-                origin = files_at or f"http://{request.headers['host']}"
+                origin = files_at or f"{request.url.scheme}://{request.headers['host']}"
                 integrity = "sha512-" + base64.b64encode(hashlib.sha512(data).digest()).decode()
                 version = manifest | {"dist": {"tarball": f"{origin}/blobs/{name}.tgz", "integrity": integrity}}
                 return JSONResponse({"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}})
         return None
 
-    return serving(site(respond), "", authorization)
+    return serving(site(respond), "", authorization, tls)
 
 
 @contextmanager

@@ -26,6 +26,9 @@ export_harness: {gives: Plugin}
 list_sessions: {gives: SessionList}
 read_session: {gives: Session}
 list_turns: {gives: TurnList}
+read_diff: {gives: {text/x-diff: null}}
+list_workspace: {gives: Workspace}
+download_workspace_file: {gives: {"*/*": null}}
 cancel_session: {gives: SessionStatus}
 delete_session: {gives: Deleted}
 delete_trace: {gives: Deleted}

@@ -57,6 +57,22 @@ Task:
     max_output_tokens: &budget {type: [integer, "null"], minimum: 1, maximum: 2147483647}
     max_step: *budget
     timeout_seconds: *budget
+    fumehood_repository: {anyOf: [{type: string, description: A URL.}, "@RepositorySource", {type: "null"}]}
+    fumehood_check: {type: [string, "null"], maxLength: 30000, description: A shell command to run after the agent.}
+RepositorySource:
+  description: Either `url`, or the `file_id` of a git bundle or of a tar of a checkout.
+  type: object
+  additionalProperties: false
+  properties: {url: *text_or_null, file_id: *text_or_null, ref: *text_or_null, submodules: {type: boolean}}
+Check:
+  type: object
+  required: [command, status, exit_code, output, output_truncated]
+  properties:
+    command: *text
+    status: {enum: [passed, failed, stopped, not_run]}
+    exit_code: {type: [integer, "null"]}
+    output: *text
+    output_truncated: {type: boolean}
 InputItem:
   anyOf:
     - type: object
@@ -83,6 +99,8 @@ InputPart:
     file_id: *text_or_null
     file_data: *text_or_null
     image_url: *text_or_null
+    fumehood_executable: {type: boolean}
+    fumehood_folder: {type: boolean, description: The file is a tar of a folder's content.}
 InputItemList:
   type: object
   required: [object, data, has_more]
@@ -120,7 +138,8 @@ Response:
         voided_input_requests: *texts
         fumehood_scripted_model: *flag
         fumehood_limit: {type: string, description: The setting that stopped the task.}
-        fumehood_denials: {type: array, items: {type: object, properties: {kind: *text, target: *text, reason: *text}}}
+        fumehood_denials: {type: array, items: {type: object, properties: {kind: *text, target: *text, reason: *text, allow_with: *text}}}
+        fumehood_check: "@Check"
         fumehood_unavailable_mcp_servers: {type: array, items: {type: object, properties: {name: *text, reason: *text}}}
     parallel_tool_calls: *flag
     tool_choice: *text
@@ -278,6 +297,8 @@ HarnessWrite:
     timeout_seconds: *budget
     environment: *text_or_null
     fumehood_egress: {type: [string, "null"], description: An egress policy that the tenant was granted.}
+    fumehood_git_identity: {type: [object, "null"], additionalProperties: false, properties: {name: *text, email: *text}}
+    fumehood_project_instructions: *flag_or_null
 Harness:
   type: object
   required: [id, object, name, base, createdAt]
@@ -302,6 +323,8 @@ Harness:
     timeoutSeconds: *budget
     environment: *text
     fumehood_egress: *text
+    fumehood_git_identity: {type: object, properties: {name: *text, email: *text}}
+    fumehood_project_instructions: *flag
     createdAt: &milliseconds {type: integer, description: Unix milliseconds.}
 HarnessList:
   type: object
@@ -342,6 +365,24 @@ Session:
     updated_at: *seconds
     environment: *text
     branched_from: {type: object, properties: {response_id: *text, session_id: *text, turn: *count}}
+    fumehood_repository: {type: object, properties: {url: *text_or_null, ref: *text_or_null, commit: *text_or_null}}
+Workspace:
+  type: object
+  required: [entries]
+  properties:
+    entries:
+      type: array
+      items:
+        type: object
+        required: [path, type]
+        properties:
+          path: *text
+          type: {enum: [file, folder, link]}
+          bytes: *count
+          executable: *flag
+          sha256: *text
+          target: *text
+          listed: {type: boolean, description: Whether a folder's content is in this listing.}
 SessionList:
   type: object
   required: [sessions, next_cursor]

@@ -4,8 +4,10 @@ import json
 import os
 import ssl
 import stat
+import textwrap
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -29,6 +31,8 @@ class Refused(Failure):
         try:
             error = json.loads(reply.read())["error"]
             message = f"{error['message']} ({error['code']})"
+            if isinstance(detail := error.get("detail"), dict) and detail.get("allow_with"):
+                message += f"\n{advice(detail['allow_with'])}"
         except (ValueError, KeyError, TypeError):
             message = f"{reply.url} answered {reply.status_code}, and not as a UHP server would. Check the URL."
         if reply.status_code >= 500 and (correlation_id := reply.headers.get("x-request-id")):
@@ -40,6 +44,15 @@ class Api(httpx.Client):
     def call(self, method: str, path: str, **options: Any) -> Json:
         reply = checked(self.request(method, path, **options))
         return dict(reply.json()) if reply.content else {}
+
+    @cached_property
+    def capabilities(self) -> Json:
+        return dict(self.call("GET", "/v1/uhp")["capabilities"])
+
+    def require(self, capability: str, what: str) -> None:
+        """A server passes over a field that it does not know, and the task would run without it."""
+        if not self.capabilities.get(capability):
+            raise Failure(f"This server does not {what}.")
 
 
 class _AfterRestart(httpx.Auth):
@@ -58,6 +71,10 @@ class _AfterRestart(httpx.Auth):
             if now == self._announced or now.get("url") != self._announced["url"]:
                 return
             self._announced = now
+
+
+def advice(lines: str) -> str:
+    return f"The operator can allow it with these lines of fumehood.toml:\n{textwrap.indent(lines, '    ')}"
 
 
 def checked(reply: httpx.Response) -> httpx.Response:

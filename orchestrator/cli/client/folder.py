@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from orchestrator.cli.terminal import Failure, one_line
 
@@ -17,10 +18,16 @@ class Unsaved(Exception):
     """Why one file was left out."""
 
 
+class Found(NamedTuple):
+    sha256: str  # Empty for anything but a file.
+    executable: bool
+    target: str | None  # Of a link.
+
+
 class Folder:
     def __init__(self, path: Path, *, overwrite: bool) -> None:
         self.path = path
-        self._overwrite = overwrite
+        self.overwrites = overwrite
         self._saved: set[str] = set()
         try:
             path.mkdir(parents=True, exist_ok=True)
@@ -29,28 +36,43 @@ class Folder:
         if not os.access(path, os.W_OK | os.X_OK):
             raise Failure(f"Cannot write in {path}.")
 
-    def save(self, name: str, content: Iterable[bytes]) -> str:
+    def save(self, name: str, content: Iterable[bytes], *, executable: bool = False) -> str:
         """Returns the name it took, which has a number if a different file was there. The file is whole or absent."""
         *folders, leaf = _parts(name)
         # Names that differ only in letter case are one file on some disks.
-        overwrite = self._overwrite and "/".join([*folders, leaf]).casefold() not in self._saved
+        overwrite = self.overwrites and "/".join([*folders, leaf]).casefold() not in self._saved
         try:
             with self._entered(folders) as folder:
-                taken = "/".join([*folders, _write(folder, leaf, content, overwrite)])
+                taken = "/".join([*folders, _write(folder, leaf, content, overwrite, executable)])
         except OSError as error:
             is_blocked = error.errno in (errno.ELOOP, errno.ENOTDIR)
             raise Unsaved("a link or a file stands where its folder would" if is_blocked else error.strerror) from None
         self._saved.add(taken.casefold())
         return taken
 
+    def look(self, name: str) -> "Found | None":
+        with suppress(Unsaved, OSError):
+            *folders, leaf = _parts(name)
+            with self._entered(folders, making=False) as folder:
+                mode = os.lstat(leaf, dir_fd=folder).st_mode
+                target = os.readlink(leaf, dir_fd=folder) if stat.S_ISLNK(mode) else None
+                return Found((_digest(folder, leaf) or b"").hex(), bool(mode & 0o100), target)
+        return None
+
+    def remove(self, name: str) -> None:
+        *folders, leaf = _parts(name)
+        with self._entered(folders, making=False) as folder:
+            os.unlink(leaf, dir_fd=folder)
+
     @contextmanager
-    def _entered(self, folders: list[str]) -> Iterator[int]:
+    def _entered(self, folders: list[str], *, making: bool = True) -> Iterator[int]:
         """Step by step and by descriptor, so that no link is followed, even one that is made meanwhile."""
         with ExitStack() as opened:
             opened.callback(os.close, current := os.open(self.path, os.O_DIRECTORY))
             for name in folders:
-                with suppress(FileExistsError):
-                    os.mkdir(name, dir_fd=current)
+                if making:
+                    with suppress(FileExistsError):
+                        os.mkdir(name, dir_fd=current)
                 opened.callback(os.close, current := os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=current))
             yield current
 
@@ -64,10 +86,10 @@ def _parts(name: str) -> list[str]:
     return parts
 
 
-def _write(folder: int, name: str, content: Iterable[bytes], overwrite: bool) -> str:
+def _write(folder: int, name: str, content: Iterable[bytes], overwrite: bool, executable: bool) -> str:
     draft, digest = f".fumehood-{secrets.token_hex(8)}", hashlib.sha256()
     try:
-        with open(_create(folder, draft), "wb") as file:
+        with open(_create(folder, draft, 0o777 if executable else 0o666), "wb") as file:
             for chunk in content:
                 file.write(chunk)
                 digest.update(chunk)
@@ -92,8 +114,8 @@ def _candidates(name: str) -> Iterator[str]:
     yield from (f"{PurePosixPath(name).stem}-{number}{PurePosixPath(name).suffix}" for number in count(2))
 
 
-def _create(folder: int, name: str) -> int:
-    return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
+def _create(folder: int, name: str, mode: int = 0o666) -> int:
+    return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
 
 
 def _digest(folder: int, name: str) -> bytes | None:

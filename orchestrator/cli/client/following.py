@@ -31,7 +31,7 @@ class Follower:
     def run(self, task: Json) -> Json:
         """Returns the final response."""
         # Without this promise, sending the task again could run it twice.
-        may_repeat = self._api.call("GET", "/v1/uhp")["capabilities"].get("idempotency")
+        may_repeat = self._api.capabilities.get("idempotency")
         headers = {"idempotency-key": str(uuid.uuid4())}
         start = self._api.build_request("POST", "/v1/responses", json=task | {"stream": True}, headers=headers)
         usual = signal.signal(signal.SIGINT, self._interrupt)

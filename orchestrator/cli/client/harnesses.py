@@ -1,10 +1,23 @@
 """fumehood harnesses"""
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from orchestrator.cli.client.options import HarnessArgument, Url, Yes, connected, refuse_early_options
+from orchestrator.cli.client.environments import find_environment
+from orchestrator.cli.client.options import (
+    Egress,
+    EnvironmentOption,
+    HarnessArgument,
+    MaxSteps,
+    Timeout,
+    Url,
+    Yes,
+    connected,
+    refuse_early_options,
+)
 from orchestrator.cli.site import Config
 from orchestrator.cli.terminal import Failure, JsonFlag, one_line, say, say_json, say_table
 
@@ -30,6 +43,7 @@ def find_harness(api: "Api", wanted: str | None) -> dict[str, Any]:
     raise Failure(f"There is no harness {word}".strip() + ". `fumehood harnesses` lists them.")
 
 
+@app.command("list", help="List harnesses.")
 @app.callback(invoke_without_command=True)
 def list_harnesses(context: typer.Context, url: Url = None, config: Config = None, as_json: JsonFlag = False) -> None:
     if context.invoked_subcommand:
@@ -57,15 +71,65 @@ def create(
     base: Annotated[str, typer.Option(help="The CLI that it runs, such as claude-code.")],
     model: Annotated[str | None, typer.Option(help="Its default model.")] = None,
     system_prompt: Annotated[str | None, typer.Option(help="Standing instructions.")] = None,
+    egress: Egress = None,
+    environment: EnvironmentOption = None,
+    timeout: Timeout = None,
+    max_steps: MaxSteps = None,
+    disable_tool: Annotated[list[str] | None, typer.Option(help="A tool that it may not use. Repeatable.")] = None,
+    skill: Annotated[
+        list[Path] | None, typer.Option(exists=True, file_okay=False, help="A folder with a SKILL.md. Repeatable.")
+    ] = None,
+    mcp: Annotated[list[str] | None, typer.Option(metavar="NAME=URL", help="A remote MCP server. Repeatable.")] = None,
+    mcp_token: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VARIABLE", help="The variable that holds that server's token.")
+    ] = None,
+    git_name: Annotated[str | None, typer.Option(help="The author of its commits.")] = None,
+    git_email: Annotated[str | None, typer.Option(help="That author's address.")] = None,
+    project_instructions: Annotated[bool, typer.Option(help="Read AGENTS.md and the like in the workspace.")] = True,
     url: Url = None,
     config: Config = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Make a harness and print its id."""
-    fields = {"name": name, "base": base, "default_model": model, "system_prompt": system_prompt}
+    from orchestrator.cli.client.plugins import read_package
+
     with connected(url, config) as api:
-        made = api.call("POST", "/v1/harnesses", json={key: value for key, value in fields.items() if value})
+        fields = {
+            "name": name,
+            "base": base,
+            "default_model": model,
+            "system_prompt": system_prompt,
+            "environment": environment and find_environment(api, environment)["id"],
+            "timeout_seconds": timeout,
+            "max_step": max_steps,
+            "disabled_tools": disable_tool,
+            "skills": [{"name": folder.resolve().name, "files": read_package(folder)} for folder in skill or ()],
+            "mcp_servers": _servers(_pairs("--mcp", mcp), _pairs("--mcp-token", mcp_token)),
+            "fumehood_egress": egress,
+            "fumehood_git_identity": {key: value for key, value in (("name", git_name), ("email", git_email)) if value},
+        }
+        given = {key: value for key, value in fields.items() if value}
+        given |= {} if project_instructions else {"fumehood_project_instructions": False}
+        made = api.call("POST", "/v1/harnesses", json=given)
         say_json(made) if as_json else say(made["id"])
+
+
+def _pairs(option: str, given: list[str] | None) -> dict[str, str]:
+    pairs = {name.strip(): value.strip() for name, _, value in (each.partition("=") for each in given or ())}
+    if not all((*pairs, *pairs.values())) or len(pairs) < len(given or ()):
+        raise typer.BadParameter(f"{option} takes a name, = and a value, and each name once.")
+    return pairs
+
+
+def _servers(urls: dict[str, str], variables: dict[str, str]) -> list[dict[str, str]]:
+    """A token on the command line would show in the process list."""
+    for name, variable in variables.items():
+        if name not in urls or not os.environ.get(variable):
+            raise typer.BadParameter(f"--mcp-token needs --mcp {name}=URL, and the name of a variable that is set.")
+    tokens = {name: os.environ[variable] for name, variable in variables.items()}
+    return [
+        {"name": name, "url": url} | ({"auth": tokens[name]} if name in tokens else {}) for name, url in urls.items()
+    ]
 
 
 @app.command()

@@ -56,3 +56,7 @@ SessionOption = Annotated[str | None, typer.Option(help="Continue this session."
 SessionArgument = Annotated[str, typer.Argument(help="An id from `fumehood sessions`.", autocompletion=_sessions)]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that differ, instead of saving beside.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+EnvironmentOption = Annotated[str | None, typer.Option(help="An environment's id or name.")]
+Egress = Annotated[str | None, typer.Option(help="An egress policy that the tenant was granted.")]
+Timeout = Annotated[int | None, typer.Option(min=1, metavar="SECONDS", help="A task's time, its check included.")]
+MaxSteps = Annotated[int | None, typer.Option(min=1, help="How many times the agent may call tools in a task.")]

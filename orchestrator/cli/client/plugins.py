@@ -37,9 +37,8 @@ def install(
 
     with connected(url, config) as api:
         name = _name(folder / "plugin.json")
-        plugin = {"name": name, "files": _read_package(folder)}
-        if not api.call("GET", "/v1/uhp")["capabilities"].get("plugins"):
-            raise Failure("This server does not take plugins.")
+        plugin = {"name": name, "files": read_package(folder)}
+        api.require("plugins", "take plugins")
         path = v1("harnesses", find_harness(api, harness)["id"])
         read = checked(api.get(path))
         current = read.json()
@@ -67,12 +66,12 @@ def export(
 ) -> None:
     """Write a harness's own skills and MCP servers as a plugin, without their credentials."""
     from orchestrator.cli.client.connection import v1
-    from orchestrator.cli.client.transfers import save_all
+    from orchestrator.cli.client.transfers import Source, save_all
 
     with connected(url, config) as api:
         below = ("plugin",) if plugin is None else ("plugins", plugin, "files")
         package = api.call("GET", v1("harnesses", find_harness(api, harness)["id"], *below))
-        sources = [(file["path"], partial(_content, file)) for file in package["files"]]
+        sources = [Source(file["path"], partial(_content, file)) for file in package["files"]]
         saved, unsaved = save_all(Folder(folder, overwrite=overwrite), sources)
         _report_skipped(package)
     if as_json:
@@ -92,7 +91,7 @@ def _name(manifest: Path) -> str:
         raise Failure(f"{manifest} has no name.") from None
 
 
-def _read_package(root: Path, below: str = "") -> list[Json]:
+def read_package(root: Path, below: str = "") -> list[Json]:
     files = []
     for name in sorted(set(os.listdir(root / below)) - set(LEFT_OUT)):
         path = root / below / name
@@ -100,7 +99,7 @@ def _read_package(root: Path, below: str = "") -> list[Json]:
         if path.is_symlink() and not (path.is_file() and path.resolve().is_relative_to(root.resolve())):
             raise Failure(f"{path} is a link to something other than a file in {root}. Copy it in, or remove it.")
         if path.is_dir():
-            files += _read_package(root, f"{below}{name}/")
+            files += read_package(root, f"{below}{name}/")
         elif not path.is_file():
             raise Failure(f"{path} is neither a file nor a folder.")
         else:

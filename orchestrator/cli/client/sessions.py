@@ -1,5 +1,7 @@
 """fumehood sessions"""
 
+import codecs
+import sys
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,11 +21,12 @@ from orchestrator.cli.client.options import (
     refuse_early_options,
 )
 from orchestrator.cli.site import Config
-from orchestrator.cli.terminal import JsonFlag, complain, one_line, say, say_json, say_table
+from orchestrator.cli.terminal import Failure, JsonFlag, complain, one_line, say, say_json, say_table
 
-app = typer.Typer(help="List, read, download, share, cancel and delete sessions.")
+app = typer.Typer(help="List, read, diff, download, share, cancel and delete sessions.")
 
 
+@app.command("list", help="List sessions, newest first.")
 @app.callback(invoke_without_command=True)
 def list_sessions(
     context: typer.Context,
@@ -77,15 +80,39 @@ def download(
     as_json: JsonFlag = False,
 ) -> None:
     """Save a session's files."""
-    from orchestrator.cli.client.transfers import download_session
+    from orchestrator.cli.client.downloading import Download
 
     with connected(url, config) as api:
-        saved, unsaved = download_session(api, session.strip(), Folder(out, overwrite=overwrite))
+        saved, unsaved = Download(api, session.strip(), Folder(out, overwrite=overwrite)).save()
     if as_json:
         say_json(saved)
     elif not (saved or unsaved):
         complain("The session has no files.")
     raise typer.Exit(1 if unsaved else 0)
+
+
+@app.command()
+def diff(
+    session: SessionArgument,
+    turn: Annotated[str | None, typer.Option(help="Only this turn: its number, or its response's id.")] = None,
+    url: Url = None,
+    config: Config = None,
+) -> None:
+    """Print what has changed since the repository came in, as a patch that `git apply` takes."""
+    from orchestrator.cli.client import repository
+
+    with connected(url, config) as api:
+        if turn and (turn := turn.strip()).isdecimal():
+            turns = api.call("GET", _path(session, "turns"))["turns"]
+            if not 1 <= int(turn) <= len(turns):
+                raise Failure(f"The session's turns are 1 to {len(turns)}.")
+            turn = turns[int(turn) - 1]["id"]
+        patch = repository.diff(api, session.strip(), **({"turn": turn} if turn else {}))
+        if sys.stdout.isatty():
+            for text in codecs.iterdecode(patch, "utf-8", "backslashreplace"):
+                say(text, end="")
+        else:
+            sys.stdout.buffer.writelines(patch)
 
 
 @app.command()

@@ -2,18 +2,16 @@
 
 import getpass
 import sys
-from contextlib import ExitStack, suppress
-from pathlib import Path
+from contextlib import ExitStack
 
-import httpx
-
-from orchestrator.cli.client.connection import Api, Json, Refused, v1
-from orchestrator.cli.client.display import Display
+from orchestrator.cli.client.connection import Api, Json, Refused, advice, v1
+from orchestrator.cli.client.display import TOOL_LINES, Display
 from orchestrator.cli.client.following import Follower
-from orchestrator.cli.client.transfers import upload
 from orchestrator.cli.terminal import Failure, complain, one_line
 
-FAILED, QUESTION, INCOMPLETE, INTERRUPTED = 1, 3, 4, 130
+FAILED, QUESTION, INCOMPLETE, CHECK_FAILED, INTERRUPTED = 1, 3, 4, 5, 130
+CHECK_LINES = 40
+_FOR_EVERY_TURN = ("model", "metadata", "timeout_seconds", "max_step", "fumehood_check")
 
 
 def latest_session(api: Api, harness_id: str | None) -> str:
@@ -44,25 +42,23 @@ def question_of(response: Json) -> Json | None:
     return next((item for item in reversed(response["output"]) if item["type"] == "input_request"), None)
 
 
-def converse(api: Api, task: Json, files: list[Path], *, with_text: bool) -> tuple[Json, bool]:
+def converse(api: Api, task: Json, uploads: ExitStack, *, with_text: bool) -> tuple[Json, bool]:
     """Returns the last response, and whether Ctrl-C was pressed. On a terminal, questions go to the user."""
-    with ExitStack() as uploads:
-        parts = []
-        for path in files:
-            uploads.callback(_forget, api, file_id := upload(api, path))
-            parts.append({"type": "input_file", "file_id": file_id})
-        try:
-            response, interrupted = _follow(api, _with_files(task, parts), with_text)
-        except BaseException as error:
-            if not isinstance(error, Refused):  # The task may be running, and need them yet.
-                uploads.pop_all()
-            raise
+    try:
+        response, interrupted = _follow(api, task, with_text)
+    except BaseException as error:
+        if not isinstance(error, Refused):  # The task may be running, and need them yet.
+            uploads.pop_all()
+        raise
+    uploads.close()
     while (question := question_of(response)) and with_text and sys.stdin.isatty() and not interrupted:
         if (answer := _ask(question)) is None:
             break
         reply = {"input": answer_to(question, answer), "previous_response_id": response["id"]}
         try:
-            response, interrupted = _follow(api, reply | ({"model": task["model"]} if "model" in task else {}), True)
+            response, interrupted = _follow(
+                api, reply | {key: task[key] for key in _FOR_EVERY_TURN if key in task}, True
+            )
         except Refused as refusal:
             if refusal.status != 422:
                 raise
@@ -75,6 +71,10 @@ def verdict(response: Json) -> int:
     metadata, status = response["metadata"], response["status"]
     for denial in metadata.get("fumehood_denials", ()):
         complain(one_line(f"Denied: {denial['reason'] or denial['target']}"))
+        if denial.get("allow_with"):
+            complain(advice(denial["allow_with"]))
+    if check := metadata.get("fumehood_check"):
+        _report(check)
     for server in metadata.get("fumehood_unavailable_mcp_servers", ()):
         complain(one_line(f"The MCP server {server['name']} was unavailable: {server['reason']}"))
     facts = [f"session {metadata['session_id']}", response["model"]]
@@ -82,7 +82,7 @@ def verdict(response: Json) -> int:
     facts += [f"{response['usage']['total_tokens']:,} tokens"] if response.get("usage") else []
     complain(one_line(f"[{', '.join(facts)}]"))
     if status == "completed":
-        return 0
+        return CHECK_FAILED if check and check["status"] != "passed" else 0
     if question_of(response):
         complain(one_line(f"To answer: fumehood run --session {metadata['session_id']} --answer TEXT"))
         return QUESTION
@@ -95,24 +95,30 @@ def verdict(response: Json) -> int:
     return FAILED
 
 
+def _report(check: Json) -> None:
+    lines = check["output"].splitlines()
+    shown = lines[-(TOOL_LINES if check["status"] == "passed" else CHECK_LINES) :]
+    if check["status"] != "not_run":
+        complain(one_line(f"> check: {check['command']}"))
+    for line in ([f"({len(lines) - len(shown)} earlier lines: --json has them)"] if shown != lines else []) + shown:
+        complain(f"  | {one_line(line)}")
+    outcomes = {"passed": "passed", "not_run": "was not run", "stopped": "was stopped"}
+    outcome = outcomes.get(check["status"], f"failed with exit code {check['exit_code']}")
+    complain(f"The check {outcome}.")
+
+
 def _follow(api: Api, task: Json, with_text: bool) -> tuple[Json, bool]:
     display = Display(with_text=with_text)
     follower = Follower(api, display.show, display.note)
     return follower.run(task), follower.interrupted
 
 
-def _with_files(task: Json, parts: list[Json]) -> Json:
+def with_files(task: Json, parts: list[Json]) -> Json:
     """In the task's own message, because a server takes any earlier one for history."""
     [item] = task["input"]
     if "role" in item:
         return task | {"input": [item | {"content": [*item["content"], *parts]}]}
     return task | {"input": [item, {"role": "user", "content": parts}]} if parts else task
-
-
-def _forget(api: Api, file_id: str) -> None:
-    """The session has its own copy. Not every server can delete an upload."""
-    with suppress(Refused, httpx.TransportError):
-        api.call("DELETE", v1("files", file_id))
 
 
 def _ask(question: Json) -> str | None:

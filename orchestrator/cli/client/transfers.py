@@ -1,25 +1,31 @@
 """Files to and from the server, with a progress bar on a terminal."""
 
 import io
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
+import httpx
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TransferSpeedColumn
 
-from orchestrator.cli.client.connection import Api, Json, Refused, checked, v1
+from orchestrator.cli.client import archives
+from orchestrator.cli.client.connection import Api, Json, Refused, v1
 from orchestrator.cli.client.folder import Folder, Unsaved
 from orchestrator.cli.terminal import Failure, complain, one_line
 
-Source = tuple[str, Callable[[], Iterable[bytes]]]
+
+class Source(NamedTuple):
+    name: str
+    content: Callable[[], Iterable[bytes]]
+    executable: bool = False
 
 
 @contextmanager
-def _bar() -> Iterator[Progress]:
+def progress_bar() -> Iterator[Progress]:
     columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TransferSpeedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         yield bar
@@ -29,43 +35,59 @@ def _bar() -> Iterator[Progress]:
 def sending(file: BinaryIO, name: str) -> Iterator[BinaryIO]:
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
-    with _bar() as bar:
+    with progress_bar() as bar:
         yield bar.wrap_file(file, size, description=one_line(name))
 
 
-def upload(api: Api, path: Path) -> str:
-    with path.open("rb") as file:
-        # A pipe has no size, and an upload states its own.
-        source = file if file.seekable() else io.BytesIO(file.read())
-        with sending(source, path.name) as tracked:
-            name = path.name.encode(errors="replace").decode()
-            try:
-                return str(api.call("POST", "/v1/files", files={"file": (name, tracked)})["id"])
-            except Refused as refusal:
-                raise Failure(f"{path} was not uploaded: {refusal}") from None
+def upload_for_task(api: Api, file: BinaryIO, source: Path, uploads: ExitStack, name: str = "") -> str:
+    """Closing `uploads` deletes it again: a session has its own copy."""
+    # A pipe has no size, and an upload states its own.
+    with sending(file if file.seekable() else io.BytesIO(file.read()), source.name) as tracked:
+        part = (name or source.name.encode(errors="replace").decode(), tracked)
+        try:
+            file_id = str(api.call("POST", "/v1/files", files={"file": part})["id"])
+        except Refused as refusal:
+            raise Failure(f"{source} was not uploaded: {refusal}") from None
+    uploads.callback(_forget, api, file_id)
+    return file_id
 
 
-def download_session(api: Api, session_id: str, folder: Folder) -> tuple[list[Json], int]:
-    files = api.call("GET", v1("sessions", session_id, "files"))["files"]
-    with _bar() as bar:
-        task = bar.add_task("Downloading", total=sum(file.get("bytes") or 0 for file in files))
+def attach(api: Api, path: Path, uploads: ExitStack) -> Json:
+    if not path.is_dir():
+        with path.open("rb") as file:
+            part: Json = {"type": "input_file", "file_id": upload_for_task(api, file, path, uploads)}
+        return part | ({"fumehood_executable": True} if path.stat().st_mode & 0o100 else {})
+    api.require("fumehood_workspace", "take folders")
+    if archives.is_under_git(path):
+        complain(one_line(f"Sending {path} without .git and the files that git ignores."))
+    with archives.of_folder(path) as archive:
+        file_id = upload_for_task(api, archive, path, uploads, name="folder.tar")
+    return {"type": "input_file", "file_id": file_id, "filename": _name_in_workspace(path), "fumehood_folder": True}
 
-        def content(file: Json) -> Iterator[bytes]:
-            # By id, because a `download_url` could name another host, which must not get the key.
-            with api.stream("GET", v1("containers", file["container_id"], "files", file["id"], "content")) as reply:
-                for chunk in checked(reply).iter_bytes():
-                    bar.advance(task, len(chunk))
-                    yield chunk
 
-        return save_all(folder, [(file["filename"], partial(content, file)) for file in files])
+def attached_names(paths: list[Path]) -> Iterator[str]:
+    for path in paths:
+        name = _name_in_workspace(path)
+        yield from (
+            (os.path.normpath(f"{name}/{each}") for each in archives.sent_from(path)) if path.is_dir() else [name]
+        )
+
+
+def _name_in_workspace(path: Path) -> str:
+    return "." if path == Path() else Path(os.path.abspath(path)).name.encode(errors="replace").decode()
+
+
+def _forget(api: Api, file_id: str) -> None:
+    with suppress(Refused, httpx.TransportError):  # Not every server can delete an upload.
+        api.call("DELETE", v1("files", file_id))
 
 
 def save_all(folder: Folder, sources: Sequence[Source]) -> tuple[list[Json], int]:
-    """Returns what was saved, and how many files were not."""
+    """Returns what is now in the folder, and how many files are not."""
     saved = []
-    for name, content in sources:
+    for name, content, executable in sources:
         try:
-            taken = folder.save(name, content())
+            taken = folder.save(name, content(), executable=executable)
         except (Unsaved, Refused) as reason:
             complain(one_line(f"Did not save {name}: {str(reason).rstrip('.')}."))
             continue

@@ -1,0 +1,132 @@
+"""A session's workspace as its last checkpoint has it: its patch, its tree and any one file."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+
+from fastapi import APIRouter
+from sqlmodel import Session as Transaction
+from starlette.responses import Response
+
+from orchestrator.api.context import Authenticated
+from orchestrator.api.downloads import Download, attachment
+from orchestrator.api.sessions import owned_session
+from orchestrator.protocol.errors import UhpError
+from orchestrator.protocol.validation import invalid
+from orchestrator.store.tables import Json, ResponseRow, SessionRow
+from orchestrator.tasks.records import find_response, find_session
+from orchestrator.workspace import artifacts, changes, manifest, patch
+from orchestrator.workspace.checkpoint import snapshot_of
+from orchestrator.workspace.ignores import Budget, TooMuchWork
+from orchestrator.workspace.manifest import Entry, Index, Snapshot
+from sandbox_agent import records
+
+router = APIRouter(tags=["sessions"])
+
+_ENTRIES_AT_ONCE = 1000
+
+
+@router.get("/v1/sessions/{session_id}/diff")
+async def read_diff(
+    caller: Authenticated, session_id: str, turn: str = "", since: str = "", until: str = ""
+) -> Response:
+    """What has changed since the repository came in. `turn`, `since` and `until` each take a response's id."""
+    if turn and (since or until):
+        raise invalid("turn", "turn cannot go with since or until.")
+    snapshots = await caller.read(lambda tx: _range(tx, caller.tenant, session_id, turn, since, until))
+    caller.session_id = session_id
+    blobs, limits = caller.parts.services.store.blobs, caller.parts.services.settings.limits
+
+    def write() -> Iterator[bytes]:
+        indexes = {snapshot: Index(blobs, session_id, snapshot) for snapshot in set(snapshots)}
+        base, before, after = (indexes[snapshot] for snapshot in snapshots)
+        try:
+            found = changes.between(base, before, after, Budget(limits.ignore_steps))
+        except TooMuchWork:
+            message = "The workspace's .gitignore files take too long to apply (limits.ignore_steps)."
+            raise UhpError("fumehood_diff_unavailable", message) from None
+        yield from patch.write(found, before, after, limits.diff_text_bytes)
+
+    return attachment(write(), f"{session_id}.patch", {}, one_at_a_time=caller.account.computing)
+
+
+@router.get("/v1/sessions/{session_id}/workspace")
+async def list_workspace(caller: Authenticated, session_id: str, folder: str = "", before: str = "") -> Response:
+    """All that is below `folder`, parents first. A folder such as node_modules is listed only when it is named.
+
+    With `before`, a response's id, it is the workspace as that turn found it.
+    """
+    session = await owned_session(caller, session_id)
+    turn = await caller.read(lambda tx: _turn(tx, session, before, "before")) if before else None
+    snapshot = snapshot_of(turn.workspace_before) if turn else _latest(session)
+    prefix = f"{folder.strip('/')}/".lstrip("/")
+
+    def entries() -> Iterator[Json]:
+        for entry in manifest.load(caller.parts.services.store.blobs, session_id, snapshot):
+            if (name := artifacts.filename(entry.path)).startswith(prefix):
+                *folders, last = name[len(prefix) :].encode().split(b"/")
+                if artifacts.NOT_ARTIFACTS.isdisjoint(folders):
+                    yield _entry_json(name, entry, is_closed=last in artifacts.NOT_ARTIFACTS)
+
+    def encode() -> Iterator[bytes]:
+        listed, before = entries(), b'{"entries":['
+        while batch := list(islice(listed, _ENTRIES_AT_ONCE)):
+            yield before + json.dumps(batch, separators=(",", ":"))[1:-1].encode()
+            before = b","
+        yield before.removesuffix(b",") + b"]}"
+
+    return Download(encode(), 200, {"content-type": "application/json"}, caller.account.computing)
+
+
+@router.get("/v1/sessions/{session_id}/workspace/content")
+async def download_workspace_file(caller: Authenticated, session_id: str, path: str) -> Response:
+    snapshot, blobs = _latest(await owned_session(caller, session_id)), caller.parts.services.store.blobs
+
+    def read() -> Iterator[bytes]:
+        tree = Index(blobs, session_id, snapshot)
+        if not (entry := tree.get(artifacts.path_of(path))) or not entry.has_content:
+            raise UhpError("file_not_found", "The workspace has no such file.", param="path")
+        yield from tree.read(entry)
+
+    return attachment(read(), path, {}, one_at_a_time=caller.account.computing)
+
+
+def _latest(session: SessionRow) -> Snapshot:
+    return snapshot_of(session.workspace if session.status == "in_progress" else session.turn_workspace)
+
+
+def _range(
+    tx: Transaction, tenant: str, session_id: str, turn: str, since: str, until: str
+) -> tuple[Snapshot, Snapshot, Snapshot]:
+    """The repository as it came in, and the two ends of the patch."""
+    session = find_session(tx, tenant, session_id)
+    if "base" not in (session.repository or {}):
+        why = "has not come in" if session.repository else "was not given: start a session with fumehood_repository"
+        raise UhpError("fumehood_diff_unavailable", f"The session's repository {why}.")
+    assert session.repository
+    before = base = snapshot_of(session.repository["base"])
+
+    if turn:
+        row = _turn(tx, session, turn, "turn")
+        return base, snapshot_of(row.workspace_before), snapshot_of(row.workspace)
+    if since:
+        before = snapshot_of(_turn(tx, session, since, "since").workspace)
+    return base, before, snapshot_of(_turn(tx, session, until, "until").workspace) if until else _latest(session)
+
+
+def _turn(tx: Transaction, session: SessionRow, response_id: str, param: str) -> ResponseRow:
+    row = find_response(tx, session.tenant, response_id, param)
+    if row.session_id != session.id:
+        raise UhpError("response_not_found", "The session has no such turn.", param=param)
+    if row.workspace is None:
+        raise UhpError("fumehood_diff_unavailable", "That turn has no checkpoint of its own.", param=param)
+    return row
+
+
+def _entry_json(name: str, entry: Entry, *, is_closed: bool) -> Json:
+    if entry.kind == records.FOLDER:
+        return {"path": name, "type": "folder", "listed": not is_closed}
+    if entry.kind == records.SYMLINK:
+        return {"path": name, "type": "link", "target": artifacts.filename(entry.target)}
+    facts = {"bytes": entry.size, "executable": bool(entry.mode & 0o100), "sha256": entry.digest.hex()}
+    return {"path": name, "type": "file"} | facts
