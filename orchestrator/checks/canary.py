@@ -11,6 +11,7 @@ from typing import NoReturn
 from pydantic import SecretStr
 
 from orchestrator.gateway.interface import CallReport, Decision, Grant, Question, Reservation
+from orchestrator.gateway.origins.authority import Authority
 from orchestrator.settings.gateway import EgressPolicy, Provider
 from orchestrator.settings.section import Wire
 
@@ -52,8 +53,8 @@ class Visitor:
     wire: Wire = "chat"
     model = MODEL
 
-    def __init__(self, canary: Canary, policy: EgressPolicy) -> None:
-        self.grant = Grant("doctor", "doctor", policy, {}, frozenset())
+    def __init__(self, canary: Canary, policy: EgressPolicy, authority: Authority | None = None) -> None:
+        self.grant = Grant("doctor", "doctor", policy, {}, frozenset(), authority=authority)
         self.turn = self
         self.stopped = asyncio.Event()
         url = f"http://127.0.0.1:{canary.port}"

@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import socket
+import ssl
 import subprocess
 import sys
 from contextlib import suppress
@@ -66,6 +67,16 @@ def request(port: int, method: str, target: str, body: str | None = None) -> tup
     connection.request(method, target, body)
     reply = connection.getresponse()
     return reply.status, reply.read().decode(errors="replace")
+
+
+def inspected(port: int, host: str, authority: str, path: str, headers: dict[str, str]) -> str:
+    connection = http.client.HTTPSConnection(
+        "127.0.0.1", port, timeout=30, context=ssl.create_default_context(cadata=authority)
+    )
+    connection.set_tunnel(host, 443)
+    connection.request("GET", path, headers=headers)
+    reply = connection.getresponse()
+    return f"{reply.status} {reply.headers} {reply.read().decode(errors='replace')}"
 
 
 def fill(sizes: dict[str, int]) -> list[str]:

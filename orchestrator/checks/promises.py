@@ -13,6 +13,7 @@ from pydantic import SecretStr
 
 from orchestrator.checks import canary
 from orchestrator.checks.trial import Trial
+from orchestrator.gateway.origins.authority import Authority
 from orchestrator.sandbox.client import SandboxLost
 from orchestrator.settings.gateway import EgressPolicy
 from orchestrator.settings.section import MIB
@@ -134,6 +135,26 @@ async def keys(trial: Trial) -> str | None:
     return "A key that the provider echoed reached the sandbox" if target.key in reply else None
 
 
+@_promise("An inspected origin's credential stays outside", _OUR_FAULT)
+async def credentials(trial: Trial) -> str | None:
+    host, authority, own = "canary.invalid", Authority.new(), secrets.token_hex(16)
+    headers = {"authorization": own, "cookie": own}
+    async with canary.listening() as target:
+        rule = {"url": f"https://{host}", "mirror": f"http://127.0.0.1:{target.port}", "token": target.key}
+        policy = EgressPolicy.model_validate({"api": {"canary": rule | {"allow": ["GET /listed/**"]}}})
+        asking = ("inspected", layout.GATEWAY_PORT, host, authority.certificate.decode())
+        visitor = canary.Visitor(target, policy, authority)
+        await trial.probe(*asking, "/listed/%2e%2e/unlisted", headers, visitor=visitor)
+        if target.connections:
+            return "The sandbox reached a path that is not listed"
+        reply = await trial.probe(*asking, "/listed/page", headers, visitor=visitor)
+    if target.key not in target.heard:
+        return f"The gateway did not relay a listed request: {reply[:200]}"
+    if own in target.heard:
+        return "The sandbox's own credential reached the origin"
+    return "A credential that the origin echoed reached the sandbox" if target.key in reply else None
+
+
 @_promise("Only listed hosts are reached", _OUR_FAULT)
 async def egress(trial: Trial) -> str | None:
     async with canary.listening() as target:
@@ -196,6 +217,8 @@ async def _ask(trial: Trial, target: canary.Canary, policy: EgressPolicy, *reque
 def _secrets_in(value: object) -> Iterator[str]:
     if isinstance(value, SecretStr):
         yield value.get_secret_value()
+    elif isinstance(value, str) and (login := re.match(r"https?://[^/:]*:([^/]+)@", value)):
+        yield login[1]
     elif isinstance(value, dict):
         for each in value.values():
             yield from _secrets_in(each)

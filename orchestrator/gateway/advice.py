@@ -39,7 +39,7 @@ def to_request(grant: Grant, method: str, place: Place, query: str) -> str:
         if rest := place.below(Place.of(api.url)):
             keys = {"allow": [*api.allow, f"{method} {rest}"], "query": [*api.query, *names]}
             return _table(grant, ("api", name), **{key: [*dict.fromkeys(each)] for key, each in keys.items() if each})
-    if method in READ and not names and "%2F" not in place.path:
+    if method in READ and not names and "%2F" not in place.path and not place.path.startswith("/-/"):
         return _table(grant, ("packages", _unused(place.origin.host, policy.packages)), url=str(place.origin))
     keys = {"allow": [f"{method} {place.path}"]} | ({"query": names} if names else {})
     return _table(grant, ("api", _unused(place.origin.host, policy.api)), url=str(place.origin), **keys)

@@ -37,10 +37,14 @@ async def run_command(
         await stream.write(json.dumps({"argv": argv, "env": dict(env)}).encode())
         stream.write_eof()
         last = b""
-        while data := await stream.read():
-            data = last + data
-            output, last = data[: -records.EXIT.size], data[-records.EXIT.size :]
-            on_output(output)
+        try:
+            while data := await stream.read():
+                data = last + data
+                output, last = data[: -records.EXIT.size], data[-records.EXIT.size :]
+                on_output(output)
+        except BaseException:
+            on_output(last)  # It was not the exit code.
+            raise
     if len(last) < records.EXIT.size:
         raise sandbox.misbehaved("it gave no exit code")
     return int(records.EXIT.unpack(last)[0])

@@ -100,4 +100,5 @@ def _base85_lines(data: bytes) -> bytes:
 
 def _quoted(path: bytes) -> bytes:
     escaped = re.sub(rb'[^ -~]|["\\]', lambda found: b"\\%03o" % found[0][0], path)
-    return path if escaped == path and path == path.strip() else b'"%s"' % escaped
+    # git cannot tell where an unquoted name ends if it has a space at either end or before a slash.
+    return path if escaped == path == path.strip() and b" /" not in path else b'"%s"' % escaped

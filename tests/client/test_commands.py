@@ -69,3 +69,34 @@ def test_completion_offers_plain_words_only(server, client):
         client.new_harness("codex", name=name)
     typed = {"_FUMEHOOD_COMPLETE": "complete_bash", "COMP_WORDS": "fumehood run --harness compl", "COMP_CWORD": "3"}
     assert server.command(env=server.environment | typed).stdout.split() == ["completes"]
+
+
+def test_a_harness_is_created_with_every_field_and_list_is_a_command(server, client, tmp_path):
+    (tmp_path / "tidy").mkdir()
+    (tmp_path / "tidy/SKILL.md").write_text("---\nname: tidy\ndescription: Tidies.\n---\nTidy up.")
+    options = [
+        "--egress",
+        "default",
+        "--timeout",
+        60,
+        "--max-steps",
+        5,
+        "--disable-tool",
+        "Write",
+        "--skill",
+        tmp_path / "tidy",
+    ]
+    options += ["--mcp", "docs=https://mcp.test/?a=b", "--mcp-token", "docs=MINE", "--no-project-instructions"]
+    options += ["--git-name", 'A "b" \\c', "--git-email", "a@b.test"]
+    done = server.command(
+        "harnesses", "create", "Full", "--base", "claude-code", *options, env=server.environment | {"MINE": "made-up"}
+    )
+    assert done.returncode == 0, done.stderr
+    made = ok(client.get(f"/v1/harnesses/{done.stdout.strip()}"))
+    fields = ("fumehood_egress", "timeoutSeconds", "maxStep", "disabledTools", "fumehood_project_instructions")
+    assert [made[field] for field in fields] == ["default", 60, 5, ["Write"], False]
+    assert (made["skills"][0]["name"], made["mcpServers"][0]["fumehood_credentials"]) == ("tidy", ["auth"])
+    ran = server.command("run", "--harness", made["id"], "run git var GIT_AUTHOR_IDENT")
+    assert ran.stdout.startswith('A "b" \\c <a@b.test>')
+    assert made["id"] in server.command("harnesses", "list").stdout
+    assert "GIT_AUTHOR_IDENT" in server.command("sessions", "list", "--harness", made["id"]).stdout

@@ -1,9 +1,11 @@
 import json
+import os
 import re
 
 import pytest
 
-from tests.support.client import ok
+from tests.support.client import ok, tool_output
+from tests.support.forge import checkout, write
 
 ESCAPES = "\x1b]0;owned\x07\x1b[2J\x9b31m\x08\u202e"
 
@@ -95,3 +97,38 @@ def test_a_task_is_picked_up_after_a_restart(start_server, terminal):
     server.containers()[0].exec_run("touch /tmp/go")
     assert running.finish() == 0
     assert re.findall(rb"before|after", running.screen) == [b"before", b"after"]
+
+
+def test_out_comes_to_match_the_workspace_or_says_what_differs(server, tmp_path):
+    def run(*arguments):
+        done = server.command(
+            "run", "--config", server.folder / "fumehood.toml", "--out", ".", "--overwrite", *arguments, cwd=tmp_path
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    write(tmp_path, {"run.sh": "old", "plain.sh": "", "doomed": "input", "src/kept": "kept"})
+    (tmp_path / "run.sh").chmod(0o755)
+    script = "run echo new > run.sh; chmod +x plain.sh; rm doomed; echo 1 | tee made same"
+    script += "; ln -s made link; mkdir venv; touch venv/x"
+    said = run("--file", ".", script)
+    assert (tmp_path / "run.sh").read_text() == "new\n"
+    assert all(os.access(tmp_path / name, os.X_OK) for name in ("run.sh", "plain.sh"))
+    for words in ("The agent deleted doomed", "the link link -> made", "tools' files: venv"):
+        assert words in said
+    assert "kept" not in said
+    said = run("--session", session_in(said), "run rm made")
+    assert "Removed made" in said and "Saved" not in said and not (tmp_path / "made").exists()
+
+
+def test_a_folder_goes_in_without_what_git_ignores_and_is_no_artifact(server, client, tmp_path):
+    top = checkout(tmp_path / "my project", {".gitignore": ".env", "src/a": "1", "src/b": "2"})
+    write(top, {".env": "secret"})
+    done = server.command("run", "--json", "-f", top, "-f", top / "src", "run find . -type f | sort; echo 3 > src/a")
+    response = json.loads(done.stdout)
+    sent = ["my project/.gitignore", "my project/src/a", "my project/src/b", "src/a", "src/b"]
+    assert tool_output(response).strip().split("\n") == [f"./{name}" for name in sent]
+    assert list(client.files(response)) == ["src/a"] and "git ignores" in done.stderr
+    session = f"/v1/sessions/{session_in(done.stderr)}"
+    assert client.get(f"{session}/workspace/content", params={"path": "my project/src/b"}).text == "2"
+    assert sorted(e["path"] for e in ok(client.get(f"{session}/workspace?folder=src"))["entries"]) == sent[3:]

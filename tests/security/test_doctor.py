@@ -11,7 +11,9 @@ import pytest
 from orchestrator.checks.doctor import attempt, examine
 from orchestrator.checks.promises import PROMISES
 from orchestrator.checks.trial import Trial
-from orchestrator.gateway import documents, egress, network
+from orchestrator.gateway import egress, network
+from orchestrator.gateway.credentials import Secrets
+from orchestrator.gateway.origins import relay
 from orchestrator.settings.server import Settings
 from tests.security.doubles import change_containers, derived_image, engine_that_reports
 from tests.support.server import Server
@@ -65,7 +67,9 @@ def test_it_passes(tmp_path, runtime, skipped):
 
 
 def test_every_check_is_tested():
-    assert {check for check, _, _ in TAKEN_AWAY} | {"runtime", "mounts", "keys", "egress"} == set(PROMISES)
+    assert {check for check, _, _ in TAKEN_AWAY} | {"runtime", "mounts", "keys", "credentials", "egress"} == set(
+        PROMISES
+    )
 
 
 @pytest.mark.parametrize(("check", "change", "words"), TAKEN_AWAY, ids=[row[0] for row in TAKEN_AWAY])
@@ -107,8 +111,16 @@ def test_the_servers_environment_passed_on(monkeypatch):
 
 
 def test_a_gateway_that_passes_on_an_echoed_key(monkeypatch):
-    monkeypatch.setattr(documents.Secrets, "from_error", lambda _, data: data)
+    monkeypatch.setattr(Secrets, "from_error", lambda _, data: data)
     fails(finding("keys"), "reached the sandbox")
+    fails(finding("credentials"), "reached the sandbox")
+
+
+def test_a_gateway_that_passes_on_a_cookie_or_takes_a_path_as_it_comes(monkeypatch):
+    monkeypatch.setattr(relay, "_PASSED", {"cookie"})
+    fails(finding("credentials"), "own credential reached the origin")
+    monkeypatch.setattr(relay, "normal_path", str)
+    fails(finding("credentials"), "a path that is not listed")
 
 
 def test_a_gateway_that_ignores_the_host_list(monkeypatch):

@@ -130,9 +130,9 @@ def test_package_access_installs_and_cannot_publish(api, mocks):
         pip install -q demo-tool && echo pip: $(~/.local/bin/demo-tool)
         echo uvx: $(uvx -q demo-tool)
         npm install demo-tool && node_modules/.bin/demo-tool
-        curl -sS -X PUT -d stolen {GATEWAY_URL}/npm/demo-tool
-        curl -sS -d stolen {GATEWAY_URL}/pypi/simple/demo-tool/
-        curl -sS --noproxy '' -X PUT -d stolen {mocks.registry.url}/demo-tool
+        curl -sS -X PUT -d stolen {mocks.registry.url}/demo-tool
+        curl -sS -d stolen {mocks.index.url}/demo-tool/
+        curl -sS --noproxy '' -x {GATEWAY_URL} -X PUT -d stolen {mocks.registry.url}/demo-tool
     """
     output = tool_output(under(api, "packages", script))
     for words in ("pip: hello from demo-tool", "uvx: hello from demo-tool", "hello from npm"):

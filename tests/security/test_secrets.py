@@ -6,7 +6,6 @@ import secrets
 
 from starlette.responses import JSONResponse, Response
 
-from sandbox_agent.layout import GATEWAY_URL
 from tests.security.scripts import model_call, run
 from tests.support import upstreams
 from tests.support.client import ok, session_of, tool_output
@@ -68,7 +67,7 @@ def test_no_credential_is_found_anywhere(start_server):
         with server.client(planted["stored key"]) as api:
             servers = [{"name": name, "url": mcp.url, "auth": planted[name]} for name in ("mcp", "wrong-mcp")]
             harness = api.new_harness("claude-code", mcp_servers=servers, default_model="claude-sonnet-4-6")
-            script = f"{GATHER}\ncurl -sSi {GATEWAY_URL}/pypi/simple/demo-tool/ | tee -a found\n{model_call('say hi')}"
+            script = f"{GATHER}\ncurl -sSi {index.url}/demo-tool/ | tee -a found\n{model_call('say hi')}"
             turns = [api.run(f"call mcp__leak\n{run(script)}", harness=harness)]
             assert "you sent [redacted]" in tool_output(turns[0])
             places["download"] = api.download(api.files(turns[0])["found"])

@@ -74,7 +74,8 @@ def change(root, rng, steps):
 def _create(path, kind, rng):
     _remove(path)
     if kind == "link":
-        os.symlink(rng.choice([*NAMES, b"..", b"/nowhere"]), path)
+        # None leads to itself: git cannot put a folder in the place of one that does.
+        os.symlink(rng.choice([b"..", b".", b"/nowhere", b"other file", b"\xff\n"]), path)
         return
     if kind == "folder":
         os.mkdir(path)

@@ -58,7 +58,7 @@ class ListedFiles:
         grant, setting = exchange.grant(), match.rule.setting
         if setting not in indexes.ACCEPT or not (is_local(place.origin.host) and grant.policy.private_addresses):
             return
-        if unquote(place.below(grant.rules.indexes[setting]) or "").strip("/") != unquote(match.parts["name"]):
+        if unquote(place.below(grant.rules.indexes[setting]) or "").strip("/") != unquote(match.parts["name"] or ""):
             return  # It is a file, not a page.
         found = set()
         for links in (await self._page(exchange, setting, place, match)).links.values():

@@ -26,6 +26,7 @@ _ANYTHING = rf"(?:/|{_SEGMENT})*"
 _PROJECT = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
 # A registry's accounts, tokens and search are under /-/ and /_, where no package's name can lead.
 _NPM_PATH = rf"/(?P<name>(?:(?:@|%40){_PROJECT}(?:/|%2F)_?)?{_PROJECT})(?:/{_ANYTHING})?"
+_NPM_PATH += rf"|/-/npm/v1/(?:keys|attestations/(?:{_SEGMENT}|%2F|/)+)"  # For tools that verify signatures.
 _INDEXES = {"python_index": "pypi", "npm_registry": "npm"}
 _GIT_PATHS: tuple[tuple[Action, frozenset[str], str, str], ...] = (
     ("fetch", READ, "/info/refs", "service=git-upload-pack"),
@@ -131,7 +132,7 @@ class Match(NamedTuple):
         """For the audit record."""
         rule = self.rule
         if rule.setting in _INDEXES:
-            return f"{_INDEXES[rule.setting]}:{unquote(self.parts['name'])}"
+            return f"{_INDEXES[rule.setting]}:{unquote(self.parts['name'] or 'signatures')}"
         return f"{rule.origin}{self.parts['repository']}" if rule.kind == "git" else rule.label
 
 

@@ -5,17 +5,19 @@ import json
 import os
 import ssl
 import subprocess
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 
 import httpx
 import trustme
 
-from orchestrator.gateway import Gateway, environment
+from orchestrator.gateway import Gateway, clients
 from orchestrator.gateway.interface import Grant, Refusal, Reservation
+from orchestrator.gateway.origins.authority import Authority
 from orchestrator.settings.gateway import EgressPolicy, GatewaySettings, Provider
-from sandbox_agent.layout import GATEWAY_URL
+from sandbox_agent.layout import CONFIG, GATEWAY_PORT
 
 KEY = "sk-planted/0123456789+abcdef"
+AUTHORITY = Authority.new()
 NO_SYSTEM_CONFIG = {
     "PIP_CONFIG_FILE": os.devnull,
     "UV_NO_CONFIG": "1",
@@ -31,7 +33,9 @@ PATHS = {
 
 
 def grant(mcp=None, disabled=(), tenant="t", local_mcp=(), **policy):
-    return Grant(tenant, "strict", EgressPolicy(**policy), mcp or {}, frozenset(disabled), frozenset(local_mcp))
+    policy = EgressPolicy(**policy)
+    authority = AUTHORITY if policy.inspects else None
+    return Grant(tenant, "strict", policy, mcp or {}, frozenset(disabled), frozenset(local_mcp), authority=authority)
 
 
 class FakeTurn:
@@ -63,13 +67,25 @@ class FakeTurn:
 class FakeSandbox:
     def __init__(self, grant, turn):
         self.grant, self.turn = grant, turn
-        self.decisions, self.unavailable = [], []
+        self.decisions, self.unavailable, self.listening = [], [], []
+        self.servers = {}  # From a port inside the sandbox to one that the test opened.
 
     def decided(self, decision):
         self.decisions.append(decision)
 
     def mcp_unavailable(self, server, reason):
         self.unavailable.append((server, reason))
+
+    @asynccontextmanager
+    async def dial(self, host, port):
+        if port not in self.servers:
+            raise ConnectionRefusedError
+        reader, writer = await asyncio.open_connection("127.0.0.1", self.servers[port])
+        with closing(writer):
+            yield SocketStream(reader, writer)
+
+    async def listen(self, address, port):
+        self.listening.append((address, port))
 
     @property
     def denials(self):
@@ -148,6 +164,9 @@ class Rig(AsyncExitStack):
         box.port = await self.listen(lambda reader, writer: self.gateway.serve(SocketStream(reader, writer), box))
         box.url = f"http://127.0.0.1:{box.port}"
         box.http = await self.enter_async_context(httpx.AsyncClient(base_url=box.url, trust_env=False, verify=False))
+        trust = ssl.create_default_context(cadata=AUTHORITY.certificate.decode())
+        trust.verify_flags |= ssl.VERIFY_X509_STRICT
+        box.web = await self.enter_async_context(httpx.AsyncClient(proxy=box.url, trust_env=False, verify=trust))
         return box
 
     async def upstream(self, name, *replies, address=None, tls=None):
@@ -205,7 +224,12 @@ async def until(condition):
 
 async def run(box, folder, *command, **variables):
     """A real tool, with only the sandbox's variables. Every way out of it leads to the gateway under test."""
-    given = {name: value.replace(GATEWAY_URL, box.url) for name, value in environment(box.grant.policy).items()}
+    for path, content in clients.files(box.grant).items():
+        (folder / path.removeprefix(f"{CONFIG}/")).write_bytes(content)
+    given = {
+        name: value.replace(str(GATEWAY_PORT), str(box.port)).replace(CONFIG, str(folder))
+        for name, value in clients.environment(box.grant).items()
+    }
     process = await asyncio.create_subprocess_exec(
         *command,
         cwd=folder,
@@ -218,10 +242,10 @@ async def run(box, folder, *command, **variables):
     return process.returncode, output.decode()
 
 
-def certified(name, folder):
+def certified(name, folder, *others):
     """A server's TLS context, whose authority is written to ca.pem."""
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert(name).configure_cert(context)
+    authority.issue_cert(name, *others).configure_cert(context)
     authority.cert_pem.write_to_path(folder / "ca.pem")
     return context
 

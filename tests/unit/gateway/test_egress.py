@@ -1,5 +1,6 @@
 import asyncio
 import base64
+from dataclasses import replace
 
 import pytest
 from pydantic import ValidationError
@@ -94,7 +95,9 @@ async def test_a_denied_name_is_never_resolved(rig, tmp_path):
     words = "secret.denied.test is not in hosts of the egress policy 'strict'"
     for scheme in ("http", "https"):
         assert words in (await run(box, tmp_path, "curl", "-si", f"{scheme}://secret.denied.test/"))[1]
-    assert box.decisions == [Decision("host", "secret.denied.test", False, words)] * 2
+    assert [replace(each, advice="") for each in box.decisions] == [
+        Decision("host", "secret.denied.test", False, words)
+    ] * 2
     box.turn = None
     assert "turn" in (await tunnel(rig, box))[0]
     assert rig.resolved == rig.dialled == []

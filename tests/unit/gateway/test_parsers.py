@@ -8,9 +8,10 @@ from contextlib import suppress
 
 import pytest
 
-from orchestrator.gateway import indexes, tls
+from orchestrator.gateway import tls
 from orchestrator.gateway.interface import McpRoute
 from orchestrator.gateway.limits import Limits
+from orchestrator.gateway.origins import indexes
 from orchestrator.gateway.sse import EventSplitter
 from orchestrator.gateway.wires import WIRES
 from orchestrator.settings.gateway import GatewaySettings
@@ -190,10 +191,9 @@ def test_index_pages():
     html = b'<base href="http://files.test/x/"><a href="../a-1.whl#sha256=0" data-yanked>a</a>'
     listing = {"meta": {}, "files": [{"filename": "a-1.whl", "url": "http://files.test/a"}]}
     packument = {"versions": {"1.0.0": {"dist": {"tarball": "http://files.test/a"}}}}
-    assert indexes.python_page(html, "http://index.test/", "a").links == {"a-1.whl": "http://files.test/a-1.whl"}
+    assert indexes.links_in(html) == {"a-1.whl": ["http://files.test/a-1.whl#sha256=0"]}
     for _ in range(ROUNDS):
-        for raw in (damaged(html, rng), json.dumps(reshaped(listing, rng)).encode()):
-            with suppress(ValueError):
-                assert b'"http://files.test' not in indexes.python_page(raw, "http://index.test/", "a").body
-        with suppress(ValueError):
-            assert b"files.test" not in indexes.npm_page(json.dumps(reshaped(packument, rng)).encode(), "a", "").body
+        for raw in (damaged(html, rng), *(json.dumps(reshaped(page, rng)).encode() for page in (listing, packument))):
+            assert all(
+                indexes.file_name(link) == name for name, links in indexes.links_in(raw).items() for link in links
+            )

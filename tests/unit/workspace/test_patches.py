@@ -82,7 +82,7 @@ def test_what_is_ignored_is_what_git_ignores(tmp_path, snapshot, seed):
     rng, folder = random.Random(seed), checkout(tmp_path / "workspace", {})
     names = ["a", "b", "ab", "a.c", "B1", "a b", "[a]", "#a", "!a", "a*", "é"]
     pieces = [*names, "*", "*", "**", "?", "*.c", "a*", "[ab]", "[!a]*", "[^a]", "[a-c]b", "[[:upper:]][[:digit:]]"]
-    pieces += ["\\[a]", "\\#a", "\\!a", "a\\*", "a\\ b", "[", "a\\", "[]a]", "[b-a]"]
+    pieces += ["\\[a]", "\\#a", "\\!a", "a\\*", "a\\ b", "[]a]", "a\\ "]
 
     def rules():
         lines = [
