@@ -7,6 +7,7 @@ from statistics import median
 
 from tests.benchmarks import timing
 from tests.benchmarks.baseline import timed_shell
+from tests.benchmarks.repositories import diff, gateway
 from tests.benchmarks.timing import AT_ONCE, DELTAS, PROMPT, delete, settle, timed_task
 from tests.benchmarks.usage import cpu_seconds, resident_mib
 from tests.support.client import eventually, session_of
@@ -168,4 +169,4 @@ def _multiply(server, response, count):
             )
 
 
-ARMS = {arm.__name__: arm for arm in (turns, parked, cold, burst, deltas, checkpoints, memory, size)}
+ARMS = {arm.__name__: arm for arm in (turns, parked, cold, burst, deltas, checkpoints, memory, size, gateway, diff)}

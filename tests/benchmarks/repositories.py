@@ -44,8 +44,10 @@ def _direct(stack, made):
     )
     stack.callback((container := engine.containers.prepare_model(created)).remove, force=True)
     container.start()
-    token = f"{made.sources.removeprefix('https:')}/:_auth={basic('bot', PASSWORD).split()[1]}"
-    logins = f"echo machine 127.0.0.1 login bot password {PASSWORD} > ~/.netrc; echo {token} > ~/.npmrc"
+    login, origin = basic("bot", PASSWORD), made.sources.removeprefix("https:")
+    logins = f"echo machine 127.0.0.1 login bot password {PASSWORD} > ~/.netrc"
+    logins += f"; echo {origin}/:_auth={login.split()[1]} > ~/.npmrc"
+    logins += f"; git config --global http.extraHeader 'Authorization: {login}'"
     timed_shell(container, f"echo '{made.authority.read_text()}' > /tmp/ca.pem; {logins}")
     return container
 
