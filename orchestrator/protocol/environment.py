@@ -66,7 +66,7 @@ class Repository(_Body):
     @field_validator("url")
     @classmethod
     def _is_on_the_web(cls, url: str) -> str:
-        return web_url(url, "a credential may not enter a sandbox, so import an archive instead")
+        return web_url(url, "a credential may not enter a sandbox, so the operator gives it in a git rule")
 
 
 class GitImport(_Body):

@@ -6,6 +6,7 @@ import json
 import os
 import posixpath
 import random
+import re
 import ssl
 import tomllib
 import unicodedata
@@ -19,9 +20,10 @@ from pydantic import ValidationError
 from orchestrator.gateway.origins import indexes
 from orchestrator.gateway.origins.masking import Mask
 from orchestrator.gateway.origins.pushes import Push
+from orchestrator.gateway.origins.rules import Rules
 from orchestrator.settings.gateway import EgressPolicy
 from orchestrator.settings.web import normal_path
-from tests.support import forge
+from tests.support import forge, manual
 from tests.support.upstreams import basic, certificate
 from tests.unit.gateway.rig import AUTHORITY, LAST, STREAM, chunk, grant, http, run
 
@@ -437,3 +439,15 @@ def test_any_page_gives_links_and_any_path_a_page_within_the_index(seed):
         for setting in indexes.ACCEPT:
             page = indexes.page_for(setting, f"/{text}") or "/a"
             assert page.strip("/").count("/") == 0 and not page.startswith("/.")
+
+
+@pytest.mark.parametrize("page", ["origins.md", "repositories.md"])
+def test_the_manuals_rules_are_valid(page):
+    blocks = re.findall(r"^```toml\n(.*?)^```", (manual.DOCS / page).read_text(), re.M | re.S)
+    policies = [
+        EgressPolicy(**each)
+        for block in blocks
+        if "url = " in block
+        for each in tomllib.loads(block)["egress"].values()
+    ]
+    assert policies and all(Rules(policy).origins for policy in policies)
