@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 from fastapi import APIRouter
@@ -30,22 +31,27 @@ _ENTRIES_AT_ONCE = 1000
 async def read_diff(
     caller: Authenticated, session_id: str, turn: str = "", since: str = "", until: str = ""
 ) -> Response:
-    """What has changed since the repository came in. `turn`, `since` and `until` each take a response's id."""
+    """What has changed since the repository came in, or with none since the start.
+
+    `turn`, `since` and `until` each take a response's id.
+    """
     if turn and (since or until):
         raise invalid("turn", "turn cannot go with since or until.")
     snapshots = await caller.read(lambda tx: _range(tx, caller.tenant, session_id, turn, since, until))
     caller.session_id = session_id
     blobs, limits = caller.parts.services.store.blobs, caller.parts.services.settings.limits
 
-    def write() -> Iterator[bytes]:
+    def compare() -> list[changes.Change]:
         indexes = {snapshot: Index(blobs, session_id, snapshot) for snapshot in set(snapshots)}
         base, before, after = (indexes[snapshot] for snapshot in snapshots)
         try:
-            found = changes.between(base, before, after, Budget(limits.ignore_steps))
+            return changes.between(base, before, after, Budget(limits.ignore_steps))
         except TooMuchWork:
             message = "The workspace's .gitignore files take too long to apply (limits.ignore_steps)."
             raise UhpError("fumehood_diff_unavailable", message) from None
-        yield from patch.write(found, before, after, limits.diff_text_bytes)
+
+    def write() -> Iterator[bytes]:
+        yield from patch.write(compare(), partial(manifest.content, blobs, session_id), limits.diff_text_bytes)
 
     return attachment(write(), f"{session_id}.patch", {}, one_at_a_time=caller.account.computing)
 
@@ -78,15 +84,14 @@ async def list_workspace(caller: Authenticated, session_id: str, folder: str = "
     return Download(encode(), 200, {"content-type": "application/json"}, caller.account.computing)
 
 
-@router.get("/v1/sessions/{session_id}/workspace/content")
+@router.get("/v1/sessions/{session_id}/workspace/{path:path}")
 async def download_workspace_file(caller: Authenticated, session_id: str, path: str) -> Response:
     snapshot, blobs = _latest(await owned_session(caller, session_id)), caller.parts.services.store.blobs
 
     def read() -> Iterator[bytes]:
-        tree = Index(blobs, session_id, snapshot)
-        if not (entry := tree.get(artifacts.path_of(path))) or not entry.has_content:
+        if not (entry := Index(blobs, session_id, snapshot).get(artifacts.path_of(path))) or not entry.has_content:
             raise UhpError("file_not_found", "The workspace has no such file.", param="path")
-        yield from tree.read(entry)
+        yield from manifest.content(blobs, session_id, entry)
 
     return attachment(read(), path, {}, one_at_a_time=caller.account.computing)
 
@@ -100,11 +105,9 @@ def _range(
 ) -> tuple[Snapshot, Snapshot, Snapshot]:
     """The repository as it came in, and the two ends of the patch."""
     session = find_session(tx, tenant, session_id)
-    if "base" not in (session.repository or {}):
-        why = "has not come in" if session.repository else "was not given: start a session with fumehood_repository"
-        raise UhpError("fumehood_diff_unavailable", f"The session's repository {why}.")
-    assert session.repository
-    before = base = snapshot_of(session.repository["base"])
+    if session.repository and "base" not in session.repository:
+        raise UhpError("fumehood_diff_unavailable", "The session's repository has not come in.")
+    before = base = snapshot_of(session.repository and session.repository["base"])
 
     if turn:
         row = _turn(tx, session, turn, "turn")
@@ -118,7 +121,7 @@ def _turn(tx: Transaction, session: SessionRow, response_id: str, param: str) ->
     row = find_response(tx, session.tenant, response_id, param)
     if row.session_id != session.id:
         raise UhpError("response_not_found", "The session has no such turn.", param=param)
-    if row.workspace is None:
+    if row.workspace is None or (param in ("turn", "before") and row.workspace_before is None):
         raise UhpError("fumehood_diff_unavailable", "That turn has no checkpoint of its own.", param=param)
     return row
 

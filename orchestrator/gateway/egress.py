@@ -45,6 +45,7 @@ class EgressProxy:
             await local.tunnel(exchange, host, port)
         # An index may keep its files on any host, and only the request shows whether it is for one of those.
         if is_inspected or (grant.rules.indexes and not is_listed):
+            exchange.turn_to_reach(label(host, port))
             await self._inspect(exchange, (host,), port, await exchange.accept_tunnel())
         else:
             await self._tunnel(exchange, host, port)
@@ -94,7 +95,8 @@ class EgressProxy:
         host, hello = await self._checked_hello(exchange, hosts, port, first)
         if not (authority := exchange.grant().authority):
             return None
-        secured = TlsStream(exchange.stream, authority.context(host), hello)
+        # The sandbox may choose the name, and a new one takes a key and a certificate.
+        secured = TlsStream(exchange.stream, await asyncio.to_thread(authority.context, host), hello)
         await self._serve(exchange, secured, "https", (host,), port, b"")
         if secured.has_failed:
             reason = f"TLS to {label(host, port)} failed: the tool has to trust the authority in $SSL_CERT_FILE"
@@ -150,14 +152,11 @@ class EgressProxy:
     @asynccontextmanager
     async def _admitted(self, exchange: Exchange, host: str, port: int, *, hang_up: bool) -> AsyncIterator[Grant]:
         """Judges the name before anything resolves it, since a look-up is itself a way to send data out."""
-        grant, turn, target = exchange.grant(), exchange.running_turn(), label(host, port)
+        grant, target = exchange.grant(), label(host, port)
         if not listed(grant.policy.hosts, host, port):
             reason, lines = not_listed(grant, "hosts", host, port), advice.to_list(grant, "hosts", target)
             raise exchange.deny(Decision("host", target, False, reason, lines))
-        if turn is None:
-            raise exchange.deny(
-                Decision("host", target, False, f"{target} can be reached only while a turn is running")
-            )
+        turn = exchange.turn_to_reach(target)
         try:
             with self.limits.tunnels.hold(exchange.sandbox):
                 async with exchange.watch(turn, hang_up=hang_up):

@@ -88,6 +88,11 @@ class Exchange:
     def running_turn(self) -> Turn | None:
         return running_turn(self.sandbox)
 
+    def turn_to_reach(self, host: str) -> Turn:
+        if (turn := self.running_turn()) is None:
+            raise self.deny(Decision("host", host, False, f"{host} can be reached only while a turn is running"))
+        return turn
+
     def deny(self, denial: Decision) -> Reject:
         self.sandbox.decided(denial)
         return Reject(403, denial.reason)

@@ -25,6 +25,7 @@ CALL_SECONDS = 60
 MAX_REPLY_BYTES = 64 * 1024
 MAX_FRUITLESS_ATTACHES = 5
 MAX_HANDLERS = 1024
+MAX_DIALS = 32  # Each may hold a call's window of the server's memory. Others wait.
 
 
 class SandboxLost(Exception):
@@ -71,6 +72,7 @@ class Sandbox:
         self._serve = serve
         self._connection: Connection | None = None
         self._changed = asyncio.Event()
+        self._dialling = asyncio.Semaphore(MAX_DIALS)
         self._keeper: asyncio.Task[None] | None = None
         self._tunnels: dict[asyncio.Task[None], Stream] = {}
 
@@ -155,7 +157,7 @@ class Sandbox:
     @asynccontextmanager
     async def dial(self, host: str, port: int) -> AsyncIterator[Stream]:
         """A connection to a server in the sandbox. Raises `ConnectionError` if none listens."""
-        async with self.calling("dial", host=host, port=port) as stream:
+        async with self._dialling, self.calling("dial", host=host, port=port) as stream:
             await stream.read(len(records.CONNECTED))
             yield stream
 

@@ -139,7 +139,8 @@ class Conclusion:
         plan, now = self._plan, int(time.time())
         session, row = tx.get_one(SessionRow, plan.session_id), tx.get_one(ResponseRow, plan.id)
         garbage = checkpoint.record(tx, session, pin=True)
-        row.workspace_before, session.turn_workspace = session.turn_workspace, session.workspace
+        row.workspace_before = snapshot_of(session.turn_workspace).model_dump()
+        session.turn_workspace = session.workspace
         artifacts.record(tx, session, written, cited_ids)
         session.status, session.updated_at, session.question = body["status"], now, self._journal.progress.question
         session.resumable_id = plan.id if self._ending.is_interruption else None

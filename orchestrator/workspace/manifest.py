@@ -7,6 +7,7 @@ manifest places each file in this blob or an earlier one of the same session; th
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -75,7 +76,8 @@ class Index:
     """A snapshot by path. Only the entries that are asked for are decoded."""
 
     def __init__(self, blobs: Blobs, session_id: str, snapshot: Snapshot) -> None:
-        self.blobs, self.session_id, self._snapshot = blobs, session_id, snapshot
+        self.read = partial(content, blobs, session_id)
+        self._snapshot = snapshot
         self.paths: dict[bytes, int] = {}
         data = self._data = _read(blobs, session_id, snapshot)
         at, end, paths, lengths = 0, len(data), self.paths, _LENGTHS.unpack_from
@@ -87,10 +89,6 @@ class Index:
 
     def get(self, path: bytes) -> Entry | None:
         return _entry_at(self._data, self.paths[path], self._snapshot)[0] if path in self.paths else None
-
-    def read(self, entry: Entry) -> Iterator[bytes]:
-        """A file's content, or a link's target."""
-        return iter([entry.target]) if entry.kind == records.SYMLINK else content(self.blobs, self.session_id, entry)
 
     def differing(self, other: "Index") -> list[bytes]:
         """Every path that has changed between the two, and some that have only been touched."""
@@ -119,6 +117,9 @@ def _entry_at(data: bytes, at: int, snapshot: Snapshot) -> tuple[Entry, int]:
 
 
 def content(blobs: Blobs, session_id: str, entry: Entry) -> Iterator[bytes]:
+    """Of a link, its target."""
+    if entry.kind == records.SYMLINK:
+        return iter([entry.target])
     return blobs.read(session_id, entry.pack, entry.offset, entry.size)
 
 

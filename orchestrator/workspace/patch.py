@@ -4,11 +4,13 @@ import base64
 import hashlib
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from orchestrator.workspace.changes import Change, git_mode
 from orchestrator.workspace.hunks import Differ
-from orchestrator.workspace.manifest import Entry, Index
+from orchestrator.workspace.manifest import Entry
+
+Reader = Callable[[Entry], Iterator[bytes]]
 
 MAX_TEXT_LINES = 200_000
 BATCH_BYTES = 256 * 1024
@@ -17,11 +19,11 @@ _LINE_BYTES = 52  # Of a binary patch, before they are encoded.
 _LENGTH_MARKS = b" ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
 
-def write(changes: Iterable[Change], before: Index, after: Index, max_text_bytes: int) -> Iterator[bytes]:
+def write(changes: Iterable[Change], read: Reader, max_text_bytes: int) -> Iterator[bytes]:
     """Blocks. A file that is larger than `max_text_bytes` goes in as binary, which is streamed."""
     batch, differ = bytearray(), Differ()
     for change in changes:
-        for piece in _file(_Side(before, change.old), _Side(after, change.new), differ, max_text_bytes):
+        for piece in _file(_Side(read, change.old), _Side(read, change.new), differ, max_text_bytes):
             batch += piece
             if len(batch) >= BATCH_BYTES:
                 yield bytes(batch)
@@ -30,13 +32,13 @@ def write(changes: Iterable[Change], before: Index, after: Index, max_text_bytes
 
 
 class _Side:
-    def __init__(self, tree: Index, entry: Entry | None) -> None:
+    def __init__(self, read: Reader, entry: Entry | None) -> None:
         self.entry = entry
         self.size = (entry.size if entry.has_content else len(entry.target)) if entry else 0
-        self._tree = tree
+        self._read = read
 
     def read(self) -> Iterator[bytes]:
-        return self._tree.read(self.entry) if self.entry else iter(())
+        return self._read(self.entry) if self.entry else iter(())
 
     def text(self, max_bytes: int) -> bytes | None:
         data = b"".join(self.read()) if self.size <= max_bytes else b"\0"

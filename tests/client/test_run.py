@@ -130,5 +130,5 @@ def test_a_folder_goes_in_without_what_git_ignores_and_is_no_artifact(server, cl
     assert tool_output(response).strip().split("\n") == [f"./{name}" for name in sent]
     assert list(client.files(response)) == ["src/a"] and "git ignores" in done.stderr
     session = f"/v1/sessions/{session_in(done.stderr)}"
-    assert client.get(f"{session}/workspace/content", params={"path": "my project/src/b"}).text == "2"
+    assert client.get(f"{session}/workspace/my project/src/b").text == "2"
     assert sorted(e["path"] for e in ok(client.get(f"{session}/workspace?folder=src"))["entries"]) == sent[3:]

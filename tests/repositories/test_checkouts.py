@@ -228,12 +228,13 @@ def test_the_diff_is_the_same_live_parked_and_in_a_branch(start_server, top, bas
     )
 
 
-def test_another_tenant_and_a_session_with_no_repository_get_no_diff(server, client):
-    session = f"/v1/sessions/{session_of(client.run('write a 1'))}"
-    refusal(client.get(f"{session}/diff"), 409, "fumehood_diff_unavailable")
-    with server.client(server.new_key("other")) as other:
-        for path in ("diff", "workspace", "workspace/content?path=a"):
-            refusal(other.get(f"{session}/{path}"), 404, "session_not_found")
+def test_with_no_repository_every_file_is_new_and_any_can_be_fetched(api):
+    session = "/v1/sessions/" + session_of(api.run("write a 1\nwrite node_modules/b 2"))
+    assert names_in(api.get(f"{session}/diff").text) == ["a", "node_modules/b"]
+    listed = {entry["path"]: entry.get("listed") for entry in ok(api.get(f"{session}/workspace"))["entries"]}
+    assert listed == {"a": None, "node_modules": False}
+    assert api.get(f"{session}/workspace/node_modules/b").text == "2"
+    refusal(api.get(f"{session}/workspace/node_modules"), 404, "file_not_found")
 
 
 def test_a_repository_goes_with_an_environment(fumehood, top, tmp_path):

@@ -98,12 +98,13 @@ def parking(tmp_path_factory, provider):
 def test_a_workspace_comes_back_from_parking_as_it_was(parking, base):
     with parking.client() as client:
         response = client.run(
-            f"{python(BUILD)}\nrun touch /tmp/gone ~/gone\n{python(DESCRIBE)}", harness=client.ready_made(base)
+            f"{python(BUILD)}\nrun mkdir -p ~/.cache; touch {{/tmp,~/.cache}}/gone\n{python(DESCRIBE)}",
+            harness=client.ready_made(base),
         )
         described = text_of(response)
         assert re.fullmatch("228 [0-9a-f]{64}", described), response
         parking.wait_until_parked(response)
-        response = client.run(f"run ls /tmp ~ | grep -c gone\n{python(DESCRIBE)}", after=response)
+        response = client.run(f"run ls /tmp ~/.cache 2>&- | grep -c gone\n{python(DESCRIBE)}", after=response)
         assert text_of(response) == described and "0" in tool_output(response).split()
 
         changes = (

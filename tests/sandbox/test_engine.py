@@ -171,7 +171,7 @@ async def test_a_later_server_finds_the_sandbox_at_work(engine, image):
 @contract
 async def test_the_workload_has_no_privilege(engine, image):
     async with started(engine, image) as sandbox:
-        script = "id -u; grep -E '^(CapEff|CapBnd|NoNewPrivs|Seccomp):' /proc/self/status | cut -f2; touch /var/tmp/x"
+        script = "id -u; grep -E '^(CapEff|CapBnd|NoNewPrivs|Seccomp):' /proc/self/status | cut -f2; touch /run/lock/x"
         *facts, refusal = (await shell(sandbox, script)).decode().splitlines()
     assert facts == ["1000", "0" * 16, "0" * 16, "1", "2"]
     assert "Read-only file system" in refusal

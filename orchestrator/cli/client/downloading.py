@@ -78,10 +78,10 @@ class Download:
     def _content(self, name: str) -> Iterator[bytes]:
         # By id, because a `download_url` could name another host, which must not get the key.
         if file := self._written.get(name):
-            path, query = v1("containers", file["container_id"], "files", file["id"], "content"), {}
+            path = v1("containers", file["container_id"], "files", file["id"], "content")
         else:
-            path, query = v1("sessions", self._session_id, "workspace", "content"), {"path": name}
-        with self._api.stream("GET", path, params=query) as reply:
+            path = v1("sessions", self._session_id, "workspace", *name.replace("\n", r"\x0a").split("/"))
+        with self._api.stream("GET", path) as reply:
             yield from checked(reply).iter_bytes()
 
     def _fetch(self, entries: list[Json]) -> tuple[list[Json], int]:

@@ -35,7 +35,7 @@ class OriginRelay:
         self.lfs_links = lfs.Links()
 
     async def handle(self, exchange: Exchange, origin: Origin, target: str) -> None:
-        grant, turn, host = exchange.grant(), exchange.running_turn(), label(origin.host, origin.port)
+        grant, host = exchange.grant(), label(origin.host, origin.port)
         path, _, query = target.partition("?")
         if len(target) > MAX_TARGET:
             raise Reject(414, f"a URL may have at most {MAX_TARGET} characters")
@@ -46,13 +46,11 @@ class OriginRelay:
             raise exchange.deny(Decision("host", host, False, f"a request to {host} was refused: {reason}")) from None
         if exchange.method in READ or not exchange.has_body:
             await exchange.no_body()
-        request = _Request(self, exchange, grant, place, query)
-        if turn is None:
-            raise exchange.deny(Decision("host", host, False, f"{host} can be reached only while a turn is running"))
+        turn = exchange.turn_to_reach(host)
         try:
             with self.limits.tunnels.hold(exchange.sandbox):
                 async with exchange.watch(turn, hang_up=not exchange.has_body):
-                    await request.answer()
+                    await _Request(self, exchange, grant, place, query).answer()
         except PrivateAddress as private:
             raise exchange.deny(private.denial(grant, "host", host, f"a server that {host} led to")) from None
         except FAILURES as error:

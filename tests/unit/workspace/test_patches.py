@@ -50,7 +50,7 @@ def snapshot(tmp_path):
 
 def patch_file(folder, base, before, after, max_text=1 << 20):
     found = changes.between(base, before, after, Budget(10**7))
-    (path := folder / "changes.patch").write_bytes(b"".join(patch.write(found, before, after, max_text)))
+    (path := folder / "changes.patch").write_bytes(b"".join(patch.write(found, after.read, max_text)))
     return path
 
 
