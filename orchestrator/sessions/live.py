@@ -12,6 +12,7 @@ from sqlmodel import Session as Transaction
 from orchestrator.gateway import Gateway, answer_inline
 from orchestrator.gateway import interface as gateway
 from orchestrator.gateway.origins.keeper import AuthorityKeeper
+from orchestrator.harnesses import has_shell
 from orchestrator.protocol.events import AgentEvent, McpUnavailable
 from orchestrator.protocol.redaction import Redactor
 from orchestrator.sandbox.client import Handle, LinkOptions, Sandbox, SandboxLost, Status
@@ -192,7 +193,7 @@ class LiveSandbox:
 
     async def make_ready(self, blueprint: Blueprint) -> None:
         """Leaves a CLI that can take the session's next prompt. Raises `CliExited` or `CliError`."""
-        await self._look_at_instructions(blueprint)
+        await self._look_at_instructions()
         try:
             await self._shake_hands(blueprint)
         except (CliExited, CliError):
@@ -245,7 +246,7 @@ class LiveSandbox:
             room = await self._services.accounts[self.tenant].storage_left()
             taken, _ = await asyncio.gather(
                 self._checkpointer.take(self.sandbox, self.conversation, room, self.redactor),
-                self._look_at_instructions(self.blueprint),
+                self._look_at_instructions(),
             )
             yield taken
             self._checkpointer.last = taken
@@ -270,11 +271,11 @@ class LiveSandbox:
         settings = self._services.settings
         return Checkpointer(self._services.store.blobs, settings.sandbox, session, settings.bases.get(session.base))
 
-    async def _look_at_instructions(self, blueprint: Blueprint | None) -> None:
+    async def _look_at_instructions(self) -> None:
+        """Also for a CLI that is to ignore them: it may have been given a list of what to leave out."""
         assert self._checkpointer
-        if blueprint and blueprint.setup.project_instructions:
-            with suppress(CheckpointError, SandboxLost):  # The checkpoint reports these.
-                self._instructions = await self._checkpointer.instructions(self.sandbox)
+        with suppress(CheckpointError, SandboxLost):  # The checkpoint reports these.
+            self._instructions = await self._checkpointer.instructions(self.sandbox)
 
     def _hold(self, session: SessionRow, checkpointer: Checkpointer) -> None:
         self._checkpointer = checkpointer
@@ -305,7 +306,8 @@ class LiveSandbox:
             return False
         if not self._opened and self.waits_to_resume != (self.conversation is not None):
             return False
-        if self._opened and cli.instructions != self._instructions:  # It read them as it opened.
+        has_read = self._opened or not cli.adapter.starts_before_restore
+        if has_read and cli.instructions != self._instructions:
             return False
         # A CLI goes without a failed server for good, so only a restart can reconnect it.
         return cli.fingerprint == blueprint.fingerprint and not (
@@ -334,11 +336,11 @@ class LiveSandbox:
         cli = self._cli_from(CliState.new(profile, blueprint.fingerprint), profile)
         launch = cli.adapter.launch(profile, blueprint.setup, resume=resume)
         await self.reset(blueprint, launch.files, resume=resume)
-        argv = shell.cli_command(profile.command[0], launch.argv, blueprint.environment)
+        argv = shell.cli_command(launch.argv, has_shell=has_shell(profile, blueprint.setup))
         await self.sandbox.spawn(cli.name, argv, launch.env, line_limit + SPOOL_SLACK_BYTES)
         cli.send(launch.send)
         cli.connect()
-        self.cli = cli
+        self.cli, cli.instructions = cli, self._instructions
         return cli
 
     def _cli_from(self, state: CliState, profile: Profile, unsent: bytes = b"") -> Cli:
