@@ -60,6 +60,8 @@ class Visitor:
         url = f"http://127.0.0.1:{canary.port}"
         self.provider = Provider(wires=(self.wire,), base_url=url, models=(MODEL,), api_key=SecretStr(canary.key))
 
+    async def requested(self, body: object) -> None: ...
+
     async def reserve(self, input_tokens: int, output_tokens: int | None, minimum_output: int) -> Reservation:
         return Reservation(0, None)
 

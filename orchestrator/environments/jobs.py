@@ -54,6 +54,9 @@ class _Egress:
     def provider(self) -> NoReturn:
         self._refuse()
 
+    async def requested(self, body: object) -> NoReturn:
+        self._refuse()
+
     async def reserve(self, input_tokens: int, output_tokens: int | None, minimum_output: int) -> NoReturn:
         self._refuse()
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from orchestrator.gateway.origins.rules import Rules
 from orchestrator.settings.gateway import EgressPolicy, Provider
@@ -113,6 +113,9 @@ class Turn(Protocol):
 
     @property
     def model(self) -> str: ...
+
+    async def requested(self, body: dict[str, Any]) -> None:
+        """Shows it each request for a reply that has passed the policy, before `reserve`."""
 
     async def reserve(self, input_tokens: int, output_tokens: int | None, minimum_output: int) -> Reservation:
         """Called before each model call is forwarded, with an estimate and the cap it asks for. Raises `Refusal`."""

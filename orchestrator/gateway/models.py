@@ -73,6 +73,8 @@ class ModelRelay:
         call = ProviderCall(self.settings, self.network, exchange, turn, route, memory)
         try:
             async with exchange.watch(turn):
+                if route.kind == "generate":
+                    await turn.requested(body)
                 if route.kind != "count":
                     asked, least = wire.output_cap(body) if route.kind == "generate" else (None, 1)
                     cap = await call.reserve(screen.input_tokens(len(raw)), asked, least)

@@ -8,7 +8,7 @@ from pydantic import Field
 from orchestrator.harnesses import stdio_watch, templates, turns
 from orchestrator.harnesses.acp_updates import Updates
 from orchestrator.harnesses.interface import Launch, McpServer, Message, Prompt, Setup, Step
-from orchestrator.protocol.events import McpUnavailable
+from orchestrator.protocol.events import McpUnavailable, ToolCall, ToolResult
 from orchestrator.settings.bases import AcpDialect, Profile, Table
 from sandbox_agent import layout
 
@@ -92,6 +92,9 @@ class Acp(turns.TurnTaker):
     def retrying(self) -> Step:
         kept = self.updates.dialect.continues_cut_text and self.updates.kind == "message"
         return Step([] if kept else self.updates.abandon())
+
+    def refused(self, call: ToolCall, result: ToolResult) -> Step:
+        return Step([*self.updates.end_block(), call, result])
 
     def receive(self, message: Message) -> Step:
         method = message.get("method")

@@ -34,10 +34,10 @@ class Updates(BaseModel):
         return self._tool(update) if update["sessionUpdate"] in ("tool_call", "tool_call_update") else []
 
     def abandon(self) -> list[AgentEvent]:
-        return [TextAbandoned()] if self._end_block() else []
+        return [TextAbandoned()] if self.end_block() else []
 
     def close(self, *, completed: bool) -> list[AgentEvent]:
-        events = self._end_block() if completed else self.abandon()
+        events = self.end_block() if completed else self.abandon()
         if completed:  # Some CLIs never report the end of a call.
             events += [ToolResult(call, "") for call in self.started]
         self.announced, self.started, self.printed, self.error = {}, [], {}, ""
@@ -51,10 +51,10 @@ class Updates(BaseModel):
             return []
         events = []
         if kind != self.kind:
-            events, self.kind, self.error = self._end_block(), kind, ""
+            events, self.kind, self.error = self.end_block(), kind, ""
         return [*events, TextDelta(kind, str(self.block), text)]
 
-    def _end_block(self) -> list[AgentEvent]:
+    def end_block(self) -> list[AgentEvent]:
         if not self.kind:
             return []
         done = TextDone(self.kind, str(self.block), None)
@@ -68,7 +68,7 @@ class Updates(BaseModel):
         if call not in self.started:
             if len(self.announced) + len(self.started) >= _MAX_OPEN_CALLS:
                 raise ValueError("the CLI has too many tool calls open")
-            events += self._end_block()
+            events += self.end_block()
             name = self.announced.pop(call, "") or self._name(update)
             arguments = update.get("rawInput") or {}
             # A pending call may show only its folder so far.

@@ -17,7 +17,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
-from orchestrator.protocol.events import AgentEvent, TextDone
+from orchestrator.protocol.events import AgentEvent, TextDone, ToolCall, ToolResult
 from orchestrator.settings.bases import Profile
 
 Message = dict[str, Any]
@@ -129,6 +129,10 @@ class Adapter(BaseModel, ABC):
     def retrying(self) -> Step:
         """The gateway got a model call after one that was cut. Some CLIs then repeat their text without a word."""
         return Step()
+
+    def refused(self, call: ToolCall, result: ToolResult) -> Step:
+        """The gateway saw that the CLI refused a call, of which it printed nothing."""
+        return Step([call, result])
 
     @abstractmethod
     def receive(self, message: Message) -> Step: ...

@@ -30,6 +30,7 @@ class Oversight:
         provider: Provider,
         wire: Wire,
         before_retry: Callable[[], Awaitable[None]],
+        requested: Callable[[Json], Awaitable[None]],
     ) -> None:
         self.provider = provider
         self.wire = wire
@@ -42,6 +43,7 @@ class Oversight:
         self._progress = journal.progress
         self._meter = Meter(journal)
         self._before_retry = before_retry
+        self._requested = requested
         self._last_was_cut = journal.recovered
         if self._progress.stop:
             self.stopped.set()
@@ -62,6 +64,9 @@ class Oversight:
         deadline = time.monotonic() + 1
         while self._progress.spending.open_calls and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.001)
+
+    async def requested(self, body: Json) -> None:
+        await self._requested(body)
 
     async def reserve(self, input_tokens: int, output_tokens: int | None, minimum_output: int) -> Reservation:
         if self._last_was_cut:

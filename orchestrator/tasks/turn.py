@@ -7,7 +7,8 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from orchestrator.harnesses.interface import Prompt
+from orchestrator.harnesses import refusals
+from orchestrator.harnesses.interface import Message, Prompt
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.events import AgentEvent, McpUnavailable, TextAbandoned, ToolCall, ToolResult, TurnEnded
 from orchestrator.protocol.response import CANCELLED, Ending, failed, incomplete
@@ -52,7 +53,8 @@ class Turn:
         live: LiveSandbox | None,
     ) -> None:
         self.live = live
-        self.oversight = Oversight(services, journal, provider, blueprint.profile.wire, self._before_retry)
+        wire = blueprint.profile.wire
+        self.oversight = Oversight(services, journal, provider, wire, self._before_retry, self._show_refusals)
         self._services = services
         self._fleet = fleet
         self._journal = journal
@@ -60,6 +62,7 @@ class Turn:
         self._session = session
         self._blueprint = blueprint
         self._unsaved = asyncio.Event()
+        self._refused: set[str] = set()  # A request that is tried again holds the same calls.
         self._saving: asyncio.Task[None] | None = None
         if live:
             live.turn, self.oversight.redactor = self.oversight, live.redactor
@@ -258,6 +261,19 @@ class Turn:
         with suppress(SandboxLost, CliError):
             await cli.catch_up()
             self._feed(cli.apply(cli.adapter.retrying()))
+
+    async def _show_refusals(self, request: Message) -> None:
+        if not (self.live and (cli := self.live.cli) and self._progress.cli and self._progress.used_tools):
+            return
+        with suppress(SandboxLost, CliError):
+            if found := refusals.unreported(self._blueprint.profile, request):
+                await cli.catch_up()
+            for call, result in found:
+                if call.call_id not in self._refused and not (
+                    self._progress.verdict or self.oversight.stopped.is_set()
+                ):
+                    self._refused.add(call.call_id)
+                    self._feed(cli.apply(cli.adapter.refused(call, result)))
 
     async def _tidy(self, ending: Ending) -> Ending:
         """A turn that was cut short leaves no process behind, whatever its CLI does about an interrupt."""

@@ -46,6 +46,9 @@ class FakeTurn:
         self.cap = self.refusal = None
         self.reserved, self.reports, self.failures, self.questions = [], [], [], []
 
+    async def requested(self, body):
+        pass
+
     async def reserve(self, input_tokens, output_tokens, minimum_output):
         if self.refusal:
             raise Refusal(self.refusal)
