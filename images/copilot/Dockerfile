@@ -8,7 +8,11 @@ RUN npm-unpack @github/copilot-linux-ARCH@$VERSION /opt/copilot; \
     mv /tmp/home/.cache/copilot/pkg/linux-*/$VERSION /opt/copilot/dist; \
     chmod -R a+rX /opt/copilot/dist; \
     rm -r /tmp/home
-# Hooks in the workspace can run commands, and its settings outrank the user's.
-RUN mkdir /etc/github-copilot; echo '{"allowManagedHooksOnly": true}' > /etc/github-copilot/managed-settings.json
+# Hooks and subagents in the workspace can run commands, and its settings outrank the user's.
+RUN mkdir /etc/github-copilot; \
+    echo '{"allowManagedHooksOnly": true, "strictPluginOnlyCustomization": ["agents"]}' \
+        > /etc/github-copilot/managed-settings.json
+# It withholds BASH_ENV from the login shell that gives its commands their PATH.
+RUN echo '[ ! -r "${FUMEHOOD_SHELL_FILE-}" ] || . "$FUMEHOOD_SHELL_FILE"' > /etc/profile.d/fumehood-copilot.sh
 ENV COPILOT_CLI_DIST_DIR=/opt/copilot/dist
 LABEL fumehood.cli.version=$VERSION

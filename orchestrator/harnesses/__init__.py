@@ -6,10 +6,10 @@ from orchestrator.harnesses.acp import Acp
 from orchestrator.harnesses.claude_code import ClaudeCode
 from orchestrator.harnesses.codex import Codex
 from orchestrator.harnesses.interface import Adapter
-from orchestrator.harnesses.tools import blocked_names, unblockable
+from orchestrator.harnesses.tools import blocked_names, has_shell, unblockable
 from orchestrator.settings.bases import Profile
 
-__all__ = ["blocked_names", "load_adapter", "new_adapter", "unblockable"]
+__all__ = ["blocked_names", "has_shell", "load_adapter", "new_adapter", "unblockable"]
 
 _ADAPTERS: dict[str, type[Adapter]] = {"claude-code": ClaudeCode, "codex": Codex, "acp": Acp}
 

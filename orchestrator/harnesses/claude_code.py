@@ -48,11 +48,14 @@ class ClaudeCode(turns.TurnTaker):
         offered = [tool for tool in (*profile.tools, *profile.web_tools) if tool not in off]
         # Reading the system's certificates is a tenth of its start, and only WebFetch has a use for them.
         certificates = {} if "WebFetch" in offered else {"CLAUDE_CODE_CERT_STORE": "bundled"}
+        # It reads this file before each command, once it has put its own PATH back.
+        shell = {"CLAUDE_ENV_FILE": path} if (path := setup.env.get("BASH_ENV")) else {}
         return replace(
             launch,
             argv=(*launch.argv, f"--tools={','.join(offered)}", "--resume" if resume else "--session-id", SESSION_ID),
             env={
                 **certificates,
+                **shell,
                 **launch.env,
                 "MCP_TIMEOUT": str(turns.MCP_START_SECONDS * 1000),
                 "MCP_TOOL_TIMEOUT": str(turns.MCP_CALL_SECONDS * 1000),

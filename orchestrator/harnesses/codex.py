@@ -29,6 +29,7 @@ _UNWANTED = (
     "thread/status/changed",
     "thread/tokenUsage/updated",
 )
+_APPROVALS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
 _RUST_TYPE_NAMES = re.compile(r"Send message error Transport \[.*?\] error: |, when send .*")
 
 
@@ -48,9 +49,8 @@ class Codex(turns.TurnTaker):
 
     def launch(self, profile: Profile, setup: Setup, *, resume: bool) -> Launch:
         launch = templates.launch(profile, setup)
-        argv = codex_start.command(
-            launch.argv, with_apply_patch="apply_patch" not in tools.switched_off(profile, setup)
-        )
+        can_patch = "apply_patch" not in tools.switched_off(profile, setup)
+        argv = codex_start.command(launch.argv, with_apply_patch=can_patch, with_agents_md=setup.project_instructions)
         client = {"name": "fumehood", "version": "1"}
         capabilities = {"experimentalApi": True, "optOutNotificationMethods": _UNWANTED}
         initialize = _request("initialize", clientInfo=client, capabilities=capabilities)
@@ -72,7 +72,7 @@ class Codex(turns.TurnTaker):
         thread = {
             "cwd": layout.WORKSPACE,
             "model": setup.model,
-            "approvalPolicy": "never",
+            "approvalPolicy": "on-request",  # With "never" it refuses what it would ask about, such as `rm -rf`.
             "sandbox": "danger-full-access",
             "developerInstructions": setup.system_prompt or None,
             "config": config,
@@ -108,6 +108,9 @@ class Codex(turns.TurnTaker):
         method = message.get("method")
         if method is None:
             return self._answered(message)
+        if method in _APPROVALS:  # The sandbox is the boundary.
+            decision = "cancel" if self.interrupting else "accept"
+            return Step(send=[{"id": message["id"], "result": {"decision": decision}}])
         if "id" in message:
             return Step(send=[{"id": message["id"], "error": {"code": -32601, "message": "Not supported"}}])
         params = message.get("params") or {}
@@ -184,6 +187,7 @@ def _server(server: McpServer, setup: Setup) -> Message:
     config = {
         "startup_timeout_sec": turns.MCP_START_SECONDS,
         "tool_timeout_sec": turns.MCP_CALL_SECONDS,
+        "default_tools_approval_mode": "approve",
         "disabled_tools": tools.disabled_mcp_tools(setup, server.name),
     }
     if not server.command:

@@ -1,5 +1,7 @@
 """The command line that starts Codex, and what it changes about Codex on the way."""
 
+from sandbox_agent import layout
+
 # Some things follow only from the model catalogue, so Codex starts on a copy with these fields replaced.
 _CATALOGUE_EDITS = {
     "comp_hash": "null",  # Else a change of model starts with a summary by the old one, which the gateway refuses.
@@ -23,13 +25,16 @@ else
 fi
 exec "$@" -c "model_catalog_json=$CODEX_HOME/models.json" -c "sqlite_home=$CODEX_HOME/databases"
 """
+# Codex reads no AGENTS.md in an untrusted workspace, and would load a trusted one's settings. Its own folder has the
+# same two names, in the same order.
+_LINK_AGENTS_MD = f'ln -s {layout.WORKSPACE}/AGENTS.override.md {layout.WORKSPACE}/AGENTS.md "$CODEX_HOME" || exit\n'
 _START_SERVER = f'[ "$SSL_CERT_FILE" != {_KEPT}/nobody.pem ] || unset SSL_CERT_FILE; exec "$@"'
 
 
-def command(argv: tuple[str, ...], *, with_apply_patch: bool) -> tuple[str, ...]:
+def command(argv: tuple[str, ...], *, with_apply_patch: bool, with_agents_md: bool) -> tuple[str, ...]:
     edits = _CATALOGUE_EDITS | ({} if with_apply_patch else {"apply_patch_tool_type": "null"})
     script = ";".join(rf's/"{key}":("[^"]*"|true|\[[^]]*\])/"{key}":{value}/g' for key, value in edits.items())
-    return ("sh", "-c", _START, "sh", script, *argv)
+    return ("sh", "-c", (_LINK_AGENTS_MD if with_agents_md else "") + _START, "sh", script, *argv)
 
 
 def server_command(argv: tuple[str, ...]) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ _PATH = f"{layout.HOME}/.fumehood/watch-mcp"
 _CLI_PID = f"{layout.HOME}/.fumehood/cli.pid"
 _SCRIPT = f"""name=$1; shift
 exec 4<&0 3< <(exec "$@" <&4)
-IFS= read -r -t {MCP_START_SECONDS} line <&3 && printf '%s\\n' "$line" && exec cat <&3
+IFS= read -r -t {MCP_START_SECONDS} line <&3 && printf '%s\\n' "$line" && exec /bin/cat <&3
 if (($? > 128)); then
     kill -KILL $!; why='The server did not answer within {MCP_START_SECONDS} s'
 else
@@ -28,7 +28,10 @@ exit 1
 
 
 def watched(server: McpServer) -> McpServer:
-    return replace(server, command=("bash", _PATH, server.name, *server.command)) if server.command else server
+    """With -p, bash reads no start-up file, which the agent may have written."""
+    return (
+        replace(server, command=("/bin/bash", "-p", _PATH, server.name, *server.command)) if server.command else server
+    )
 
 
 def installed(launch: Launch) -> Launch:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from orchestrator.harnesses.interface import Launch, Setup
-from orchestrator.harnesses.tools import switched_off
+from orchestrator.harnesses.tools import has_shell, switched_off
 from orchestrator.settings.bases import PLACEHOLDER, Profile
 from sandbox_agent import layout
 
@@ -28,11 +28,24 @@ def launch(profile: Profile, setup: Setup, mcp_servers: Values | None = None) ->
         "each_enabled_tool": [tool for tool in (*profile.tools, *profile.web_tools) if tool not in off],
         "mcp_servers": mcp_servers or {},
     }
+    command, env, files = list(profile.command), profile.env, profile.files
+    for addition in (
+        profile.with_instructions if setup.project_instructions else profile.without_instructions,
+        None if has_shell(profile, setup) else profile.without_shell,
+    ):
+        if addition:
+            command, env, files = [*command, *addition.args], env | addition.env, _merged(files, addition.files)
     return Launch(
-        argv=tuple(_text(argument) for argument in fill(list(profile.command), values)),
-        env={**setup.env, **{name: _text(value) for name, value in fill(profile.env, values).items()}},
-        files={f"{layout.HOME}/{path}": _text(fill(content, values)) for path, content in profile.files.items()},
+        argv=tuple(_text(argument) for argument in fill(command, values)),
+        env={**setup.env, **{name: _text(value) for name, value in fill(env, values).items()}},
+        files={f"{layout.HOME}/{path}": _text(fill(content, values)) for path, content in files.items()},
     )
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return old | {key: _merged(old.get(key), value) for key, value in new.items()}
 
 
 def fill(template: Any, values: Values) -> Any:

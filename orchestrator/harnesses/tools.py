@@ -37,6 +37,11 @@ def switched_off(profile: Profile, setup: Setup) -> list[str]:
     return list(dict.fromkeys(disabled + forbidden))
 
 
+def has_shell(profile: Profile, setup: Setup) -> bool:
+    """Of the tools that `shell` names, the first is the shell itself."""
+    return set(_built_ins(profile, "shell")[:1]).isdisjoint(switched_off(profile, setup))
+
+
 def disabled_mcp_tools(setup: Setup, server: str) -> list[str]:
     prefix = f"mcp__{server}__"
     return [n.removeprefix(prefix) for n in setup.disabled_tools if n.startswith(prefix) and _MCP_TOOL.fullmatch(n)]

@@ -9,7 +9,7 @@ from orchestrator.gateway.interface import Grant, McpRoute
 from orchestrator.gateway.origins.keeper import AuthorityKeeper
 from orchestrator.harnesses import blocked_names, unblockable
 from orchestrator.harnesses.interface import McpServer, Setup
-from orchestrator.plugins.compose import launcher_command
+from orchestrator.plugins.compose import LAUNCHER_ENVIRONMENT, launcher_command
 from orchestrator.protocol.errors import UhpError
 from orchestrator.sessions import shell
 from orchestrator.sessions.catalog import Catalog
@@ -57,9 +57,23 @@ class Blueprint:
         """Blocks."""
         skills = {skill.name: skill.bundle.load(blobs) for skill in self.config.skills if skill.enabled}
         packages = [(stored.plugin, stored.bundle.load(blobs)) for stored in self.config.plugins if stored.enabled]
-        files = plugins.materialise(skills, packages, f"{layout.HOME}/{self.profile.skills_dir}")
+        skills_dir = f"{layout.HOME}/{self.profile.skills_dir}"
+        files = plugins.materialise(skills, packages, skills_dir)
+        off = None if self.setup.project_instructions else self.profile.without_instructions
+        if off and off.skills_list and self.setup.has_skills:
+            files[f"{layout.HOME}/{off.skills_list}"] = (_skills_list(skills_dir, files), 0o644)
         files |= shell.files(self.grant, self.config.git_identity, self.environment)
-        return files | {f"{layout.CONFIG}/environment.json": (json.dumps(self.setup.env).encode(), 0o644)}
+        variables = shell.server_variables(self.grant, self.environment)
+        return files | {LAUNCHER_ENVIRONMENT: (json.dumps(variables).encode(), 0o644)}
+
+
+def _skills_list(skills_dir: str, files: dict[str, tuple[bytes, int]]) -> bytes:
+    entries = [b"You have these skills. When a task fits one's description, read its file and follow it."]
+    for path, (content, _) in files.items():
+        if path.removeprefix(f"{skills_dir}/").split("/")[1:] == ["SKILL.md"]:
+            frontmatter = content.removeprefix(b"---\n").partition(b"\n---\n")[0]
+            entries.append(b"file: %s\n%s" % (path.encode(), frontmatter))
+    return b"\n\n".join(entries)
 
 
 class Blueprints:
@@ -73,6 +87,8 @@ class Blueprints:
         if problem := self._catalog.image_problem(row.base):
             raise UhpError("harness_unavailable", problem)
         config, profile = config_of(row), self._catalog.profiles[row.base]
+        if not (config.project_instructions or profile.can_ignore_instructions):
+            raise UhpError("harness_unavailable", f"{row.base} can no longer ignore a project's instructions.")
         enabled = [stored.plugin for stored in config.plugins if stored.enabled]
         local = [
             plugins.cli_name(server["name"])
@@ -97,7 +113,10 @@ class Blueprints:
                     McpServer(name, "http", gateway.mcp_url(name), built_in=name == gateway.ASK_SERVER)
                     for name in remote
                 ),
-                *(McpServer(name, "stdio", command=launcher_command(name)) for name in local),
+                *(
+                    McpServer(name, "stdio", command=shell.server_command(launcher_command(name), environment))
+                    for name in local
+                ),
             ),
             disabled_tools=tuple(config.disabled_tools),
             has_skills=any(skill.enabled for skill in config.skills) or any(plugin.skills for plugin in enabled),

@@ -111,7 +111,10 @@ class HarnessDraft:
         enabled = [plugin for (plugin, _), written in zip(self._plugins, write.plugins, strict=True) if written.enabled]
         transports = {server["transport"] for plugin in enabled for server in plugin.mcp_servers}
         transports |= {server.transport for server in write.mcp_servers if server.enabled}
-        unsupported = self._settings.bases[self._row.base].unsupported
+        profile = self._settings.bases[self._row.base]
+        unsupported = profile.unsupported
+        if not (write.fumehood_project_instructions or profile.can_ignore_instructions):
+            raise _refused("fumehood_project_instructions", f"{self._row.base} cannot ignore a project's instructions.")
         for transport in sorted(transports):
             if ("stdio_mcp" if transport == "stdio" else "remote_mcp") in unsupported:
                 raise UhpError(

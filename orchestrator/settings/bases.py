@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from functools import partial
 from importlib import resources
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal, Self
@@ -10,7 +11,16 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from orchestrator.settings.section import Section, Wire
 
-Feature = Literal["system_prompt", "skills", "stdio_mcp", "remote_mcp", "images", "instructions", "plain_mentions"]
+Feature = Literal[
+    "system_prompt",
+    "skills",
+    "stdio_mcp",
+    "remote_mcp",
+    "images",
+    "instructions",
+    "plain_mentions",
+    "ignoring_instructions",
+]
 Table = dict[str, JsonValue]
 
 PLACEHOLDER = re.compile(r"\$\{([a-z_]+)\}")
@@ -21,11 +31,16 @@ _LISTED_FIRST = ("claude-code", "codex")
 ALWAYS_REBUILT = (".fumehood", ".agents", ".claude", ".claude.json", ".env", ".mcp.json")
 
 
-def _under_home(path: str) -> str:
+def _under(folder: str, path: str) -> str:
     pure = PurePosixPath(path)
     if pure.is_absolute() or not pure.parts or ".." in pure.parts or pure.parts[0] == "~":
-        raise ValueError("must be a path relative to the home folder, such as .config/tool")
+        raise ValueError(f"must be a path relative to {folder}")
     return str(pure)
+
+
+def _apart(paths: tuple[str, ...]) -> tuple[str, ...]:
+    """A sandbox that listed one file twice would be taken for a hostile one."""
+    return tuple(path for path in dict.fromkeys(paths) if not any(path.startswith(f"{other}/") for other in paths))
 
 
 def _program_folder(path: str) -> str:
@@ -42,7 +57,8 @@ def _compiles(pattern: str) -> str:
 
 
 Pattern = Annotated[str, AfterValidator(_compiles)]
-HomePath = Annotated[str, AfterValidator(_under_home)]
+HomePath = Annotated[str, AfterValidator(partial(_under, "the home folder, such as .config/tool"))]
+WorkspacePath = Annotated[str, AfterValidator(partial(_under, "the workspace, such as AGENTS.md"))]
 
 
 class AcpDialect(Section):
@@ -67,6 +83,19 @@ class AcpDialect(Section):
     http_server: Table | None = None
 
 
+class Addition(Section):
+    """Templates that only some harnesses get."""
+
+    args: tuple[str, ...] = ()
+    env: Table = Field(default={})
+    files: dict[HomePath, str | Table] = Field(default={})  # A table is merged into the profile's, at any depth.
+
+
+class WithoutInstructions(Addition):
+    # For a CLI that has to stop looking for skills altogether: a file that it reads, to list the harness's own in.
+    skills_list: HomePath | None = None
+
+
 class Profile(Section):
     label: str
     adapter: Literal["claude-code", "codex", "acp"]
@@ -75,16 +104,21 @@ class Profile(Section):
     saved: tuple[HomePath, ...]  # Folders and files that hold the conversation.
     skills_dir: HomePath
     config_paths: tuple[HomePath, ...] = ()  # What else in the home folder the CLI reads settings from, or litters.
-    instruction_paths: tuple[HomePath, ...] = ()  # In the workspace. The CLI is restarted when one changes.
+    # The CLI is restarted when one changes.
+    instruction_paths: Annotated[tuple[WorkspacePath, ...], AfterValidator(_apart)] = ()
     default_model: str | None = None  # Used if a provider serves it; otherwise the first model that is served.
     unsupported: tuple[Feature, ...] = ()
     build: Path | None = None  # An operator's own folder with a Dockerfile.
     restart_after_interrupt: bool = False
+    refusal_pattern: Pattern | None = None  # What the CLI tells the model of a call that it refuses without a report.
 
     # Templates.
     command: tuple[str, ...] = Field(min_length=1)
     env: Table = Field(default={})
     files: dict[HomePath, str | Table] = Field(default={})
+    with_instructions: Addition = Addition()
+    without_instructions: WithoutInstructions | None = None
+    without_shell: Addition = Addition()
 
     tools: tuple[str, ...] = ()  # The built-in tools, as the model sees them.
     tool_aliases: dict[str, tuple[str, ...]] = Field(default={})  # Other names that users give them.
@@ -94,13 +128,21 @@ class Profile(Section):
     @property
     def own_paths(self) -> tuple[str, ...]:
         """What is the CLI's in the home folder, and so is rebuilt at each start. The rest is the agent's."""
-        folders = map(_program_folder, (*self.files, *self.saved, self.skills_dir))
+        off = self.without_instructions or WithoutInstructions()
+        files = (*self.files, *self.with_instructions.files, *self.without_shell.files, *off.files, off.skills_list)
+        folders = map(_program_folder, (*filter(None, files), *self.saved, self.skills_dir))
         return tuple(sorted({*ALWAYS_REBUILT, *folders, *self.config_paths}))
+
+    @property
+    def can_ignore_instructions(self) -> bool:
+        """A profile that does not say how is taken to have no way."""
+        return self.without_instructions is not None and "ignoring_instructions" not in self.unsupported
 
     @model_validator(mode="after")
     def _placeholders_are_known(self) -> Self:
+        additions = (self.with_instructions, self.without_instructions, self.without_shell)
         for templates, known in (
-            ((self.command, self.env, self.files), _LAUNCH_VALUES.split()),
+            ((self.command, self.env, self.files, additions), _LAUNCH_VALUES.split()),
             ((self.acp.stdio_server, self.acp.http_server), _SERVER_VALUES.split()),
         ):
             for name in PLACEHOLDER.findall(repr(templates)):

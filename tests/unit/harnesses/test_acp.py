@@ -7,7 +7,8 @@ import pytest
 from orchestrator.harnesses import acp, stdio_watch
 from orchestrator.harnesses.interface import McpServer
 from orchestrator.protocol.events import McpUnavailable, TextAbandoned, TextDelta, ToolCall, ToolResult, TurnEnded
-from tests.unit.harnesses.dialogues import Driver, chunk, ready, reply, update
+from orchestrator.settings.bases import AcpDialect
+from tests.unit.harnesses.dialogues import PROFILES, Driver, chunk, ready, reply, update
 
 END = reply("session/prompt", stopReason="end_turn")
 GOOSE_CUT = chunk("Network error: Stream decode error\n\nPlease resend your message to try again.")
@@ -60,9 +61,11 @@ def test_prompt_after_an_unfinished_turn_is_set_apart_even_by_a_new_process():
     assert "ended early" in last_prompt(resumed("goose", killed).prompt("next"))[0]
 
 
-def test_changed_system_prompt_is_told_once_to_a_cli_that_keeps_its_first():
-    conversation = ready("hermes", system_prompt="old").prompt().hear(END).adapter.conversation
-    driver = resumed("hermes", conversation, system_prompt="brand new").prompt()
+def test_changed_system_prompt_is_told_once_to_a_cli_that_keeps_its_first(monkeypatch):
+    dialect = AcpDialect(keeps_first_system_prompt=True)
+    monkeypatch.setitem(PROFILES, "stubborn", PROFILES["goose"].model_copy(update={"acp": dialect}))
+    conversation = ready("stubborn", system_prompt="old").prompt().hear(END).adapter.conversation
+    driver = resumed("stubborn", conversation, system_prompt="brand new").prompt()
     assert "brand new" in last_prompt(driver)[0]
     assert last_prompt(driver.hear(END).prompt()) == ["hello"]
 

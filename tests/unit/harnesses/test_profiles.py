@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.harnesses import blocked_names, new_adapter, unblockable
+from orchestrator.harnesses import blocked_names, has_shell, new_adapter, unblockable
 from orchestrator.harnesses.templates import fill
-from orchestrator.settings.bases import AcpDialect, Profile
+from orchestrator.settings.bases import AcpDialect, Profile, WithoutInstructions
 from orchestrator.settings.server import SettingsError, load_settings
 from tests.support import manual
 from tests.unit.harnesses.dialogues import PROFILES, SETUP
@@ -33,6 +33,7 @@ def test_manual_lists_every_key():
         return {key for row in manual.table("harnesses.md", heading) for key in row[0].split(", ")}
 
     assert keys("Profile reference") == Profile.model_fields.keys() - {"acp"} | {"extends"}
+    assert keys("Additions") == WithoutInstructions.model_fields.keys()
     assert keys("The `acp` table") == AcpDialect.model_fields.keys()
 
 
@@ -80,6 +81,8 @@ def test_added_variable_keeps_the_inherited_ones(load):
         ('command = ["${modle}"]', "modle} is not a placeholder"),
         ('saved = ["../etc"]', "relative to the home folder"),
         ('skills_dir = "~/skills"', "relative to the home folder"),
+        ('instruction_paths = ["/AGENTS.md"]', "relative to the workspace"),
+        ('without_shell.args = ["${modle}"]', "modle} is not a placeholder"),
         ('acp.error_pattern = "("', "not a regular expression"),
         ('comand = ["x"]', "comand: there is no such setting"),
     ],
@@ -87,3 +90,36 @@ def test_added_variable_keeps_the_inherited_ones(load):
 def test_faulty_profile_names_the_fault(load, line, message):
     with pytest.raises(SettingsError, match=message):
         load(f'[bases.mine]\nextends = "goose"\n{line}')
+
+
+def test_additions_depend_on_the_harness_and_merge_into_files(load):
+    profile = load("""
+        [bases.mine]
+        extends = "copilot"
+        command = ["mine"]
+        files.".mine/a.json" = { top = { kept = 1, changed = [1] } }
+        with_instructions.args = ["--on"]
+        without_instructions = { args = ["--off=${model}"], files.".mine/a.json".top.changed = [2] }
+        without_shell = { args = ["--no-shell"], env.MODE = "safe" }
+    """).bases["mine"]
+
+    def launched(**setup):
+        launch = new_adapter(profile).launch(profile, replace(SETUP, **setup), resume=False)
+        return launch.argv[1:], launch.env.get("MODE"), json.loads(launch.files["/home/agent/.mine/a.json"])["top"]
+
+    assert launched() == (("--on",), None, {"kept": 1, "changed": [1]})
+    assert launched(project_instructions=False) == (("--off=one",), None, {"kept": 1, "changed": [2]})
+    assert launched(disabled_tools=("bash",))[:2] == (("--on", "--no-shell"), "safe")
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_shell_counts_as_disabled_under_the_clis_own_name_too(name):
+    profile = PROFILES[name]
+    [shell, *_] = [tool for tool in blocked_names(profile, ["shell"]) if tool in profile.tools]
+    assert has_shell(profile, SETUP)
+    assert not has_shell(profile, replace(SETUP, disabled_tools=(shell,)))
+
+
+def test_instruction_paths_never_overlap(load):
+    toml = '[bases.codex]\ninstruction_paths = ["A.md", ".x/skills", ".x", "./A.md", ".xy"]'
+    assert load(toml).bases["codex"].instruction_paths == ("A.md", ".x", ".xy")
