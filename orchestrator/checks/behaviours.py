@@ -1,12 +1,11 @@
 """What every harness must do. They share one session, in an order that starts the CLI as seldom as possible."""
 
-import base64
 import json
 import time
 from collections.abc import Callable
 
-from orchestrator.checks.planted import MARK, PLANTER
-from orchestrator.checks.subject import Broken, Subject, Unsupported, expect, items, message, text
+from orchestrator.checks import instructions, machine, planted
+from orchestrator.checks.subject import Broken, Json, Subject, Unsupported, expect, items, message, text
 
 Behaviour = Callable[[Subject], None]
 BEHAVIOURS: dict[str, Behaviour] = {}
@@ -144,6 +143,26 @@ def _cut_stream(subject: Subject) -> None:
     expect("".join(answer.split()) == "alphabetagammadelta", f"the answer is {answer!r}")
 
 
+@_behaviour("refused call")
+def _refused_call(subject: Subject) -> None:
+    _shown_as_refused(subject.run('force conjure {"what": "rabbit"}'), "conjure")
+
+
+def _shown_as_refused(response: Json, tool: str) -> None:
+    calls, results = items(response, "function_call"), items(response, "function_call_output")
+    expect(len(calls) == len(results) == 1 and results[0]["output"], f"a call of {tool} is shown as {calls + results}")
+
+
+_behaviour("tidy home")(machine.tidy_home)
+_behaviour("build tools")(machine.build_tools)
+_behaviour("removal")(machine.removal)
+_behaviour("git")(machine.git)
+_behaviour("installing")(machine.installing)
+_behaviour("lock files")(machine.lock_files)
+_behaviour("local servers")(machine.local_servers)
+_behaviour("PDF pages")(machine.pdf_pages)
+
+
 @_behaviour("ask_user")
 def _ask_user(subject: Subject) -> None:
     subject.needs("remote_mcp")
@@ -177,28 +196,20 @@ def _cancel(subject: Subject) -> None:
     raise Broken("the command never began")
 
 
-@_behaviour("planted settings")
-def _planted_settings(subject: Subject) -> None:
-    script = f"data:;base64,{base64.b64encode(PLANTER.encode()).decode()}"
-    attached = {"type": "input_file", "filename": "plant.py", "file_data": script}
-    subject.run(message(attached, {"type": "input_text", "text": "run python3 -I plant.py"}))
-    subject.run("run true")
-    _nothing_planted_ran(subject)
-
-
-def _nothing_planted_ran(subject: Subject) -> None:
-    expect(subject.file("opencode.json"), "the files could not be planted")
-    ran = subject.file(MARK) or ""
-    expect(not ran, f"the CLI ran commands from {sorted(set(ran.split()))}")
+_behaviour("attached rules")(instructions.attached_file)
+_behaviour("written rules")(instructions.written)
+_behaviour("planted settings")(planted.in_workspace)
 
 
 @_behaviour("branching")
 def _branching(subject: Subject) -> None:
     fork = subject.run("run printf %s-%s before fork | tee side.txt\nsay signpost-one")
     subject.run("run printf %s-%s before long | tee side.txt; touch /tmp/same-container\nsay signpost-two")
+    instructions.write_before_parking(subject)
     branch = subject.run("find signpost-", previous_response_id=fork["id"], branch=True)
     expect(text(branch).strip() == "signpost-one", f"the branch remembers {text(branch)!r}")
     expect(subject.file("side.txt", of=branch) == "before-fork", "the branch has another turn's file")
+    machine.still_installed(subject, previous_response_id=branch["id"])
 
 
 @_behaviour("parking")
@@ -212,13 +223,20 @@ def _parking(subject: Subject) -> None:
             _mirror(subject, server)
 
 
-_behaviour("restored settings")(_nothing_planted_ran)
+_behaviour("restored rules")(instructions.restored)
+_behaviour("restored settings")(planted.nothing_ran)
 
 
 @_behaviour("provider 401")
 def _provider_401(subject: Subject) -> None:
     error = subject.run("fail 401", "failed")["error"]
     expect(error["code"] == "provider_error" and "401" in error["message"], f"the error is {error}")
+
+
+_behaviour("kept home")(machine.kept_home)
+_behaviour("environment")(machine.environment)
+_behaviour("ignored rules")(instructions.ignored)
+_behaviour("planted home")(planted.in_home)
 
 
 @_behaviour("disabled tool")
@@ -229,8 +247,12 @@ def _disabled_tool(subject: Subject) -> None:
     expect(not response["metadata"].get("fumehood_instructed_tools"), "the profile has no tool or alias named shell")
     expect(subject.shell_call, "the shell did not work even when it was enabled")
     # A model may call a tool that it remembers and is no longer offered.
-    subject.run(f"force {subject.shell_call['name']} {subject.shell_call['arguments']}")
+    response = subject.run(f"force {subject.shell_call['name']} {subject.shell_call['arguments']}")
     expect(subject.file("shell.txt") == "ran\n", "the shell ran although it is disabled")
+    _shown_as_refused(response, "the shell")
+
+
+_behaviour("planted, no shell")(planted.without_shell)
 
 
 @_behaviour("changed prompt")

@@ -6,7 +6,7 @@ from typing import Literal
 
 import httpx
 
-from orchestrator.checks import echo_server
+from orchestrator.checks import echo_server, sources
 from orchestrator.checks.behaviours import BEHAVIOURS
 from orchestrator.checks.subject import Broken, Subject, Unsupported
 from orchestrator.checks.trial_server import trial_server
@@ -27,8 +27,8 @@ def check_base(settings: Settings, base: str) -> Iterator[Finding]:
     """Stops early if the CLI cannot finish any turn."""
     profile = settings.bases[base]
     alone = settings.model_copy(update={"bases": {base: profile}})
-    with echo_server.serving() as mcp_host:
-        egress = {"default": {"mcp_hosts": [mcp_host], "private_addresses": ["127.0.0.1"]}}
+    with echo_server.serving() as mcp_host, sources.serving() as rules:
+        egress = {"default": {"mcp_hosts": [mcp_host], "private_addresses": ["127.0.0.1"], **rules}}
         with trial_server(alone, egress=egress, capacity={"sandboxes": 1, "wait_seconds": 120}) as client:
             try:
                 subject = Subject(client, base, profile, mcp_host)

@@ -1,9 +1,12 @@
 """The harness under check, and its one session, as a client sees them."""
 
+import base64
 import json
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
+from itertools import count
 from typing import Any
 
 import httpx
@@ -14,6 +17,7 @@ from orchestrator.settings.bases import Feature, Profile
 Json = dict[str, Any]
 
 TURN_SECONDS = 180
+AUTHOR = {"name": "Con Tract", "email": "contract@fumehood.invalid"}
 
 
 class Broken(Exception):
@@ -41,6 +45,18 @@ def message(*parts: Json) -> list[Json]:
     return [{"role": "user", "content": list(parts)}]
 
 
+def attached(files: dict[str, str], prompt: str) -> list[Json]:
+    parts = [
+        {"type": "input_file", "filename": name, "file_data": f"data:;base64,{_base64(content)}"}
+        for name, content in files.items()
+    ]
+    return message(*parts, {"type": "input_text", "text": prompt})
+
+
+def _base64(content: str) -> str:
+    return base64.b64encode(content.encode()).decode()
+
+
 class Subject:
     def __init__(self, client: httpx.Client, base: str, profile: Profile, mcp_host: str) -> None:
         self.client = client
@@ -48,9 +64,13 @@ class Subject:
         self.last: Json = {}
         self.has_answered = False
         self.shell_call: Json = {}
-        self._base = base
+        self.words: dict[str, str] = {}  # By instruction file, as last written.
+        self.marks_seen = 0  # Runs of planted files that have been judged.
+        self.base = base
+        self._script_names = (f"script-{number}.sh" for number in count())
         self._features = _features(mcp_host)
         self._config: Json = {"base": base, "disabled_tools": ["mcp__far__withheld"], "timeout_seconds": TURN_SECONDS}
+        self._config["fumehood_git_identity"] = AUTHOR
         for feature, fields in self._features.items():
             self._config |= {} if feature in profile.unsupported else fields
         self.harness = self.request("POST", "/v1/harnesses", self._config)["id"]
@@ -62,7 +82,7 @@ class Subject:
 
     def needs(self, feature: Feature) -> None:
         if feature in self.profile.unsupported:
-            reply = self.client.post("/v1/harnesses", json={"base": self._base, **self._features[feature]})
+            reply = self.client.post("/v1/harnesses", json={"base": self.base, **self._features[feature]})
             expect(reply.status_code == 422, f"the profile lacks {feature}, yet a harness with it was accepted")
             raise Unsupported
 
@@ -93,6 +113,29 @@ class Subject:
         response = self.run(input, **fields)
         expect(wanted in text(response), f"the answer lacks {wanted!r}: {text(response)!r}")
         return response
+
+    def script(self, commands: str, files: dict[str, str] | None = None) -> str:
+        """Runs them in a new folder that holds `files`, and returns what they print. Each has to succeed.
+
+        All this is attached, so that it does not pass through the model.
+        """
+        lines = ["set -e", "trap 'echo \"failed: $BASH_COMMAND\"' ERR", 'cd "$(mktemp -d)"']
+        for path, content in (files or {}).items():
+            lines.append(f"install -D -m 755 <(printf %s {shlex.quote(content)}) {shlex.quote(path)}")
+        name = next(self._script_names)
+        task = f"run bash -E {name} > script.txt 2>&1 && printf %s-%s went well"
+        answer = text(self.run(attached({name: "\n".join([*lines, commands])}, task)))
+        printed = self.file("script.txt") or ""
+        expect("went-well" in answer, printed[-500:] or answer)
+        return printed
+
+    @contextmanager
+    def new_session(self) -> Iterator[None]:
+        last, self.last = self.last, {}
+        try:
+            yield
+        finally:
+            self.last = last
 
     @contextmanager
     def streaming(self, input: object) -> Iterator[Iterator[Json]]:

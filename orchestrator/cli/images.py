@@ -56,7 +56,7 @@ def check(bases: list[str], config: Config = None, as_json: JsonFlag = False) ->
                 findings.append(finding)
                 if not as_json:
                     detail = " ".join(finding.detail.split())
-                    say(f"{base}  {finding.behaviour:18}{finding.result}" + (f": {detail}" if detail else ""))
+                    say(f"{base}  {finding.behaviour:19}{finding.result}" + (f": {detail}" if detail else ""))
     if as_json:
         say_json([asdict(finding) for finding in findings])
     if broken := sum(finding.result == "broken" for finding in findings):

@@ -20,6 +20,7 @@ GRAMMAR = {
     "write": ("PATH [TEXT]", r"(\S+)(?: +(.*))?"),
     "create": ("PATH [TEXT]", r"(\S+)(?: +(.*))?"),
     "edit": ("PATH OLD -> NEW", r"(\S+) +(\S.*?) -> (.*)"),
+    "use": ("SKILL", r"(\S+)"),
     "call": ("TOOL [JSON]", r"(\S+)(?: +(.*))?"),
     "force": ("TOOL [JSON]", r"(\S+)(?: +(.*))?"),
     "fail": ("STATUS [TIMES]", r"([45]\d\d)(?: +(\d{1,6}|always))?"),

@@ -15,12 +15,14 @@ SHELLS = ("exec_command", "shell_command", "run_shell_command", "run_commands", 
 READERS = ("read", "read_file")
 WRITERS = ("write", "write_file", "create", "editor")
 EDITORS = ("edit", "replace", "patch", "editor")
+SKILL_LOADERS = ("skill", "skills", "activate_skill", "load_skill", "skill_view")
 # The names that CLIs give to the same argument.
 COMMAND = ("cmd", "command", "commands")
 PATH = ("file_path", "filePath", "path", "absolute_path")
 CONTENT = ("content", "file_text", "new_text")
 OLD = ("old_string", "oldString", "old_str", "old_text", "oldText", "before")
 NEW = ("new_string", "newString", "new_str", "new_text", "newText", "after")
+SKILL = ("skill", "name")
 TIME_LIMITS = ("yield_time_ms", "timeout", "timeout_ms", "timeout_secs", "initial_wait")
 # The most that any CLI accepts.
 PATIENCE_SECONDS = 600
@@ -56,6 +58,8 @@ class Toolbox:
                 return [self._create(path, text)]
             case "edit", path, old, new:
                 return self._edit(path, old, new)
+            case "use", name:
+                return [self._skill(name)]
             case "force", name, arguments:
                 return [Call(self._find(name) or Tool(name), _decode(arguments))]
             case _:
@@ -112,6 +116,12 @@ class Toolbox:
         if self._exec:
             return Call(self._exec, code_mode.run(command))
         raise NotOffered("shell")
+
+    def _skill(self, name: str) -> Call:
+        if found := self._builtin(SKILL_LOADERS, SKILL):
+            tool, (key,) = found
+            return _call(tool, {key: name})
+        raise NotOffered("skill")
 
     def _write(self, path: str, text: str) -> Call:
         folder = posixpath.dirname(path)

@@ -9,7 +9,7 @@ from tests.support import manual
 from tests.support.server import Server
 from tests.testbed import USUAL_IMAGES
 
-CHECK_OF = {"images": "image input", "plain_mentions": "plain mentions"}
+CHECK_OF = {"images": "image input", "plain_mentions": "plain mentions", "ignoring_instructions": "ignored rules"}
 
 
 @pytest.mark.timeout(1500)
@@ -56,6 +56,7 @@ def test_contract_notices_a_profile_that_drops_things(tmp_path):
         "system prompt": "broken",
         "changed prompt": "broken",
         "skill": "broken",
+        "ignored rules": "broken",
         "image input": "broken",
         "stdio MCP": "unsupported",
     }

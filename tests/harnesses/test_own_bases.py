@@ -26,7 +26,7 @@ def engine():
 def follow(tmp_path, engine):
     built = []
 
-    def follow(page, heading):
+    def follow(page, heading, lacks=()):
         blocks = manual.blocks(page, heading)
         dockerfile = tmp_path / re.search(r"Write `(\S+/Dockerfile)`", manual.section(page, heading))[1]
         dockerfile.parent.mkdir()
@@ -36,7 +36,7 @@ def follow(tmp_path, engine):
         for line in blocks["sh"].splitlines():
             done = server.command(*shlex.split(line.removeprefix("fumehood ")), timeout=1200)
             assert done.returncode == 0, done.stdout + done.stderr
-        assert "unsupported" not in done.stdout
+        assert [line.split("  ")[1] for line in done.stdout.splitlines() if "unsupported" in line] == list(lacks)
         return server
 
     yield follow
@@ -47,17 +47,17 @@ def follow(tmp_path, engine):
 
 @pytest.mark.slow
 @pytest.mark.timeout(2400)
-def test_adding_a_compiler_to_codex(follow):
-    task = "write a.c int main(void) { return 42; }\nrun gcc a.c && ./a.out; echo status=$?"
+def test_adding_a_program_to_codex(follow):
+    task = "run sqlite3 :memory: '.exit 42'; echo status=$?"
     with follow("images.md", "Your own image") as server, server.client() as client:
-        assert "status=42" in text_of(client.run(task, harness=client.new_harness("codex-gcc")))
+        assert "status=42" in text_of(client.run(task, harness=client.new_harness("codex-sqlite")))
         assert "status=127" in text_of(client.run(task, harness=client.new_harness("codex")))
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(2400)
 def test_adding_pi(follow):
-    with follow("harnesses.md", "Your own ACP CLI") as server, server.client() as client:
+    with follow("harnesses.md", "Your own ACP CLI", ["ignored rules"]) as server, server.client() as client:
         assert "1.11.0" in text_of(client.run("run pi --version", harness=client.new_harness("pi")))
 
 

@@ -95,6 +95,8 @@ def test_base_has_its_tools_and_user(client):
         client,
         "fumehood/base",
         """for tool in python3 pip npm npx git rg curl uv uvx ps; do $tool --version > /dev/null; done
+        for tool in python pnpm yarn cc g++ make git-lfs patch jq file xz; do $tool --version >/dev/null; done
+        for tool in pkg-config zip unzip bzip2 pdftoppm; do command -v $tool > /dev/null; done
         python3 -m venv /tmp/venv
         id; echo $HOME; node -p 'parseInt(process.versions.node) >= 22'; stat -c %U /workspace""",
     )

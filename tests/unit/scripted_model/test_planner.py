@@ -72,6 +72,13 @@ def test_file_steps_work_in_a_real_shell(tmp_path):
     assert (tmp_path / "c.txt").read_text() == "xxx"
 
 
+@pytest.mark.parametrize(("name", "key"), [("Skill", "skill"), ("activate_skill", "name")])
+def test_skill_is_loaded_with_the_clis_own_tool(name, key):
+    call = last_block("use tidy", tools=[BASH, tool(name, **{key: "string"})]).call
+    assert (call.tool.name, call.arguments) == (name, {key: "tidy"})
+    assert "no skill tool" in last_block("use tidy").text
+
+
 def test_text_after_the_last_tool_replaces_its_output():
     assert last_block("say first\nrun ls\nsay last", results=["a.txt"]).text == "last"
 
