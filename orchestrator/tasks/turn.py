@@ -62,7 +62,7 @@ class Turn:
         self._session = session
         self._blueprint = blueprint
         self._unsaved = asyncio.Event()
-        self._refused: set[str] = set()  # A request that is tried again holds the same calls.
+        self._shown_calls: set[str] = set()  # A request that is tried again holds the same refusals.
         self._saving: asyncio.Task[None] | None = None
         if live:
             live.turn, self.oversight.redactor = self.oversight, live.redactor
@@ -248,7 +248,9 @@ class Turn:
                 case _:
                     for redacted in self.live.redactor.event(event):
                         assembler.feed(redacted)
-                    progress.used_tools |= isinstance(event, ToolCall)
+                    if isinstance(event, ToolCall):
+                        progress.used_tools = True
+                        self._shown_calls.add(event.call_id)
                     if isinstance(event, ToolResult):
                         self._unsaved.set()
             if assembler.size > (limit := self._services.settings.limits.turn_event_bytes):
@@ -269,10 +271,9 @@ class Turn:
             if found := refusals.unreported(self._blueprint.profile, request):
                 await cli.catch_up()
             for call, result in found:
-                if call.call_id not in self._refused and not (
+                if call.call_id not in self._shown_calls and not (
                     self._progress.verdict or self.oversight.stopped.is_set()
                 ):
-                    self._refused.add(call.call_id)
                     self._feed(cli.apply(cli.adapter.refused(call, result)))
 
     async def _tidy(self, ending: Ending) -> Ending:
