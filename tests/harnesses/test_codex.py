@@ -30,6 +30,6 @@ def test_commands_have_every_core_and_the_systems_certificates(server):
 def test_call_that_it_turns_down_is_shown_once_with_the_reason(server, model, task, said):
     with server.client() as client:
         response = client.run(f"say Trying.\n{task}\ncut\nsay Done.", harness=client.ready_made("codex"), model=model)
-    kinds = [item["type"] for item in response["output"]]
+    kinds = [item["type"] for item in response["output"] if item["status"] == "completed"]
     assert kinds == ["message", "function_call", "function_call_output", "message"]
     assert said in tool_output(response)

@@ -60,3 +60,18 @@ def test_contract_notices_a_profile_that_drops_things(tmp_path):
         "image input": "broken",
         "stdio MCP": "unsupported",
     }
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_contract_notices_a_profile_that_lets_things_in(tmp_path):
+    toml = """
+        [bases.lax]
+        extends = "hermes"
+        refusal_pattern = "nothing"
+        without_instructions.args = []
+        without_shell.args = []
+    """
+    done = Server(tmp_path, toml=toml).command("images", "check", "lax", "--json", timeout=800)
+    broken = {each["behaviour"] for each in json.loads(done.stdout) if each["result"] != "works"}
+    assert broken == {"refused call", "disabled tool", "ignored rules", "planted, no shell"}

@@ -74,7 +74,7 @@ def test_file_steps_work_in_a_real_shell(tmp_path):
 
 @pytest.mark.parametrize(("name", "key"), [("Skill", "skill"), ("activate_skill", "name")])
 def test_skill_is_loaded_with_the_clis_own_tool(name, key):
-    call = last_block("use tidy", tools=[BASH, tool(name, **{key: "string"})]).call
+    call = last_block("use tidy", tools=[BASH, Tool(name, {"properties": {key: {"type": "string"}}})]).call
     assert (call.tool.name, call.arguments) == (name, {key: "tidy"})
     assert "no skill tool" in last_block("use tidy").text
 
