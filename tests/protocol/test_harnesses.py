@@ -146,4 +146,5 @@ def test_a_disabled_tool_cannot_be_used_and_an_unknown_one_is_an_instruction(cli
     response = client.run(f"force {forced}", harness=harness, status=None)
     assert response["metadata"]["fumehood_instructed_tools"] == ["Teleport"] and not client.files(response)
     response = client.run("run touch ran", after=response)
-    assert not items_of(response, "function_call") and not client.files(response)
+    # In code mode the model learns only from its script's failure that the shell is gone.
+    assert {call["name"] for call in items_of(response, "function_call")} <= {"exec"} and not client.files(response)

@@ -63,7 +63,7 @@ def mode():
 
 
 def scan(channel, base, *arguments, **keywords):
-    how = mode() if base == layout.WORKSPACE else ""
+    how = mode() if base == layout.WORKSPACE and not keywords["roots"] else ""
     if how in FRAMES:
         FRAMES[how](channel._channels.link, channel._number)
     elif how in LISTINGS or how in CONTENTS:
