@@ -83,6 +83,7 @@ def _installers(home: str) -> dict[str, str]:
         "pnpm_config_store_dir": f"{home}/.cache/pnpm-store",
         "pnpm_config_enable_global_virtual_store": "false",  # Else what it installs is a link into that cache.
         "UV_LINK_MODE": "copy",
+        "POETRY_VIRTUALENVS_PATH": f"{home}/.local/share/pypoetry/virtualenvs",  # Its default is among the caches.
     }
 
 
