@@ -7,7 +7,9 @@ from sandbox_agent.link import MAX_PAYLOAD, Frame, Kind, Link, Violation
 
 # The server opens calls, on odd numbers. The agent opens tunnels, on even ones.
 CALL_WINDOW = 2 * 1024 * 1024
+# A tunnel's two directions. What waits of a download is in the sandbox's own memory, so it can be more.
 TUNNEL_WINDOW = 128 * 1024
+DOWNLOAD_WINDOW = 1024 * 1024
 MAX_TUNNELS = 128
 
 _NUMBER = struct.Struct(">Q")
@@ -17,7 +19,7 @@ class Channel:
     def __init__(self, channels: "Channels", number: int) -> None:
         self._channels = channels
         self._number = number
-        self._window = CALL_WINDOW if number % 2 else TUNNEL_WINDOW
+        self._window = CALL_WINDOW if number % 2 else channels.tunnel_window
         self._taken = 0
         self.received = bytearray()
         self.credit = 0
@@ -82,7 +84,7 @@ class Channel:
             self.drop(frame.payload[:1000].decode(errors="replace"))
         elif frame.kind == Kind.CREDIT and len(frame.payload) == _NUMBER.size:
             self.accepted = True
-            self.credit = min(self.credit + _NUMBER.unpack(frame.payload)[0], self._window)
+            self.credit = min(self.credit + _NUMBER.unpack(frame.payload)[0], CALL_WINDOW)
         elif frame.kind == Kind.STORED and len(frame.payload) == _NUMBER.size:
             self.peer_stored = _NUMBER.unpack(frame.payload)[0]
         else:
@@ -100,6 +102,7 @@ class Channels:
 
     def __init__(self, link: Link, *, is_server: bool, on_open: Callable[[Channel, bytes], object]) -> None:
         self.link = link
+        self.tunnel_window = TUNNEL_WINDOW if is_server else DOWNLOAD_WINDOW
         self.open_channels: dict[int, Channel] = {}
         self.on_output: Callable[[], object] = lambda: None
         self._on_open = on_open

@@ -48,9 +48,9 @@ class Stream:
     async def write(self, data: bytes) -> None:
         rest = memoryview(data)
         while rest:
-            await self._connection.room()
             while not self.channel.credit or self.channel.closed is not None:
                 await self._change()
+            await self._connection.room()
             rest = rest[self.channel.send(rest) :]
 
     def write_eof(self) -> None:

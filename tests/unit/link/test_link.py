@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from sandbox_agent.channels import CALL_WINDOW, TUNNEL_WINDOW, Channels
+from sandbox_agent.channels import CALL_WINDOW, DOWNLOAD_WINDOW, TUNNEL_WINDOW, Channels
 from sandbox_agent.durable import DurableStream
 from sandbox_agent.link import MAX_PAYLOAD, Frame, Kind, Link, Violation
 
@@ -192,6 +192,14 @@ def test_a_reader_that_stalls_holds_up_no_other_channel(wire):
     wire.agent.step(b"still flowing")
     wire.settle(wire.server.step)
     assert (tunnel.send(b"x"), wire.server.stored) == (0, b"still flowing")
+
+
+def test_a_tunnel_carries_more_at_once_into_the_sandbox_than_out(wire):
+    wire.agent.channels.open()
+    wire.settle()
+    assert wire.server.channels.open_channels[2].send(bytes(CALL_WINDOW)) == DOWNLOAD_WINDOW > TUNNEL_WINDOW
+    wire.settle()
+    assert len(wire.agent.channels.open_channels[2].received) == DOWNLOAD_WINDOW
 
 
 @pytest.mark.parametrize(
