@@ -22,7 +22,7 @@ router = APIRouter(tags=["sessions"])
 async def list_sessions(
     caller: Authenticated,
     limit: Annotated[int, Query(ge=1, le=100)] = 20,
-    cursor: Annotated[str, Query(pattern=r"^([0-9]{1,19}\.\w{1,64})?$")] = "",
+    cursor: Annotated[str, Query(pattern=r"^([0-9]{1,19}\.[A-Za-z0-9_]{1,64})?$")] = "",  # \w would take 3 MiB.
     harness: str = "",
 ) -> JsonResponse:
     """Newest first."""
