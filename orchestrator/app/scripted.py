@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 from orchestrator.app.listening import listening
 from orchestrator.scripted_model import create_app
-from orchestrator.settings.gateway import Provider
+from orchestrator.settings.providers import Model, Provider
 from orchestrator.settings.section import Wire
 from orchestrator.settings.server import Settings
 
@@ -29,8 +29,15 @@ async def scripted_providers(settings: Settings) -> AsyncIterator[dict[str, Prov
             f"scripted {wire}": Provider(
                 wires=(wire,),
                 base_url=f"{url}/v1" if wire in ("responses", "chat") else url,
-                models=(*(model for provider in real if wire in provider.wires for model in provider.models), MODEL),
+                models=(
+                    *(_as_scripted(model) for provider in real for model in provider.serves(wire)),
+                    Model(name=MODEL),
+                ),
                 api_key=SecretStr(key),
             )
             for wire in get_args(Wire)
         }
+
+
+def _as_scripted(model: Model) -> Model:
+    return model.model_copy(update={"id": None, "wires": None})

@@ -23,7 +23,7 @@ from orchestrator.sessions.fleet import Fleet
 from orchestrator.sessions.harnesses import Harnesses
 from orchestrator.sessions.live import Services
 from orchestrator.sessions.replicas import Replicas
-from orchestrator.settings.gateway import Provider
+from orchestrator.settings.providers import Provider
 from orchestrator.settings.server import Settings
 from orchestrator.settings.tenants import DEFAULT_TENANT, TenantSettings
 from orchestrator.store.database import StoreUnavailable

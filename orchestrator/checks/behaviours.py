@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable
 
-from orchestrator.checks import instructions, machine, outcomes, planted
+from orchestrator.checks import instructions, long_sessions, machine, outcomes, planted, results
 from orchestrator.checks.subject import Broken, Json, Subject, Unsupported, expect, items, message, text
 
 Behaviour = Callable[[Subject], None]
@@ -236,6 +236,7 @@ def _provider_401(subject: Subject) -> None:
 _behaviour("kept home")(machine.kept_home)
 _behaviour("repository")(outcomes.repository)
 _behaviour("saved folder")(outcomes.saved_folder)
+BEHAVIOURS |= results.BEHAVIOURS | long_sessions.BEHAVIOURS
 _behaviour("environment")(machine.environment)
 _behaviour("ignored rules")(instructions.ignored)
 _behaviour("planted home")(planted.in_home)

@@ -10,9 +10,10 @@ from typing import NoReturn
 
 from pydantic import SecretStr
 
-from orchestrator.gateway.interface import CallReport, Decision, Grant, Question, Reservation
+from orchestrator.gateway.interface import CallReport, Decision, Grant, Offer, Question, Reservation
 from orchestrator.gateway.origins.authority import Authority
-from orchestrator.settings.gateway import EgressPolicy, Provider
+from orchestrator.settings.gateway import EgressPolicy
+from orchestrator.settings.providers import Model, Provider
 from orchestrator.settings.section import Wire
 
 MODEL = "canary"
@@ -58,7 +59,9 @@ class Visitor:
         self.turn = self
         self.stopped = asyncio.Event()
         url = f"http://127.0.0.1:{canary.port}"
-        self.provider = Provider(wires=(self.wire,), base_url=url, models=(MODEL,), api_key=SecretStr(canary.key))
+        model = Model(name=MODEL)
+        provider = Provider(wires=(self.wire,), base_url=url, models=(model,), api_key=SecretStr(canary.key))
+        self.offers = {MODEL: Offer(provider, model)}
 
     async def requested(self, body: object) -> None: ...
 

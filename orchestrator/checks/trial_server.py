@@ -30,7 +30,7 @@ def trial_server(settings: Settings, **changes: Any) -> Iterator[httpx.Client]:
         folder = Path(name)
         # Only the names of the operator's models: a CLI behaves differently from one name to the next.
         providers = {
-            name: {"wires": provider.wires, "models": provider.models, "base_url": "http://unused.invalid"}
+            name: provider.model_dump(mode="json", include={"wires", "models"}) | {"base_url": "http://unused.invalid"}
             for name, provider in settings.providers.items()
         }
         chosen = settings.model_dump(mode="json", include=_KEPT, exclude_none=True) | {"providers": providers}

@@ -51,7 +51,7 @@ class _Egress:
     settle = provider_failed = ask = _refuse
 
     @property
-    def provider(self) -> NoReturn:
+    def offers(self) -> NoReturn:
         self._refuse()
 
     async def requested(self, body: object) -> NoReturn:

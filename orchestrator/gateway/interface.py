@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from orchestrator.gateway.origins.rules import Rules
-from orchestrator.settings.gateway import EgressPolicy, Provider
+from orchestrator.settings.gateway import EgressPolicy
+from orchestrator.settings.providers import Model, Provider
 from orchestrator.settings.section import Wire
 
 if TYPE_CHECKING:
@@ -52,6 +53,14 @@ class Grant:
     @cached_property
     def rules(self) -> Rules:
         return Rules(self.policy)
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A model, and its provider with the tenant's key."""
+
+    provider: Provider
+    model: Model
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +115,8 @@ class Turn(Protocol):
         """Once set, its model calls, MCP tool calls, downloads and tunnels must end at once."""
 
     @property
-    def provider(self) -> Provider: ...
+    def offers(self) -> Mapping[str, Offer]:
+        """The models that it may call, by name: its own, and its harness's helpers."""
 
     @property
     def wire(self) -> Wire: ...

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import structlog
 
 from orchestrator.gateway.documents import Json, admit, compute, parse, serialise
+from orchestrator.gateway.endpoint import Endpoints
 from orchestrator.gateway.errors import Ended, Reject, printable
 from orchestrator.gateway.exchange import Exchange
 from orchestrator.gateway.interface import Decision, Refusal, Turn
@@ -23,6 +24,7 @@ class ModelRelay:
     settings: GatewaySettings
     network: Network
     limits: Limits
+    endpoints: Endpoints
 
     async def handle(self, exchange: Exchange, target: str) -> None:
         turn = exchange.running_turn()
@@ -56,7 +58,8 @@ class ModelRelay:
     async def _relay(
         self, exchange: Exchange, turn: Turn, wire: WireRules, route: Route, raw: bytes, memory: Share
     ) -> None:
-        screen = Screen(exchange.grant(), turn.model, turn.provider.extra_fields)
+        offer = turn.offers[turn.model]
+        screen = Screen(exchange.grant(), turn.model, offer.provider.extra_fields)
 
         def check() -> tuple[Json, list[Decision]]:
             try:
@@ -70,7 +73,8 @@ class ModelRelay:
             exchange.sandbox.decided(denial)
         if screen.dropped:
             log.debug("request fields dropped", fields=[printable(name, 40) for name in screen.dropped[:20]])
-        call = ProviderCall(self.settings, self.network, exchange, turn, route, memory)
+        endpoint = self.endpoints.of(offer, turn.wire, route, exchange.headers, body)
+        call = ProviderCall(self.settings, self.network, exchange, turn, route, memory, endpoint)
         try:
             async with exchange.watch(turn):
                 if route.kind == "generate":
@@ -80,7 +84,7 @@ class ModelRelay:
                     cap = await call.reserve(screen.input_tokens(len(raw)), asked, least)
                     if route.kind == "generate" and cap is not None and (asked is None or cap < asked):
                         wire.clamp(body, cap)
-                await call.forward(await compute(len(raw), lambda: serialise(body)))
+                await call.forward(await compute(len(raw), lambda: serialise(endpoint.shape(body))))
         finally:
             call.settle("abandoned")
 

@@ -12,13 +12,13 @@ import httpx
 
 from orchestrator.gateway import sse
 from orchestrator.gateway.batches import batches
-from orchestrator.gateway.credentials import Secrets
 from orchestrator.gateway.documents import compute, lenient, table
+from orchestrator.gateway.endpoint import Endpoint, NoCredential
 from orchestrator.gateway.errors import Reject, printable
 from orchestrator.gateway.exchange import EVENTS, JSON, Exchange
 from orchestrator.gateway.interface import CallReport, Reservation, Turn, Usage
 from orchestrator.gateway.limits import Share, gather
-from orchestrator.gateway.network import FAILURES, Network, basic_auth, failure
+from orchestrator.gateway.network import FAILURES, Network, failure
 from orchestrator.gateway.wires import WIRES
 from orchestrator.gateway.wires.screen import Route
 from orchestrator.settings.gateway import GatewaySettings
@@ -37,7 +37,14 @@ class _Busy(Exception):
 
 class ProviderCall:
     def __init__(
-        self, settings: GatewaySettings, network: Network, exchange: Exchange, turn: Turn, route: Route, memory: Share
+        self,
+        settings: GatewaySettings,
+        network: Network,
+        exchange: Exchange,
+        turn: Turn,
+        route: Route,
+        memory: Share,
+        endpoint: Endpoint,
     ) -> None:
         self._settings = settings
         self._network = network
@@ -45,16 +52,8 @@ class ProviderCall:
         self._turn = turn
         self._memory = memory
         self._counting = route.kind == "count"
-        provider, wire = turn.provider, WIRES[turn.wire]
-        self._url = httpx.URL(wire.url(provider.base_url, route))
-        key = provider.api_key.get_secret_value() if provider.api_key else ""
-        own = basic_auth(self._url) | {
-            name.lower(): value.get_secret_value() for name, value in provider.headers.items()
-        }
-        headers = dict([JSON]) | {"user-agent": "fumehood"} | wire.headers(exchange.headers, key, provider) | own
-        self._headers = {name: value for name, value in headers.items() if value}
-        self._secrets = Secrets([key, self._url.password, *own.values()])
-        self._reply = wire.reply()
+        self._endpoint = endpoint
+        self._reply = WIRES[turn.wire].reply()
         self._reservation: Reservation | None = None
         self._input_tokens = 0
         self._billable = False  # The provider has the request and has not turned it down.
@@ -89,17 +88,20 @@ class ProviderCall:
 
     async def _attempt(self, body: bytes) -> None:
         accepted = False
-        self._billable = True
         try:
-            async with self._network.request("POST", self._url, self._headers, body, guard=None) as response:
+            headers = await self._endpoint.headers(body)
+            self._billable = True
+            async with self._network.request("POST", self._endpoint.url, headers, body, guard=None) as response:
                 accepted = self._billable = response.is_success
                 if not accepted:
                     await self._turned_down(response)
-                elif "text/event-stream" in response.headers.get("content-type", "").lower():
-                    async with aclosing(batches(response.aiter_bytes())) as chunks:
+                elif events := self._endpoint.events(response):
+                    async with aclosing(batches(events)) as chunks:
                         await self._stream(chunks)
                 else:
                     await self._whole(response)
+        except NoCredential as error:
+            raise _Busy(str(error)) if error.passing else self._fail("rejected", str(error)) from None
         except TimeoutError:
             limit = f"gateway.silence_seconds ({self._settings.silence_seconds:g})"
             raise self._fail("cut", f"the model provider was silent for longer than {limit}") from None
@@ -113,8 +115,10 @@ class ProviderCall:
 
     async def _turned_down(self, response: httpx.Response) -> None:
         status, body = response.status_code, b""
+        if status in (401, 403) and await self._endpoint.renew():
+            raise _Busy(f"the model provider answered HTTP {status}")
         if status not in (401, 403):  # Their bodies quote parts of the key.
-            body = self._secrets.from_error(await self._read(response))
+            body = self._endpoint.secrets.from_error(await self._read(response))
         if status in (401, 403) or b"API_KEY_INVALID" in body:
             raise self._fail("rejected", f"the model provider refused the API key (HTTP {status})")
         message = f"the model provider answered HTTP {status}: {self._words(lenient(body) or body)}"
@@ -135,17 +139,17 @@ class ProviderCall:
             ready = reply.feed(splitter.feed(chunk))
             if reply.over:
                 break
-            await self._exchange.send(self._secrets.from_content(sse.joined(ready)))
+            await self._exchange.send(self._endpoint.secrets.from_content(sse.joined(ready)))
         else:
             ready = reply.feed([event for event in splitter.feed(b"\n\n") if _is_whole(event)])
         if reply.error is not None:
             self.settle("cut", f"the model provider failed during its reply: {self._words(reply.error)}")
-            reply.held = [self._secrets.from_error(event) for event in reply.held]
+            reply.held = [self._endpoint.secrets.from_error(event) for event in reply.held]
         elif reply.complete:
             self.settle("output_limit" if reply.hit_limit else "completed")
         else:
             raise self._cut("the model provider's reply ended early")
-        await self._exchange.end(self._secrets.from_content(sse.joined(ready + reply.held)))
+        await self._exchange.end(self._endpoint.secrets.from_content(sse.joined(ready + reply.held)))
         # Only a connection that is read to its end goes back to the pool.
         with suppress(*FAILURES):
             async with asyncio.timeout(LAST_BYTES_SECONDS):
@@ -161,7 +165,7 @@ class ProviderCall:
         if not (self._reply.complete or (self._counting and body)):
             raise self._cut("the model provider's reply is not in the format of its wire")
         self.settle("output_limit" if self._reply.hit_limit else "completed")
-        await self._exchange.respond(200, self._secrets.from_content(raw), [JSON])
+        await self._exchange.respond(200, self._endpoint.secrets.from_content(raw), [JSON])
 
     async def _read(self, response: httpx.Response) -> bytes:
         return await gather(response.aiter_bytes(), self._settings.max_body, self._memory)
@@ -182,8 +186,8 @@ class ProviderCall:
         error = table(error).get("error") or error
         error = table(error).get("message") or error
         raw = error if isinstance(error, bytes) else str(error).encode(errors="replace")
-        text = self._secrets.from_error(raw).decode(errors="replace")
-        return printable(re.sub(rf"\b{re.escape(self._url.host)}\b", "[provider]", text, flags=re.I), 500)
+        text = self._endpoint.secrets.from_error(raw).decode(errors="replace")
+        return printable(re.sub(rf"\b{re.escape(self._endpoint.url.host)}\b", "[provider]", text, flags=re.I), 500)
 
 
 def _is_whole(event: bytes) -> bool:

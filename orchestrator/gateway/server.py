@@ -7,6 +7,7 @@ from urllib.parse import unquote
 import structlog
 
 from orchestrator.gateway.egress import EgressProxy
+from orchestrator.gateway.endpoint import Endpoints
 from orchestrator.gateway.errors import Ended, Reject
 from orchestrator.gateway.exchange import Exchange
 from orchestrator.gateway.interface import Sandbox, Stream
@@ -26,7 +27,7 @@ class Gateway:
     def __init__(self, settings: GatewaySettings, *, resolver: Resolver = resolve, dialer: Dialer = dial) -> None:
         self._network = Network(settings, resolver, dialer)
         self._limits = Limits(settings)
-        self._models = ModelRelay(settings, self._network, self._limits)
+        self._models = ModelRelay(settings, self._network, self._limits, Endpoints(self._network))
         self._bridges = Bridges(settings, self._limits)
         self._mcp = McpRelay(settings, self._network, self._limits, self._bridges)
         self._egress = EgressProxy(self._network, self._limits, OriginRelay(settings, self._network, self._limits))

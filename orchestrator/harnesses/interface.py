@@ -19,6 +19,7 @@ from pydantic import BaseModel
 
 from orchestrator.protocol.events import AgentEvent, TextDone, ToolCall, ToolResult
 from orchestrator.settings.bases import Profile
+from orchestrator.settings.providers import Model
 
 Message = dict[str, Any]
 
@@ -40,6 +41,8 @@ class Setup:
 
     model: str
     models: tuple[str, ...]  # All that a turn may switch to.
+    helper_models: tuple[str, ...] = ()  # What the CLI may call besides the turn's model.
+    declared: Mapping[str, Model] = field(default_factory=dict)  # What the settings say of each of `models`.
     system_prompt: str = ""
     mcp_servers: tuple[McpServer, ...] = ()
     disabled_tools: tuple[str, ...] = ()

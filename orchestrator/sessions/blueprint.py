@@ -96,7 +96,8 @@ class Blueprints:
             for server in plugin.mcp_servers
             if server["transport"] == "stdio"
         ]
-        models = tuple(self._catalog.available(row.tenant, row.base))
+        declared = {name: offer.model for name, offer in self._catalog.models(row.tenant, row.base).items() if offer}
+        models = tuple(declared)
         grant = replace(self._grant(row, config, profile), local_mcp=frozenset(local), models=models)
         refused = {name: why for name in grant.mcp if (why := gateway.mcp_refusal(grant, name))}
         remote = [name for name in grant.mcp if name not in refused]
@@ -107,6 +108,8 @@ class Blueprints:
         setup = Setup(
             model=config.default_model or self._catalog.default_model(row.tenant, row.base),
             models=models,
+            helper_models=tuple(name for name in config.helper_models if name in declared),
+            declared=declared,
             system_prompt="\n\n".join(filter(None, (config.system_prompt, prohibition))),
             mcp_servers=(
                 *(

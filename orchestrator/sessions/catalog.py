@@ -1,10 +1,11 @@
 """Which bases can run here, and on which models for each tenant."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+from orchestrator.gateway.interface import Offer
 from orchestrator.protocol.errors import UhpError
 from orchestrator.sandbox.engine import Engine, ImageInfo
-from orchestrator.settings.gateway import Provider
+from orchestrator.settings.providers import Provider
 from orchestrator.settings.server import Settings
 
 
@@ -33,27 +34,29 @@ class Catalog:
             return f"The image of {base} declares a VOLUME, which has no size limit: the operator should remove it."
         return None
 
-    def models(self, tenant: str, base: str) -> dict[str, Provider | None]:
+    def models(self, tenant: str, base: str) -> dict[str, Offer | None]:
         """Each model that speaks the base's wire, with its provider if this tenant has a key for it."""
-        found: dict[str, Provider | None] = {}
-        for name, provider in self._providers.items():
-            if base in self.profiles and self.profiles[base].wire in provider.wires:
+        found: dict[str, Offer | None] = {}
+        for name, provider in self._providers.items() if base in self.profiles else ():
+            if served := provider.serves(self.profiles[base].wire):
                 usable = self._for_tenant(tenant, name, provider)
-                for model in provider.models:
-                    found[model] = found.get(model) or usable
+                for model in served:
+                    found[model.name] = found.get(model.name) or (Offer(usable, model) if usable else None)
         return found
 
     def available(self, tenant: str, base: str) -> list[str]:
-        return [model for model, provider in self.models(tenant, base).items() if provider]
+        return [model for model, offer in self.models(tenant, base).items() if offer]
 
     def default_model(self, tenant: str, base: str) -> str:
         models = self.available(tenant, base) or list(self.models(tenant, base)) or [""]
         preferred = self.profiles[base].default_model if base in self.profiles else None
         return preferred if preferred in models else models[0]
 
-    def provider(self, tenant: str, base: str, model: str) -> Provider:
-        if provider := self.models(tenant, base).get(model):
-            return provider
+    def offers(self, tenant: str, base: str, model: str, helpers: Iterable[str] = ()) -> dict[str, Offer]:
+        """What a turn may call: its model, and those of its harness's helper models that the tenant can use."""
+        known = self.models(tenant, base)
+        if known.get(model):
+            return {name: offer for name in (model, *helpers) if (offer := known.get(name))}
         available = self.available(tenant, base)
         advice = "choose one from detail.available" if available else "the operator has set no provider key for it"
         raise UhpError(

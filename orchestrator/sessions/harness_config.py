@@ -48,6 +48,7 @@ class StoredPlugin(BaseModel):
 class HarnessConfig(BaseModel):
     name: str
     default_model: str = ""
+    helper_models: list[str] = []
     system_prompt: str = ""
     mcp_servers: list[StoredServer] = []
     skills: list[StoredSkill] = []

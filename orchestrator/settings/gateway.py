@@ -1,4 +1,4 @@
-"""Providers, egress policies and the gateway's own limits."""
+"""Egress policies and the gateway's own limits."""
 
 import ipaddress
 import ssl
@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from orchestrator.settings.origins import Api, GitRemote, RuleName, Source, SourceUrl
-from orchestrator.settings.section import GIB, MIB, Section, Size, Wire
-from orchestrator.settings.web import HeaderName, HeaderValue, HostPattern, SecretUrl, Url
+from orchestrator.settings.section import GIB, MIB, Section, Size
+from orchestrator.settings.web import HostPattern, SecretUrl
 
 ProviderTool = Literal["web_search", "web_fetch", "url_images", "hosted_mcp", "stored_files", "code_execution"]
 
@@ -30,16 +30,6 @@ def _certificates(path: Path) -> Path:
 
 def _default(value: Any) -> Any:
     return Field(default=value, validate_default=True)
-
-
-class Provider(Section):
-    wires: tuple[Wire, ...]
-    base_url: Url = Field(repr=False)  # In the form that the vendor's SDK takes.
-    models: tuple[str, ...]
-    api_key: HeaderValue | None = None
-    headers: dict[HeaderName, HeaderValue] = Field(default={})
-    extra_fields: tuple[str, ...] = ()
-    extra_betas: tuple[str, ...] = ()
 
 
 class EgressPolicy(Section):

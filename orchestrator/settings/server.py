@@ -21,9 +21,10 @@ from pydantic_settings import SettingsError as SourceError
 
 from orchestrator.settings.bases import Profile, shipped_profiles
 from orchestrator.settings.build import BuildSettings
-from orchestrator.settings.gateway import EgressPolicy, GatewaySettings, Provider
+from orchestrator.settings.gateway import EgressPolicy, GatewaySettings
 from orchestrator.settings.kubernetes import KubernetesSettings
 from orchestrator.settings.limits import Limits
+from orchestrator.settings.providers import KNOWN_MODELS, Model, Provider
 from orchestrator.settings.sandbox import CapacitySettings, DockerSettings, PoolSettings, SandboxSettings
 from orchestrator.settings.section import Wire
 from orchestrator.settings.storage import StorageSettings
@@ -45,6 +46,10 @@ class SettingsError(Exception):
 
 def _default_data_dir() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "fumehood"
+
+
+def _known(prefix: str) -> tuple[Model, ...]:
+    return tuple(Model(name=name) for name in KNOWN_MODELS if name.startswith(prefix))
 
 
 class Settings(BaseSettings):
@@ -75,20 +80,14 @@ class Settings(BaseSettings):
 
     anthropic_api_key: HeaderValue | None = None
     anthropic_base_url: Url = "https://api.anthropic.com"
-    anthropic_models: tuple[str, ...] = (
-        "claude-sonnet-4-6",
-        "claude-opus-4-6",
-        "claude-haiku-4-5",
-        "claude-sonnet-5-6",
-        "claude-opus-5-6",
-        "claude-haiku-5-5",
-    )
+    anthropic_models: tuple[Model, ...] = _known("claude-")
+    anthropic_workspace_id: HeaderValue | None = None
     openai_api_key: HeaderValue | None = None
     openai_base_url: Url = "https://api.openai.com/v1"
-    openai_models: tuple[str, ...] = ("gpt-6.2-sol", "gpt-5.5")
+    openai_models: tuple[Model, ...] = _known("gpt-")
     gemini_api_key: HeaderValue | None = None
     gemini_base_url: Url = "https://generativelanguage.googleapis.com/"
-    gemini_models: tuple[str, ...] = ("gemini-2.5-pro", "gemini-2.5-flash", "gemini-3.8-flash", "gemini-4-hydrogen")
+    gemini_models: tuple[Model, ...] = _known("gemini-")
 
     providers: dict[Name, Provider] = Field(default={})
     bases: dict[Name, Profile] = Field(default={}, validate_default=True)
@@ -123,12 +122,14 @@ class Settings(BaseSettings):
 
     def all_providers(self) -> dict[str, Provider]:
         """The operator's own first, so that they win a model name that a vendor has too."""
+        workspace = {"anthropic-workspace-id": self.anthropic_workspace_id} if self.anthropic_workspace_id else {}
         vendors = {
             name: Provider(
                 wires=wires,
                 base_url=getattr(self, f"{name}_base_url"),
                 models=getattr(self, f"{name}_models"),
                 api_key=getattr(self, f"{name}_api_key"),
+                headers=workspace if name == "anthropic" else {},
             )
             for name, wires in VENDOR_WIRES.items()
         }

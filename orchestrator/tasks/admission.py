@@ -114,7 +114,7 @@ class Admission:
             if source := request.fumehood_repository:
                 upload = found.files.get(source.file_id or "")
                 proposal.repository = repository.admit(source, upload, blueprint.grant, services.settings.sandbox)
-            provider = self.catalog.provider(account.name, session.base, proposal.model)
+            offers = self.catalog.offers(account.name, session.base, proposal.model, blueprint.setup.helper_models)
             account.start_task(self.fleet.fair_share)
             undo.callback(account.end_task)
             await store.check(just_read=True)
@@ -138,7 +138,7 @@ class Admission:
             live.begin_turn(session, blueprint)
             with suppress(SandboxLost):  # The turn reports it.
                 prompted.release()
-        self.runner.start(claim, journal, Turn(services, self.fleet, journal, session, blueprint, provider, live))
+        self.runner.start(claim, journal, Turn(services, self.fleet, journal, session, blueprint, offers, live))
         await asyncio.sleep(0)  # The prompt goes out before the client's answer is put together.
         return journal.plan.id, session_id
 

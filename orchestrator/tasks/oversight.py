@@ -2,15 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import asdict
 
-from orchestrator.gateway.interface import CallReport, Decision, Question, Refusal, Reservation
+from orchestrator.gateway.interface import CallReport, Decision, Offer, Question, Refusal, Reservation
 from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.redaction import Redactor
 from orchestrator.protocol.response import Ending, incomplete
 from orchestrator.sessions.live import Services
-from orchestrator.settings.gateway import Provider
 from orchestrator.settings.section import Wire
 from orchestrator.tasks import endings
 from orchestrator.tasks.journal import Journal
@@ -27,12 +26,12 @@ class Oversight:
         self,
         services: Services,
         journal: Journal,
-        provider: Provider,
+        offers: Mapping[str, Offer],
         wire: Wire,
         before_retry: Callable[[], Awaitable[None]],
         requested: Callable[[Json], Awaitable[None]],
     ) -> None:
-        self.provider = provider
+        self.offers = offers
         self.wire = wire
         self.model = journal.plan.model
         self.stopped = asyncio.Event()

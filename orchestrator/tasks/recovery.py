@@ -92,25 +92,26 @@ class Recovery:
         journal, unsent, session, sandbox, harness = loaded
         journal.account.running_tasks += 1
         # Nothing below yields: a sandbox's held connections arrive as soon as it is attached, and need their turn.
-        blueprint = provider = None
+        blueprint = offers = None
         with suppress(UhpError):
             if harness and session.tenant in services.settings.tenants:
                 blueprint = self._blueprints.of(harness, journal.plan.environment)
-                provider = self._catalog.provider(session.tenant, session.base, journal.plan.model)
+                helpers = blueprint.setup.helper_models
+                offers = self._catalog.offers(session.tenant, session.base, journal.plan.model, helpers)
         # With a sandbox already known, this server is the one that failed to conclude the turn.
         is_ours = self._fleet.of(session.id) is not None
         live = self._fleet.adopt(session, sandbox, blueprint) if sandbox and not is_ours else None
         if live:
             self._fleet.occupy(live)
         state = journal.progress.cli
-        if not blueprint or not provider or (state and not live):
+        if not blueprint or not offers or (state and not live):
             if is_ours:
                 await self._fleet.discard(session.id)
-            cause = "lost its sandbox" if provider else "lost its harness or its model"
+            cause = "lost its sandbox" if offers else "lost its harness or its model"
             ending = journal.progress.stop or endings.interrupted(f"The task {cause} while the server was away.")
             self._runner.conclude(claim, journal, ending, live)
             return
         if live and state:
             live.redactor = Redactor(services.store.unseal(session.sealed_answers).values(), journal.progress.held_back)
             live.adopt_cli(state, blueprint.profile, unsent)
-        self._runner.start(claim, journal, Turn(services, self._fleet, journal, session, blueprint, provider, live))
+        self._runner.start(claim, journal, Turn(services, self._fleet, journal, session, blueprint, offers, live))

@@ -3,10 +3,11 @@
 import asyncio
 import math
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from orchestrator.gateway.interface import Offer
 from orchestrator.harnesses import refusals
 from orchestrator.harnesses.interface import Message, Prompt
 from orchestrator.protocol.errors import UhpError
@@ -19,7 +20,6 @@ from orchestrator.sessions.blueprint import Blueprint
 from orchestrator.sessions.cli import Cli, CliError
 from orchestrator.sessions.fleet import Fleet
 from orchestrator.sessions.live import CliExited, LiveSandbox, Services
-from orchestrator.settings.gateway import Provider
 from orchestrator.store.database import StoreOutage, StoreUnavailable
 from orchestrator.store.tables import SessionRow
 from orchestrator.tasks import check, endings
@@ -49,12 +49,12 @@ class Turn:
         journal: Journal,
         session: SessionRow,
         blueprint: Blueprint,
-        provider: Provider,
+        offers: Mapping[str, Offer],
         live: LiveSandbox | None,
     ) -> None:
         self.live = live
         wire = blueprint.profile.wire
-        self.oversight = Oversight(services, journal, provider, wire, self._before_retry, self._show_refusals)
+        self.oversight = Oversight(services, journal, offers, wire, self._before_retry, self._show_refusals)
         self._services = services
         self._fleet = fleet
         self._journal = journal

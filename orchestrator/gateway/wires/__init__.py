@@ -7,7 +7,7 @@ from orchestrator.gateway.documents import Json
 from orchestrator.gateway.wires import anthropic, chat, gemini, responses
 from orchestrator.gateway.wires.reply import Reply
 from orchestrator.gateway.wires.screen import Route, Screen
-from orchestrator.settings.gateway import Provider
+from orchestrator.settings.providers import Provider
 from orchestrator.settings.section import Wire
 
 

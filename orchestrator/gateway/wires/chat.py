@@ -9,7 +9,7 @@ from orchestrator.gateway.interface import Usage
 from orchestrator.gateway.wires import responses
 from orchestrator.gateway.wires.reply import Reply, Step, count
 from orchestrator.gateway.wires.screen import Route, Screen, by_prefix, kind_of, many, one, parts, whole_number
-from orchestrator.settings.gateway import Provider
+from orchestrator.settings.providers import Provider
 
 CAPS = ("max_completion_tokens", "max_tokens")
 SAFE = {

@@ -9,7 +9,7 @@ from orchestrator.gateway.errors import Reject
 from orchestrator.gateway.interface import Usage
 from orchestrator.gateway.wires.reply import Reply, Step, count
 from orchestrator.gateway.wires.screen import Route, Screen, many, one, whole_number
-from orchestrator.settings.gateway import Provider
+from orchestrator.settings.providers import Provider
 
 SAFE = {
     *("contents", "systemInstruction", "generationConfig", "safetySettings", "labels", "tools", "toolConfig"),

@@ -8,7 +8,7 @@ from orchestrator.gateway.documents import Json, lenient, table, tables
 from orchestrator.gateway.interface import Usage
 from orchestrator.gateway.wires.reply import Reply, Step, count
 from orchestrator.gateway.wires.screen import Route, Screen, by_prefix, kind_of, many, one, parts, whole_number
-from orchestrator.settings.gateway import Provider
+from orchestrator.settings.providers import Provider
 
 SAFE = {
     *("model", "input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "reasoning", "text", "include"),

@@ -1,7 +1,7 @@
 """The policy that all wires apply to a request."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from orchestrator.gateway.advice import to_list
@@ -20,6 +20,9 @@ class Route:
     target: str
     kind: Literal["generate", "compact", "count"] = "generate"
     model: str | None = None  # If the path names it.
+
+    def on(self, model: str) -> "Route":
+        return replace(self, target=self.target.replace(f"/{self.model}:", f"/{model}:")) if self.model else self
 
 
 class Denied(Reject):

@@ -11,9 +11,10 @@ import httpx
 import trustme
 
 from orchestrator.gateway import Gateway, clients
-from orchestrator.gateway.interface import Grant, Refusal, Reservation
+from orchestrator.gateway.interface import Grant, Offer, Refusal, Reservation
 from orchestrator.gateway.origins.authority import Authority
-from orchestrator.settings.gateway import EgressPolicy, GatewaySettings, Provider
+from orchestrator.settings.gateway import EgressPolicy, GatewaySettings
+from orchestrator.settings.providers import Provider
 from sandbox_agent.layout import CONFIG, GATEWAY_PORT
 
 KEY = "sk-planted/0123456789+abcdef"
@@ -41,8 +42,9 @@ def grant(mcp=None, disabled=(), tenant="t", local_mcp=(), **policy):
 class FakeTurn:
     def __init__(self, wire="anthropic", base_url="http://provider.test", model="m", **provider):
         self.stopped = asyncio.Event()
-        self.provider = Provider(wires=(wire,), base_url=base_url, models=(model,), api_key=KEY, **provider)
-        self.wire, self.model = wire, model
+        provider = Provider(**{"wires": (wire,), "base_url": base_url, "models": (model,), "api_key": KEY} | provider)
+        self.offers = {each.name: Offer(provider, each) for each in provider.models}
+        self.wire, self.model = wire, provider.models[0].name
         self.cap = self.refusal = None
         self.reserved, self.reports, self.failures, self.questions = [], [], [], []
 

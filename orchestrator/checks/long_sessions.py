@@ -1,0 +1,7 @@
+"""A session that outgrows its model's context window. Each has a session of its own."""
+
+from collections.abc import Callable
+
+from orchestrator.checks.subject import Subject
+
+BEHAVIOURS: dict[str, Callable[[Subject], None]] = {}

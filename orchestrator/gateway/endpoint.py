@@ -1,0 +1,65 @@
+"""Where a model call goes, and with which credential."""
+
+from collections.abc import AsyncIterator, Mapping
+
+import httpx
+
+from orchestrator.gateway.credentials import Secrets
+from orchestrator.gateway.documents import Json
+from orchestrator.gateway.exchange import JSON
+from orchestrator.gateway.interface import Offer
+from orchestrator.gateway.network import Network, basic_auth
+from orchestrator.gateway.wires import WIRES
+from orchestrator.gateway.wires.screen import Route
+from orchestrator.settings.section import Wire
+
+
+class NoCredential(Exception):
+    """None could be had. The message is fit for the client."""
+
+    def __init__(self, message: str, *, passing: bool = False) -> None:
+        super().__init__(message)
+        self.passing = passing  # It is worth another try.
+
+
+class Endpoint:
+    """One call's, at a provider that speaks the wire as it is."""
+
+    def __init__(self, offer: Offer, wire: Wire, route: Route, sent: Mapping[str, str]) -> None:
+        provider, rules = offer.provider, WIRES[wire]
+        self._id = offer.model.id or offer.model.name
+        self.url = httpx.URL(rules.url(provider.base_url, route.on(self._id)))
+        key = provider.api_key.get_secret_value() if provider.api_key else ""
+        own = basic_auth(self.url) | {
+            name.lower(): value.get_secret_value() for name, value in provider.headers.items()
+        }
+        headers = dict([JSON]) | {"user-agent": "fumehood"} | rules.headers(sent, key, provider) | own
+        self._headers = {name: value for name, value in headers.items() if value}
+        self.secrets = Secrets([key, self.url.password, *own.values()])
+
+    def shape(self, body: Json) -> Json:
+        """The request as this provider takes it. Leaves `body` as it is, and may run in a thread."""
+        return body | {"model": self._id} if "model" in body else body
+
+    async def headers(self, payload: bytes) -> dict[str, str]:
+        """For one attempt. Raises `NoCredential`."""
+        return self._headers
+
+    async def renew(self) -> bool:
+        """The provider answered 401 or 403. Whether a new credential makes another attempt worthwhile."""
+        return False
+
+    def events(self, response: httpx.Response) -> AsyncIterator[bytes] | None:
+        """A streamed reply as the wire's server-sent events."""
+        return (
+            response.aiter_bytes() if "text/event-stream" in response.headers.get("content-type", "").lower() else None
+        )
+
+
+class Endpoints:
+    def __init__(self, network: Network) -> None:
+        self._network = network
+
+    def of(self, offer: Offer, wire: Wire, route: Route, sent: Mapping[str, str], body: Json) -> Endpoint:
+        """`sent` are the CLI's headers. Raises `Reject` for a route that the provider lacks."""
+        return Endpoint(offer, wire, route, sent)
