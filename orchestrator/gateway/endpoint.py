@@ -49,6 +49,10 @@ class Endpoint:
         """The provider answered 401 or 403. Whether a new credential makes another attempt worthwhile."""
         return False
 
+    def plain(self, status: int, body: bytes) -> bytes:
+        """A reply that came in one piece, or an error, in the wire's own form."""
+        return body
+
     def events(self, response: httpx.Response) -> AsyncIterator[bytes] | None:
         """A streamed reply as the wire's server-sent events."""
         return (
