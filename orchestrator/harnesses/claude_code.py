@@ -22,19 +22,15 @@ _SETTINGS = {
     "autoMemoryEnabled": False,
     "skipWebFetchPreflight": True,
 }
-# Subagents and side calls choose a model through these, and the gateway serves only the turn's.
-_MODEL_VARIABLES = (
-    "ANTHROPIC_DEFAULT_HAIKU_MODEL",
-    "ANTHROPIC_DEFAULT_SONNET_MODEL",
-    "ANTHROPIC_DEFAULT_OPUS_MODEL",
-    "CLAUDE_CODE_SUBAGENT_MODEL",
-)
+# Subagents and side calls ask for a model by one of these. The first is for small jobs.
+_FAMILIES = ("haiku", "sonnet", "opus", "fable")
 
 
 class ClaudeCode(turns.TurnTaker):
     starts_before_restore: ClassVar[bool] = True
 
     model: str = ""
+    helper_models: tuple[str, ...] = ()
     servers: tuple[str, ...] = ()
     connecting: bool = False  # The other servers are not yet up or failed.
     unlisted: bool = False  # The built-in server has not yet been asked for its tools, which Claude Code does later.
@@ -63,14 +59,14 @@ class ClaudeCode(turns.TurnTaker):
         )
 
     def open(self, profile: Profile, setup: Setup, conversation: str | None) -> Step:
-        self.conversation, self.model = conversation, setup.model
+        self.conversation, self.model, self.helper_models = conversation, setup.model, setup.helper_models
         self.servers = tuple(server.name for server in setup.mcp_servers)
         self.connecting, self.unlisted = True, any(server.built_in for server in setup.mcp_servers)
         plugin = {"type": "local", "path": str(PurePosixPath(layout.HOME, profile.skills_dir).parent)}
         mcp_tools = [f"mcp__{name}__{tool}" for name in self.servers for tool in tools.disabled_mcp_tools(setup, name)]
         initialize = _request(
             "initialize",
-            settings=_SETTINGS | _model_settings(setup.model),
+            settings=_SETTINGS | _model_settings(setup.model, setup.helper_models),
             disallowedTools=tools.switched_off(profile, setup) + mcp_tools,
             appendSystemPrompt=setup.system_prompt,
             plugins=[plugin] if setup.has_skills else [],
@@ -83,7 +79,8 @@ class ClaudeCode(turns.TurnTaker):
         step = Step()
         if prompt.model != self.model:
             self.model = prompt.model
-            step.send.append(_request("apply_flag_settings", settings=_model_settings(prompt.model)))
+            settings = _model_settings(prompt.model, self.helper_models)
+            step.send.append(_request("apply_flag_settings", settings=settings))
         reminder = prompt.instructions and f"<system-reminder>\n{turns.turn_instructions(prompt)}\n</system-reminder>"
         content: list[Message] = [{"type": "text", "text": text} for text in (reminder, prompt.context) if text]
         content += [
@@ -211,8 +208,15 @@ def _answer(message: Message) -> Step:
     return Step(send=[response("error", error="Not supported")])
 
 
-def _model_settings(model: str) -> Message:
-    return {"model": model, "env": dict.fromkeys(_MODEL_VARIABLES, model)}
+def _model_settings(model: str, helpers: tuple[str, ...]) -> Message:
+    """The gateway serves only these models, so every family has to stand for one of them."""
+    env = {"CLAUDE_CODE_SUBAGENT_MODEL": model}
+    for family in _FAMILIES:
+        otherwise = helpers[0] if helpers and family == _FAMILIES[0] else model
+        chosen = next((name for name in (model, *helpers) if family in name), otherwise)
+        env[f"ANTHROPIC_DEFAULT_{family.upper()}_MODEL"] = chosen
+    # A project's subagent can name a model in full.
+    return {"model": model, "env": env if helpers else env | {"CLAUDE_CODE_SUBAGENT_MODEL_FORCE": "1"}}
 
 
 def _server(server: McpServer) -> Message:

@@ -11,19 +11,51 @@ from typing import Any
 from orchestrator.harnesses.interface import Launch, Setup
 from orchestrator.harnesses.tools import has_shell, switched_off
 from orchestrator.settings.bases import PLACEHOLDER, Profile
+from orchestrator.settings.providers import Model
 from sandbox_agent import layout
 
 Values = Mapping[str, Any]
 
+# For a model that is declared without them. Few models that can drive a CLI have less.
+USUAL_WINDOW = 128_000
+USUAL_OUTPUT = 32_000
+
 
 def launch(profile: Profile, setup: Setup, mcp_servers: Values | None = None) -> Launch:
+    return _launch(profile, setup, setup.model, mcp_servers)
+
+
+def suits(profile: Profile, setup: Setup, model: str) -> bool:
+    """Whether all that the CLI is told about the setup's model, but for its name, holds for `model` too."""
+    return model == setup.model or _launch(profile, setup, model) == _launch(profile, setup, setup.model)
+
+
+def _facts(setup: Setup, name: str) -> Values:
+    model = setup.declared.get(name) or Model(name="undeclared")
+    window = model.context_window or USUAL_WINDOW
+    # CLIs keep this much of the window free, and some providers refuse a request that does not.
+    output = min(model.max_output_tokens or USUAL_OUTPUT, window // 4)
+    return {
+        "context_window": window,
+        "declared_window": model.context_window,
+        "window_share": model.context_window and min(window / 2**20, 1) / 2,
+        "max_output_tokens": output,
+        "low_output_cap": output if output < USUAL_OUTPUT else None,
+        "helper_model": next(iter(setup.helper_models), name),
+    }
+
+
+def _launch(profile: Profile, setup: Setup, described: str, mcp_servers: Values | None = None) -> Launch:
     off = switched_off(profile, setup)
     values = {
         "gateway": layout.GATEWAY_URL + layout.MODEL_PATH,
         "home": layout.HOME,
         "model": setup.model,
         "system_prompt": setup.system_prompt,
-        "each_model": list(dict.fromkeys((setup.model, *setup.models))),
+        **_facts(setup, described),
+        "each_model": [
+            {"each_model": name, **_facts(setup, name)} for name in dict.fromkeys((setup.model, *setup.models))
+        ],
         "each_disabled_tool": off,
         "each_enabled_tool": [tool for tool in (*profile.tools, *profile.web_tools) if tool not in off],
         "mcp_servers": mcp_servers or {},
@@ -50,9 +82,10 @@ def _merged(old: Any, new: Any) -> Any:
 
 def fill(template: Any, values: Values) -> Any:
     if isinstance(template, dict):
-        return {fill(key, v): fill(item, v) for key, item in template.items() for v in _repeats(key, values)}
+        entries = ((key, item, v) for key, item in template.items() for v in _repeats(key, values))
+        return {fill(key, v): fill(item, v) for key, item, v in entries if _has_values(item, v)}
     if isinstance(template, list):
-        return [fill(item, v) for item in template for v in _repeats(item, values)]
+        return [fill(item, v) for item in template for v in _repeats(item, values) if _has_values(item, v)]
     if not isinstance(template, str):
         return template
     if whole := PLACEHOLDER.fullmatch(template):
@@ -60,12 +93,17 @@ def fill(template: Any, values: Values) -> Any:
     return PLACEHOLDER.sub(lambda found: _text(values[found[1]]), template)
 
 
+def _has_values(template: Any, values: Values) -> bool:
+    """An entry that needs an unknown value is left out, so that the CLI keeps its own."""
+    return not isinstance(template, str) or all(values[name] is not None for name in PLACEHOLDER.findall(template))
+
+
 def _repeats(template: Any, values: Values) -> Iterator[Values]:
-    """A key or list entry that holds an `each_` placeholder appears once for each of its items."""
+    """A key or list entry that holds an `each_` placeholder appears once for each item, which may be several values."""
     for text in template.values() if isinstance(template, dict) else [template]:
         for name in PLACEHOLDER.findall(text) if isinstance(text, str) else ():
             if name.startswith("each_") and isinstance(values[name], list):
-                yield from ({**values, name: item} for item in values[name])
+                yield from ({**values, **(item if isinstance(item, dict) else {name: item})} for item in values[name])
                 return
     yield values
 

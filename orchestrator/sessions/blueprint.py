@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from orchestrator import gateway, plugins
 from orchestrator.gateway.interface import Grant, McpRoute
 from orchestrator.gateway.origins.keeper import AuthorityKeeper
-from orchestrator.harnesses import blocked_names, unblockable
+from orchestrator.harnesses import blocked_names, templates, unblockable
 from orchestrator.harnesses.interface import McpServer, Setup
 from orchestrator.plugins.compose import LAUNCHER_ENVIRONMENT, launcher_command
 from orchestrator.protocol.errors import UhpError
@@ -83,7 +83,8 @@ class Blueprints:
         self._catalog = catalog
         self._authority = authority
 
-    def of(self, row: HarnessRow, environment: Mounted | None = None) -> Blueprint:
+    def of(self, row: HarnessRow, environment: Mounted | None = None, model: str | None = None) -> Blueprint:
+        """`model` is the turn's. It changes the result only if a CLI that starts on the default cannot switch to it."""
         if problem := self._catalog.image_problem(row.base):
             raise UhpError("harness_unavailable", problem)
         config, profile = config_of(row), self._catalog.profiles[row.base]
@@ -127,6 +128,8 @@ class Blueprints:
             project_instructions=config.project_instructions,
             env=shell.variables(grant, environment),
         )
+        if model and model in declared and not templates.suits(profile, setup, model):
+            setup = replace(setup, model=model)
         image = self._catalog.images[row.base].id
         mount = environment and environment.key
         trust = grant.authority and (grant.authority.fingerprint, sorted(grant.rules.origins), bool(grant.policy.hosts))

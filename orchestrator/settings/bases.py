@@ -24,7 +24,10 @@ Feature = Literal[
 Table = dict[str, JsonValue]
 
 PLACEHOLDER = re.compile(r"\$\{([a-z_]+)\}")
-_LAUNCH_VALUES = "gateway home model system_prompt mcp_servers each_model each_disabled_tool each_enabled_tool"
+_LAUNCH_VALUES = (
+    "gateway home model system_prompt mcp_servers each_model each_disabled_tool each_enabled_tool "
+    "context_window declared_window window_share max_output_tokens low_output_cap helper_model"
+)
 _SERVER_VALUES = "name url command args argv env"
 _LISTED_FIRST = ("claude-code", "codex")
 # Ours, and what CLIs read of each other's.
