@@ -24,7 +24,8 @@ async def scripted_providers(settings: Settings) -> AsyncIterator[dict[str, Prov
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     real = settings.all_providers().values()
-    async with listening(create_app(api_key=key, pace=settings.scripted_pace), listener):
+    models = [_as_scripted(model) for provider in real for model in provider.models]
+    async with listening(create_app(api_key=key, pace=settings.scripted_pace, models=models), listener):
         yield {
             f"scripted {wire}": Provider(
                 wires=(wire,),

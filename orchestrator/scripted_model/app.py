@@ -1,32 +1,40 @@
-"""The HTTP face: routes, the key, and the count of attempts that `fail` and `cut` need."""
+"""The HTTP face: routes and the key, then a refusal or a reply."""
 
 import json
+import math
 import re
 import secrets
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
-from orchestrator.scripted_model.conversation import Conversation, Json
+from orchestrator.scripted_model.attempts import Attempts
+from orchestrator.scripted_model.conversation import Json
 from orchestrator.scripted_model.delivery import Delivery
 from orchestrator.scripted_model.planner import plan
+from orchestrator.scripted_model.prompt import Cache, Input, Prompt
+from orchestrator.scripted_model.refusal import Refusal
+from orchestrator.scripted_model.reply import Reply
+from orchestrator.scripted_model.vendors import Asked, Vendor
+from orchestrator.scripted_model.vendors.anthropic import Anthropic
+from orchestrator.scripted_model.vendors.google import Google
+from orchestrator.scripted_model.vendors.openai import Chat, Responses
 from orchestrator.scripted_model.wires import Frame, Wire, anthropic, chat, gemini, responses
+from orchestrator.settings.providers import KNOWN_MODELS, Model
 
-WIRES: dict[str, Wire] = {
-    "/v1/messages": anthropic,
-    "/v1/messages/count_tokens": anthropic,
-    "/v1/responses": responses,
-    "/v1/responses/input_tokens": responses,
-    "/v1/chat/completions": chat,
+ROUTES: dict[str, tuple[Wire, Vendor]] = {
+    "/v1/messages": (anthropic, Anthropic()),
+    "/v1/messages/count_tokens": (anthropic, Anthropic()),
+    "/v1/responses": (responses, Responses()),
+    "/v1/responses/input_tokens": (responses, Responses()),
+    "/v1/chat/completions": (chat, Chat()),
 }
 GEMINI_PATH = re.compile(r"/v1beta/models/(.+):(generateContent|streamGenerateContent|countTokens)")
-BYTES_PER_TOKEN = 4
-REMEMBERED_ATTEMPTS = 4096
 
 
 @dataclass(frozen=True)
@@ -38,94 +46,125 @@ class ReceivedRequest:
 
 
 def create_app(
-    *, api_key: str, pace: float = 0.02, observer: Callable[[ReceivedRequest], None] | None = None
+    *,
+    api_key: str,
+    pace: float = 0.02,
+    observer: Callable[[ReceivedRequest], None] | None = None,
+    models: Iterable[Model] = (),
 ) -> Starlette:
-    """`pace` is the seconds between deltas. `observer` sees every request, refused ones too."""
-    model = _Model(api_key, pace, observer)
-    return Starlette(routes=[Route("/{path:path}", model.handle, methods=["GET", "POST"])])
+    """`pace` is the seconds between deltas. `observer` sees every request, refused ones too.
+
+    `models` are laid over the known ones. Any other name is answered too, with no limits.
+    """
+    declared = {model.id or model.name: model for model in (*(Model(name=name) for name in KNOWN_MODELS), *models)}
+    provider = _Provider(api_key, pace, observer, declared)
+    return Starlette(routes=[Route("/{path:path}", provider.handle, methods=["GET", "POST"])])
 
 
-class _Model:
-    def __init__(self, api_key: str, pace: float, observer: Callable[[ReceivedRequest], None] | None) -> None:
+class _Provider:
+    def __init__(
+        self, api_key: str, pace: float, observer: Callable[[ReceivedRequest], None] | None, models: dict[str, Model]
+    ) -> None:
         self._api_key = api_key.encode()
         self._pace = pace
         self._observer = observer
-        self._spoiled_attempts: dict[int, int] = {}
+        self._models = models
+        self._attempts = Attempts()
+        self._cache = Cache()
 
     async def handle(self, request: Request) -> Response:
         path = "/" + request.path_params["path"]
-        raw = await request.body()
         try:
-            body = json.loads(raw)
+            body = json.loads(await request.body())
         except (ValueError, RecursionError):
             body = None
         if self._observer:
             self._observer(ReceivedRequest(path, dict(request.headers), body))
 
         gemini_path = GEMINI_PATH.fullmatch(path)
-        wire = gemini if gemini_path else WIRES.get(path)
-        if wire is None or request.method != "POST":
-            return _refusal(responses, 404, "The scripted model has no such route.")
-        if not self._is_authorised(request):
-            return _refusal(wire, 401, "Invalid API key.")
-        if not isinstance(body, dict):
-            return _refusal(wire, 400, "The body must be a JSON object.")
-        input_tokens = len(raw) // BYTES_PER_TOKEN
-        if path.lower().endswith("tokens"):
-            return JSONResponse({"totalTokens" if gemini_path else "input_tokens": input_tokens})
-        if gemini_path:
-            body = body | {"model": gemini_path[1], "stream": gemini_path[2] == "streamGenerateContent"}
-        if "model" not in body:
-            return _refusal(wire, 400, "The request names no model.")
+        route = (gemini, Google()) if gemini_path else ROUTES.get(path)
+        if route is None or request.method != "POST":
+            return _refuse(Responses(), Refusal(404, "The scripted model has no such route."))
+        wire, vendor = route
         try:
-            return self._answer(wire, body, input_tokens)
+            self._check_key(request, vendor)
+            if not isinstance(body, dict):
+                raise Refusal(400, "The body must be a JSON object.")
+            if gemini_path:
+                body = body.get("generateContentRequest", body) if gemini_path[2] == "countTokens" else body
+                body = body | {"model": gemini_path[1], "stream": gemini_path[2] == "streamGenerateContent"}
+            asked = Asked(body, request.headers, self._models.get(body["model"]))
+            vendor.check(asked)
+            prompt = Prompt(body["model"], wire.segments(body))
+            for image in prompt.images:
+                vendor.check_image(image)
+            if path.lower().endswith("tokens"):
+                return _json({"totalTokens" if gemini_path else "input_tokens": prompt.tokens})
+            return self._answer(wire, vendor, asked, prompt)
+        except Refusal as refusal:
+            return _refuse(vendor, refusal)
         except (KeyError, TypeError, AttributeError, RecursionError) as error:
-            return _refusal(wire, 400, f"The request has a missing or mistyped field: {error}.")
+            return _refuse(vendor, Refusal(400, f"The request has a missing or mistyped field: {error}."))
 
-    def _is_authorised(self, request: Request) -> bool:
+    def _check_key(self, request: Request, vendor: Vendor) -> None:
         keys = (
             request.headers.get("authorization", "").removeprefix("Bearer "),
             request.headers.get("x-api-key"),
             request.headers.get("x-goog-api-key"),
             request.query_params.get("key"),
         )
-        return any(key and secrets.compare_digest(key.encode(), self._api_key) for key in keys)
+        if not any(key and secrets.compare_digest(key.encode(), self._api_key) for key in keys):
+            raise vendor.wrong_key(next(filter(None, keys), ""))
 
-    def _answer(self, wire: Wire, body: Json, input_tokens: int) -> Response:
+    def _answer(self, wire: Wire, vendor: Vendor, asked: Asked, prompt: Prompt) -> Response:
+        body, used = asked.body, Input(prompt.tokens)
+        if (window := asked.model and asked.model.context_window) and prompt.tokens > window:
+            return self._fail(wire, vendor, vendor.too_long(prompt.tokens, window), Reply(), body, used)
         conversation = wire.read(body)
         conversation.request = body
         reply = plan(conversation)
-        attempt = self._count_attempt(conversation, reply.errors + reply.cuts)
-        whole_stall = {0: sum(reply.stalls.values())}
-        if attempt < reply.errors:
-            failure = wire.error(reply.error_status, f"The scripted model was told to fail with {reply.error_status}.")
-            frames = [Frame(json.dumps(failure))]
-            return Delivery(frames, media_type="application/json", status=reply.error_status, stalls=whole_stall)
-        cut = attempt < reply.errors + reply.cuts
+        fate, wait = self._attempts.judge(conversation, reply)
+        if reply.failure and fate == "fail":
+            return self._fail(wire, vendor, _scripted_error(vendor, reply.failure.kind, wait), reply, body, used)
+        used = self._cache.use(prompt, automatic=wire is not anthropic)
         if body.get("stream"):
-            return Delivery(
-                wire.stream(reply, body, input_tokens),
-                media_type="text/event-stream",
-                pace=max(self._pace, reply.slowest_pace),
-                stalls=reply.stalls,
-                cut_after=reply.cut_point if cut else None,
-            )
-        text = json.dumps(wire.whole(reply, body, input_tokens))
+            return self._stream(wire.stream(reply, body, used), reply, reply.cut_point if fate == "cut" else None)
+        text = json.dumps(wire.whole(reply, body, used))
         halves = [Frame(text[: len(text) // 2], is_delta=True), Frame(text[len(text) // 2 :])]
-        return Delivery(halves, media_type="application/json", stalls=whole_stall, cut_after=1 if cut else None)
+        return Delivery(halves, stalls={0: sum(reply.stalls.values())}, cut_after=1 if fate == "cut" else None)
 
-    def _count_attempt(self, conversation: Conversation, to_spoil: float) -> int:
-        """How often this request was spoiled before. An answered one is forgotten, so a script can be run again."""
-        if not to_spoil:
-            return 0
-        key = hash((conversation.session, conversation.instruction, len(conversation.results)))
-        attempt = self._spoiled_attempts.pop(key, 0)
-        if attempt < to_spoil:
-            self._spoiled_attempts[key] = attempt + 1
-        if len(self._spoiled_attempts) > REMEMBERED_ATTEMPTS:
-            del self._spoiled_attempts[next(iter(self._spoiled_attempts))]
-        return attempt
+    def _fail(self, wire: Wire, vendor: Vendor, refusal: Refusal, reply: Reply, body: Json, used: Input) -> Response:
+        if not (refusal.in_stream and body.get("stream")):
+            return _refuse(vendor, refusal, sum(reply.stalls.values()))
+        deltas = reply.cut_point if reply.failure and reply.failure.kind == "midstream" else 0
+        frames = wire.stream(reply, body, used)
+        sent = [next(frames) for _ in range(wire.OPENING_FRAMES)]
+        # The last frame ends the reply, so it is never sent.
+        for frame in list(frames)[:-1]:
+            if not deltas:
+                break
+            sent.append(frame)
+            deltas -= frame.is_delta
+        return self._stream([*sent, *wire.interrupt(sent, vendor.error(refusal))], reply)
+
+    def _stream(self, frames: Iterable[Frame], reply: Reply, cut_after: int | None = None) -> Response:
+        pace = max(self._pace, reply.slowest_pace)
+        return Delivery(frames, media_type="text/event-stream", pace=pace, stalls=reply.stalls, cut_after=cut_after)
 
 
-def _refusal(wire: Wire, status: int, message: str) -> Response:
-    return JSONResponse(wire.error(status, message), status)
+def _scripted_error(vendor: Vendor, kind: str, wait: float | None) -> Refusal:
+    if kind == "quota":
+        return vendor.spent_quota()
+    if kind in ("stream", "midstream"):
+        return replace(vendor.failure(vendor.OVERLOADED), in_stream=True)
+    return replace(vendor.failure(int(kind)), wait=wait)
+
+
+def _refuse(vendor: Vendor, refusal: Refusal, stall: float = 0) -> Response:
+    headers = {} if refusal.wait is None else vendor.wait_headers(math.ceil(refusal.wait))
+    frames = [Frame(json.dumps(vendor.error(refusal)))]
+    return Delivery(frames, status=refusal.status, headers=headers, stalls={0: stall})
+
+
+def _json(body: Json) -> Response:
+    return Delivery([Frame(json.dumps(body))], stalls={})

@@ -17,15 +17,16 @@ class Delivery(Response):
         self,
         frames: Iterable[Frame],
         *,
-        media_type: str,
+        media_type: str = "application/json",
         status: int = 200,
+        headers: dict[str, str] | None = None,
         pace: float = 0,
         stalls: dict[int, float],
         cut_after: int | None = None,
     ) -> None:
         """`stalls` and `cut_after` are placed by the number of deltas sent before them."""
         self.status_code = status
-        self.raw_headers = [(b"content-type", media_type.encode())]
+        self.init_headers({"content-type": media_type, **(headers or {})})
         self._frames = frames
         self._pace = pace
         self._stalls = stalls

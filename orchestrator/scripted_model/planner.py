@@ -7,7 +7,7 @@ from collections import deque
 
 from orchestrator.scripted_model.conversation import Conversation, Result
 from orchestrator.scripted_model.english import understand
-from orchestrator.scripted_model.reply import Call, Reply, pieces, words
+from orchestrator.scripted_model.reply import Call, Failure, Reply, pieces, words
 from orchestrator.scripted_model.script import GRAMMAR, ScriptError, Step
 from orchestrator.scripted_model.toolbox import NotOffered, Toolbox
 
@@ -44,7 +44,7 @@ def _play(conversation: Conversation) -> Reply:
         # All before this step went out with its call.
         reply = Reply()
         closing = pieces(outcome.strip() or "Done.", RELAY_DELTAS)
-    if not any(block.kind == "text" for block in reply.blocks):
+    if not reply.may_be_empty and not any(block.kind == "text" for block in reply.blocks):
         reply.add("text", closing)
     return reply
 
@@ -70,8 +70,14 @@ def _perform(step: Step, reply: Reply, conversation: Conversation) -> bool:
             reply.add("text", [" ".join(dict.fromkeys(found)) or "Nothing was found."])
         case "stall", seconds:
             reply.stalls[reply.tokens] = reply.stalls.get(reply.tokens, 0) + float(seconds)
-        case "fail", status, times:
-            reply.error_status, reply.errors = int(status), _times(times or "always")
+        case "stop", reason:
+            reply.reason = reason
+        case ("empty",):
+            reply.may_be_empty = True
+        case "fail", kind, times, wait, lasts:
+            reply.failure = Failure(
+                kind, _times(times or "always"), float(wait) if wait else None, float(lasts or "inf")
+            )
         case "cut", times:
             reply.cuts = _times(times or "1")
         case _:

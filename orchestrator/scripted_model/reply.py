@@ -17,6 +17,16 @@ class Call:
     arguments: Json | str
 
 
+@dataclass(frozen=True)
+class Failure:
+    # An HTTP status, "quota", "stream" or "midstream".
+    kind: str
+    times: float
+    # The seconds that each failure asks the caller to wait, and those after which there are no more.
+    wait: float | None
+    lasts: float
+
+
 @dataclass
 class Block:
     kind: Literal["text", "thinking", "call"]
@@ -34,21 +44,23 @@ class Reply:
     # Seconds of silence, by the number of deltas sent before it.
     stalls: dict[int, float] = field(default_factory=dict)
     slowest_pace: float = 0
-    # An HTTP error to send instead, and how many attempts get it; then how many attempts are cut.
-    error_status: int = 0
-    errors: float = 0
+    # An error to send instead; then how many attempts are cut.
+    failure: Failure | None = None
     cuts: float = 0
     capped: bool = False
+    # From `stop`: a portable word, or a vendor's own.
+    reason: str | None = None
+    may_be_empty: bool = False
 
     @property
     def tokens(self) -> int:
         return sum(len(block.deltas) for block in self.blocks)
 
     @property
-    def stop(self) -> Literal["cap", "call", "end"]:
+    def stop(self) -> str:
         if self.capped:
-            return "cap"
-        return "call" if self.blocks and self.blocks[-1].call else "end"
+            return "length"
+        return self.reason or ("call" if self.blocks and self.blocks[-1].call else "end")
 
     @property
     def cut_point(self) -> int:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 MOST_BYTES = 512 * 2**20
 MOST_DELTAS = 1_000_000
 FILLER = re.compile(r"\{bytes:(\d{1,12})\}")
+TIMES = r"(\d{1,6}|always)"
+SECONDS = r"(\d{1,6}(?:\.\d+)?)"
 
 # Each verb's usage, and the pattern of what follows it.
 GRAMMAR = {
@@ -23,9 +25,14 @@ GRAMMAR = {
     "use": ("SKILL", r"(\S+)"),
     "call": ("TOOL [JSON]", r"(\S+)(?: +(.*))?"),
     "force": ("TOOL [JSON]", r"(\S+)(?: +(.*))?"),
-    "fail": ("STATUS [TIMES]", r"([45]\d\d)(?: +(\d{1,6}|always))?"),
-    "stall": ("SECONDS", r"(\d{1,6}(?:\.\d+)?)"),
-    "cut": ("[TIMES|always]", r"(\d{1,6}|always)?"),
+    "stop": ("REASON", r"((?:blockReason:)?\w{1,100})"),
+    "empty": ("", r""),
+    "fail": (
+        "STATUS|quota|stream|midstream [TIMES|always] [after SECONDS] [for SECONDS]",
+        rf"([45]\d\d|quota|stream|midstream)(?: +{TIMES})?(?: +after +{SECONDS})?(?: +for +{SECONDS})?",
+    ),
+    "stall": ("SECONDS", SECONDS),
+    "cut": ("[TIMES|always]", f"{TIMES}?"),
 }
 
 

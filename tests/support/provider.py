@@ -9,12 +9,15 @@ from orchestrator.scripted_model import create_app
 
 
 class ScriptedProvider:
-    """A context manager. `url` has no path; `requests` holds the path, headers and body of all that was received."""
+    """A context manager. `url` has no path; `requests` holds the path, headers and body of all that was received.
 
-    def __init__(self, api_key="scripted-provider-key", pace=0.0):
+    `options` are those of `create_app`, such as `models`.
+    """
+
+    def __init__(self, api_key="scripted-provider-key", pace=0.0, **options):
         self.api_key = api_key
         self.requests = []
-        app = create_app(api_key=api_key, pace=pace, observer=self.requests.append)
+        app = create_app(api_key=api_key, pace=pace, observer=self.requests.append, **options)
         config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=1)
         self._server = uvicorn.Server(config)
 

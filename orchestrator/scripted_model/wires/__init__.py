@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from orchestrator.scripted_model.conversation import Conversation, Json
+from orchestrator.scripted_model.prompt import Image, Input, Segment
 from orchestrator.scripted_model.reply import Reply
 
 
@@ -15,13 +16,19 @@ class Frame(NamedTuple):
 
 
 class Wire(Protocol):
+    # How many frames of a stream come before any content.
+    OPENING_FRAMES: int
+
+    def segments(self, body: Json) -> Iterator[Segment]: ...
+
     def read(self, body: Json) -> Conversation: ...
 
-    def whole(self, reply: Reply, request: Json, input_tokens: int) -> Json: ...
+    def whole(self, reply: Reply, request: Json, used: Input) -> Json: ...
 
-    def stream(self, reply: Reply, request: Json, input_tokens: int) -> Iterator[Frame]: ...
+    def stream(self, reply: Reply, request: Json, used: Input) -> Iterator[Frame]: ...
 
-    def error(self, status: int, message: str) -> Json: ...
+    def interrupt(self, sent: list[Frame], error: Json) -> Iterator[Frame]:
+        """The frames that end a stream with this error."""
 
 
 def data(payload: Json, *, is_delta: bool = False) -> Frame:
@@ -36,7 +43,7 @@ def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(12)
 
 
-def openai_error(status: int, message: str) -> Json:
-    code = {401: "invalid_api_key", 429: "rate_limit_exceeded"}.get(status)
-    kind = "server_error" if status >= 500 else "invalid_request_error"
-    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+def inline_image(place: str, url: str) -> list[Image]:
+    """The image in a `data:` URL. Other URLs are never fetched."""
+    head, _, encoded = url.partition(",")
+    return [Image(place, head[5:].removesuffix(";base64"), encoded)] if head.startswith("data:") else []

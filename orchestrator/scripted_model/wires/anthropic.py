@@ -4,25 +4,61 @@ import re
 from collections.abc import Iterator
 
 from orchestrator.scripted_model.conversation import Conversation, Json, Result, Tool, texts
+from orchestrator.scripted_model.prompt import Image, Input, Segment
 from orchestrator.scripted_model.reply import Block, Reply
 from orchestrator.scripted_model.wires import Frame, event, new_id
 
-STOP_REASONS = {"end": "end_turn", "call": "tool_use", "cap": "max_tokens"}
+OPENING_FRAMES = 1
+STOP_REASONS = {
+    "end": "end_turn",
+    "call": "tool_use",
+    "length": "max_tokens",
+    "filter": "refusal",
+    "context": "model_context_window_exceeded",
+    "other": "schema_enforcement_failed",
+}
 DELTAS = {
     "text": ("text_delta", "text"),
     "thinking": ("thinking_delta", "thinking"),
     "call": ("input_json_delta", "partial_json"),
 }
-ERROR_TYPES = {
-    401: "authentication_error",
-    403: "permission_error",
-    404: "not_found_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-    529: "overloaded_error",
-}
+# Claude Code's first system block, which the API takes as a header and not as part of the prompt.
+ATTRIBUTION = "x-anthropic-billing-header:"
 SIGNATURE = "c2NyaXB0ZWQ="
 REMINDER = re.compile(r"<system-reminder>.*?(?:</system-reminder>|\Z)", re.DOTALL)
+
+
+def blocks(content: str | list[Json] | None) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
+def segments(body: Json) -> Iterator[Segment]:
+    found = [_segment("tool", tool, "") for tool in body.get("tools") or []]
+    system = blocks(body.get("system"))
+    found += [_segment("system", block, "") for block in system if not block["text"].startswith(ATTRIBUTION)]
+    for index, message in enumerate(body["messages"]):
+        for number, block in enumerate(blocks(message.get("content"))):
+            found.append(_segment(message["role"], block, f"messages.{index}.content.{number}"))
+    if found and body.get("cache_control"):
+        found[-1] = found[-1]._replace(is_breakpoint=True)
+    return iter(found)
+
+
+def _segment(role: str, block: Json, place: str) -> Segment:
+    inner = blocks(block.get("content")) if block.get("type") == "tool_result" else []
+    placed = {place: block} | {f"{place}.tool_result.content.{index}": part for index, part in enumerate(inner)}
+    images = [
+        Image(where, part["source"]["media_type"], part["source"]["data"])
+        for where, part in placed.items()
+        if part.get("type") == "image" and part["source"]["type"] == "base64"
+    ]
+    # Moving a breakpoint does not change the prompt.
+    value = _unmarked(block) | ({"content": [_unmarked(part) for part in inner]} if inner else {})
+    return Segment([role, value], images, any(part.get("cache_control") for part in placed.values()))
+
+
+def _unmarked(block: Json) -> Json:
+    return {key: block[key] for key in sorted(block) if key != "cache_control"}
 
 
 def read(body: Json) -> Conversation:
@@ -31,8 +67,7 @@ def read(body: Json) -> Conversation:
     for message in body["messages"]:
         if message["role"] != "user":
             continue
-        content = message["content"]
-        for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+        for block in blocks(message["content"]):
             if block["type"] == "text":
                 conversation.hear(block["text"])
             elif block["type"] == "tool_result":
@@ -40,26 +75,26 @@ def read(body: Json) -> Conversation:
     return conversation
 
 
-def whole(reply: Reply, request: Json, input_tokens: int) -> Json:
+def whole(reply: Reply, request: Json, used: Input) -> Json:
     return {
         "id": new_id("msg_"),
         "type": "message",
         "role": "assistant",
         "model": request["model"],
         "content": [_content(block) for block in reply.blocks],
-        "stop_reason": STOP_REASONS[reply.stop],
+        "stop_reason": STOP_REASONS.get(reply.stop, reply.stop),
         "stop_sequence": None,
         "usage": {
-            "input_tokens": input_tokens,
-            "cache_creation_input_tokens": 0,
-            "cache_read_input_tokens": 0,
+            "input_tokens": used.tokens - used.cache_read - used.cache_written,
+            "cache_creation_input_tokens": used.cache_written,
+            "cache_read_input_tokens": used.cache_read,
             "output_tokens": reply.tokens,
         },
     }
 
 
-def stream(reply: Reply, request: Json, input_tokens: int) -> Iterator[Frame]:
-    message = whole(reply, request, input_tokens)
+def stream(reply: Reply, request: Json, used: Input) -> Iterator[Frame]:
+    message = whole(reply, request, used)
     opening: Json = message | {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 0}}
     yield event("message_start", {"message": opening})
     empty: Json = {"text": "", "thinking": "", "signature": "", "input": {}}
@@ -78,9 +113,8 @@ def stream(reply: Reply, request: Json, input_tokens: int) -> Iterator[Frame]:
     yield event("message_stop", {})
 
 
-def error(status: int, message: str) -> Json:
-    kind = ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
-    return {"type": "error", "error": {"type": kind, "message": message}}
+def interrupt(sent: list[Frame], error: Json) -> Iterator[Frame]:
+    yield event("error", error)
 
 
 def _content(block: Block) -> Json:

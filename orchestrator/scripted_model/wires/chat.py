@@ -4,13 +4,28 @@ import time
 from collections.abc import Iterator
 
 from orchestrator.scripted_model.conversation import CONTINUATIONS, Conversation, Json, Result, Tool, texts
+from orchestrator.scripted_model.prompt import Input, Segment
 from orchestrator.scripted_model.reply import Reply
-from orchestrator.scripted_model.wires import Frame, data, new_id, openai_error
+from orchestrator.scripted_model.wires import Frame, data, inline_image, new_id
 
-error = openai_error
-
-FINISH_REASONS = {"end": "stop", "call": "tool_calls", "cap": "length"}
+OPENING_FRAMES = 1
+# OpenAI has no word for any other end; `error` is that of compatible providers.
+FINISH_REASONS = {
+    "end": "stop",
+    "call": "tool_calls",
+    "filter": "content_filter",
+    "context": "length",
+    "other": "error",
+}
 FIELDS = {"text": "content", "thinking": "reasoning_content"}
+
+
+def segments(body: Json) -> Iterator[Segment]:
+    yield Segment(body.get("tools"))
+    for index, message in enumerate(body["messages"]):
+        parts = message["content"] if isinstance(message.get("content"), list) else []
+        urls = [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
+        yield Segment(message, [image for url in urls for image in inline_image(f"messages[{index}]", url)])
 
 
 def read(body: Json) -> Conversation:
@@ -32,18 +47,18 @@ def read(body: Json) -> Conversation:
     return conversation
 
 
-def whole(reply: Reply, request: Json, input_tokens: int) -> Json:
-    message: Json = {"role": "assistant", "content": None}
+def whole(reply: Reply, request: Json, used: Input) -> Json:
+    message: Json = {"role": "assistant", "content": None if reply.blocks else ""}
     for block in reply.blocks:
         if block.call:
             message["tool_calls"] = [_tool_call(block.call.tool, block.text)]
         else:
             message[FIELDS[block.kind]] = (message.get(FIELDS[block.kind]) or "") + block.text
-    choice = {"index": 0, "message": message, "finish_reason": FINISH_REASONS[reply.stop]}
-    return _envelope("chat.completion", request) | {"choices": [choice], "usage": _usage(reply, input_tokens)}
+    choice = {"index": 0, "message": message, "finish_reason": FINISH_REASONS.get(reply.stop, reply.stop)}
+    return _envelope("chat.completion", request) | {"choices": [choice], "usage": _usage(reply, used)}
 
 
-def stream(reply: Reply, request: Json, input_tokens: int) -> Iterator[Frame]:
+def stream(reply: Reply, request: Json, used: Input) -> Iterator[Frame]:
     envelope = _envelope("chat.completion.chunk", request)
 
     def chunk(delta: Json, finish_reason: str | None = None) -> Json:
@@ -56,10 +71,14 @@ def stream(reply: Reply, request: Json, input_tokens: int) -> Iterator[Frame]:
         for text in block.deltas:
             arguments = [{"index": 0, "function": {"arguments": text}}]
             yield data(chunk({"tool_calls": arguments} if block.call else {FIELDS[block.kind]: text}), is_delta=True)
-    yield data(chunk({}, FINISH_REASONS[reply.stop]))
+    yield data(chunk({}, FINISH_REASONS.get(reply.stop, reply.stop)))
     if (request.get("stream_options") or {}).get("include_usage"):
-        yield data(envelope | {"choices": [], "usage": _usage(reply, input_tokens)})
+        yield data(envelope | {"choices": [], "usage": _usage(reply, used)})
     yield Frame("data: [DONE]\n\n")
+
+
+def interrupt(sent: list[Frame], error: Json) -> Iterator[Frame]:
+    yield data(error)
 
 
 def _envelope(kind: str, request: Json) -> Json:
@@ -70,6 +89,10 @@ def _tool_call(tool: Tool, arguments: str) -> Json:
     return {"id": new_id("call_"), "type": "function", "function": {"name": tool.name, "arguments": arguments}}
 
 
-def _usage(reply: Reply, input_tokens: int) -> Json:
-    total = input_tokens + reply.tokens
-    return {"prompt_tokens": input_tokens, "completion_tokens": reply.tokens, "total_tokens": total}
+def _usage(reply: Reply, used: Input) -> Json:
+    return {
+        "prompt_tokens": used.tokens,
+        "prompt_tokens_details": {"cached_tokens": used.cache_read},
+        "completion_tokens": reply.tokens,
+        "total_tokens": used.tokens + reply.tokens,
+    }

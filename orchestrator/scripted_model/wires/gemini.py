@@ -4,17 +4,31 @@ import json
 from collections.abc import Iterator
 
 from orchestrator.scripted_model.conversation import Conversation, Json, Result, Tool
+from orchestrator.scripted_model.prompt import Image, Input, Segment
 from orchestrator.scripted_model.reply import Block, Reply
 from orchestrator.scripted_model.wires import Frame, data, new_id
 
-STATUSES = {
-    401: "UNAUTHENTICATED",
-    403: "PERMISSION_DENIED",
-    404: "NOT_FOUND",
-    429: "RESOURCE_EXHAUSTED",
-    503: "UNAVAILABLE",
-    504: "DEADLINE_EXCEEDED",
+OPENING_FRAMES = 0
+FINISH_REASONS = {
+    "end": "STOP",
+    "call": "STOP",
+    "length": "MAX_TOKENS",
+    "filter": "SAFETY",
+    "context": "MAX_TOKENS",
+    "other": "OTHER",
 }
+BLOCKED = "blockReason:"
+ONLY_FOR_PROMPTS = ("JAILBREAK", "BLOCKED_REASON_UNSPECIFIED")
+
+
+def segments(body: Json) -> Iterator[Segment]:
+    yield Segment(body.get("tools"))
+    yield Segment(body.get("systemInstruction"))
+    for index, content in enumerate(body["contents"]):
+        nested = [inner for part in content["parts"] for inner in part.get("functionResponse", {}).get("parts") or []]
+        blobs = [part["inlineData"] for part in content["parts"] + nested if "inlineData" in part]
+        images = [Image(f"contents[{index}]", blob["mimeType"], blob["data"]) for blob in blobs]
+        yield Segment(content, [image for image in images if image.media_type.startswith("image/")])
 
 
 def read(body: Json) -> Conversation:
@@ -35,22 +49,25 @@ def read(body: Json) -> Conversation:
     return conversation
 
 
-def whole(reply: Reply, request: Json, input_tokens: int) -> Json:
-    return _ending([_part(block, block.text) for block in reply.blocks], reply, request, input_tokens)
+def whole(reply: Reply, request: Json, used: Input) -> Json:
+    return _ending([_part(block, block.text) for block in reply.blocks], reply, request, used)
 
 
-def stream(reply: Reply, request: Json, input_tokens: int) -> Iterator[Frame]:
-    for block in reply.blocks:
+def stream(reply: Reply, request: Json, used: Input) -> Iterator[Frame]:
+    for block in [] if _block_reason(reply) else reply.blocks:
         for text in [] if block.call else block.deltas:
             yield data(_chunk([_part(block, text)], request), is_delta=True)
     # Gemini sends a call in one piece.
     calls = [_part(block, "") for block in reply.blocks if block.call]
-    yield data(_ending(calls or [{"text": ""}], reply, request, input_tokens))
+    yield data(_ending(calls or [{"text": ""}], reply, request, used))
 
 
-def error(status: int, message: str) -> Json:
-    name = STATUSES.get(status, "INTERNAL" if status >= 500 else "INVALID_ARGUMENT")
-    return {"error": {"code": status, "message": message, "status": name}}
+def interrupt(sent: list[Frame], error: Json) -> Iterator[Frame]:
+    yield data(error)
+
+
+def _block_reason(reply: Reply) -> str | None:
+    return reply.stop.removeprefix(BLOCKED) if reply.stop.startswith((BLOCKED, *ONLY_FOR_PROMPTS)) else None
 
 
 def _part(block: Block, text: str) -> Json:
@@ -65,12 +82,16 @@ def _chunk(parts: list[Json], request: Json, **candidate: str) -> Json:
     return {"candidates": [{"index": 0, "content": content, **candidate}], "modelVersion": request["model"]}
 
 
-def _ending(parts: list[Json], reply: Reply, request: Json, input_tokens: int) -> Json:
+def _ending(parts: list[Json], reply: Reply, request: Json, used: Input) -> Json:
+    if reason := _block_reason(reply):
+        counts = {"promptTokenCount": used.tokens, "totalTokenCount": used.tokens}
+        return {"promptFeedback": {"blockReason": reason}, "usageMetadata": counts, "modelVersion": request["model"]}
     thoughts = sum(len(block.deltas) for block in reply.blocks if block.kind == "thinking")
     usage = {
-        "promptTokenCount": input_tokens,
+        "promptTokenCount": used.tokens,
+        **({"cachedContentTokenCount": used.cache_read} if used.cache_read else {}),
         "candidatesTokenCount": reply.tokens - thoughts,
         "thoughtsTokenCount": thoughts,
-        "totalTokenCount": input_tokens + reply.tokens,
+        "totalTokenCount": used.tokens + reply.tokens,
     }
-    return _chunk(parts, request, finishReason="MAX_TOKENS" if reply.capped else "STOP") | {"usageMetadata": usage}
+    return _chunk(parts, request, finishReason=FINISH_REASONS.get(reply.stop, reply.stop)) | {"usageMetadata": usage}

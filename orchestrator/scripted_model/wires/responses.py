@@ -1,14 +1,21 @@
 """OpenAI Responses, with the namespaces, tool search and code mode that Codex uses."""
 
+import json
 import time
 from collections.abc import Iterator
 
 from orchestrator.scripted_model.conversation import Conversation, Json, Result, Tool, texts
+from orchestrator.scripted_model.prompt import Input, Segment
 from orchestrator.scripted_model.reply import Block, Reply
-from orchestrator.scripted_model.wires import Frame, event, new_id, openai_error
+from orchestrator.scripted_model.wires import Frame, event, inline_image, new_id
 
-error = openai_error
-
+OPENING_FRAMES = 2
+INCOMPLETE_REASONS = {
+    "length": "max_output_tokens",
+    "filter": "content_filter",
+    "context": "max_output_tokens",
+    "other": "max_messages",
+}
 # For each item type: the field that fills as it streams, and the stem of its delta and done events.
 STREAMED = {
     "message": ("content", "response.output_text"),
@@ -19,11 +26,23 @@ STREAMED = {
 PART_EVENTS = {"content": "response.content_part", "summary": "response.reasoning_summary_part"}
 
 
+def items(body: Json) -> list[Json]:
+    return [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
+
+
+def segments(body: Json) -> Iterator[Segment]:
+    yield Segment(body.get("tools"))
+    yield Segment(body.get("instructions"))
+    for index, item in enumerate(items(body)):
+        parts = item.get("content") or item.get("output")
+        urls = [part.get("image_url") or "" for part in parts] if isinstance(parts, list) else []
+        yield Segment(item, [image for url in urls for image in inline_image(f"input[{index}]", url)])
+
+
 def read(body: Json) -> Conversation:
     conversation = Conversation(body.get("max_output_tokens"), str(body.get("prompt_cache_key")))
     conversation.tools += _tools(body)
-    items = body["input"]
-    for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
+    for item in items(body):
         kind = item.get("type", "message")
         conversation.tools += _tools(item)
         if kind == "message" and item["role"] == "user":
@@ -36,7 +55,7 @@ def read(body: Json) -> Conversation:
     return conversation
 
 
-def whole(reply: Reply, request: Json, input_tokens: int) -> Json:
+def whole(reply: Reply, request: Json, used: Input) -> Json:
     output = [_item(block) for block in reply.blocks]
     reasoning_tokens = sum(len(block.deltas) for block in reply.blocks if block.kind == "thinking")
     return {
@@ -44,30 +63,43 @@ def whole(reply: Reply, request: Json, input_tokens: int) -> Json:
         "object": "response",
         "created_at": int(time.time()),
         "model": request["model"],
-        "status": "incomplete" if reply.capped else "completed",
-        "error": None,
-        "incomplete_details": {"reason": "max_output_tokens"} if reply.capped else None,
+        **_ending(reply.stop),
         "output": output,
         "parallel_tool_calls": False,
         "tool_choice": "auto",
         "tools": [],
         "usage": {
-            "input_tokens": input_tokens,
-            "input_tokens_details": {"cached_tokens": 0},
+            "input_tokens": used.tokens,
+            "input_tokens_details": {"cached_tokens": used.cache_read, "cache_write_tokens": 0},
             "output_tokens": reply.tokens,
             "output_tokens_details": {"reasoning_tokens": reasoning_tokens},
-            "total_tokens": input_tokens + reply.tokens,
+            "total_tokens": used.tokens + reply.tokens,
         },
     }
 
 
-def stream(reply: Reply, request: Json, input_tokens: int) -> Iterator[Frame]:
-    for number, (name, payload) in enumerate(_events(reply, whole(reply, request, input_tokens))):
+def stream(reply: Reply, request: Json, used: Input) -> Iterator[Frame]:
+    for number, (name, payload) in enumerate(_events(reply, whole(reply, request, used))):
         yield event(name, payload | {"sequence_number": number}, is_delta=name.endswith(".delta"))
 
 
+def interrupt(sent: list[Frame], error: Json) -> Iterator[Frame]:
+    cause = {"code": error["error"]["code"], "message": error["error"]["message"]}
+    opening = json.loads(sent[0].text.partition("data: ")[2])["response"]
+    yield event("error", cause | {"param": error["error"]["param"], "sequence_number": len(sent)})
+    failed = opening | {"status": "failed", "error": cause}
+    yield event("response.failed", {"response": failed, "sequence_number": len(sent) + 1})
+
+
+def _ending(stop: str) -> Json:
+    ending: Json = {"status": "completed", "error": None, "incomplete_details": None}
+    if stop in ("end", "call"):
+        return ending
+    return ending | {"status": "incomplete", "incomplete_details": {"reason": INCOMPLETE_REASONS.get(stop, stop)}}
+
+
 def _events(reply: Reply, response: Json) -> Iterator[tuple[str, Json]]:
-    opening: Json = response | {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+    opening: Json = response | _ending("end") | {"status": "in_progress", "output": [], "usage": None}
     yield "response.created", {"response": opening}
     yield "response.in_progress", {"response": opening}
     for index, (block, item) in enumerate(zip(reply.blocks, response["output"], strict=True)):

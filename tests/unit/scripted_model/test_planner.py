@@ -7,6 +7,7 @@ import pytest
 
 from orchestrator.scripted_model.conversation import Conversation, Result, Tool
 from orchestrator.scripted_model.planner import INTRODUCTION, plan
+from orchestrator.scripted_model.prompt import Input
 from orchestrator.scripted_model.wires import chat, responses
 
 
@@ -128,7 +129,7 @@ def test_a_hidden_tool_is_searched_for_once():
     def next_item(*items):
         body = {"model": "m", "tools": [{"type": "tool_search"}], "input": [{"role": "user", "content": "call echo"}]}
         body["input"] += items
-        return responses.whole(plan(responses.read(body)), body, 0)["output"][0]
+        return responses.whole(plan(responses.read(body)), body, Input(0))["output"][0]
 
     namespace = {"type": "namespace", "name": "mcp__files", "tools": [{"type": "function", "name": "echo"}]}
     found = {"type": "tool_search_output", "tools": [namespace]}

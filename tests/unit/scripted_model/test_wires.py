@@ -129,13 +129,18 @@ def test_the_output_cap_ends_a_reply(http, wire, reason, stream):
 
 
 @pytest.mark.parametrize(
-    ("wire", "mark"),
-    list(zip(WIRES, ["authentication_error", "invalid_api_key", "invalid_api_key", "UNAUTHENTICATED"], strict=True)),
+    ("wire", "status", "mark"),
+    [
+        ("anthropic", 401, "authentication_error"),
+        ("responses", 401, "invalid_api_key"),
+        ("chat", 401, "invalid_api_key"),
+        ("gemini", 400, "INVALID_ARGUMENT"),
+    ],
 )
-def test_a_wrong_key_is_refused_and_recorded(http, provider, wire, mark):
+def test_a_wrong_key_is_refused_and_recorded(http, provider, wire, status, mark):
     call = request(wire, "say hi", key="wrong")
     response = http.post(**call)
-    assert response.status_code == 401
+    assert response.status_code == status
     assert mark in response.json()["error"].values()
     assert (provider.requests[-1].path, provider.requests[-1].body) == (call["url"], call["json"])
 
@@ -184,11 +189,18 @@ def test_a_long_count_arrives_whole(http):
     assert deltas == [f"{number}\n" for number in range(1, 20001)]
 
 
-def test_tokens_are_counted(http):
-    headers = {"x-api-key": KEY}
-    body = b'{"messages": []}'
-    assert http.post("/v1/messages/count_tokens", content=body, headers=headers).json() == {"input_tokens": 4}
-    assert http.post("/v1beta/models/m:countTokens", content=body, headers=headers).json() == {"totalTokens": 4}
+@pytest.mark.parametrize(
+    ("wire", "url", "field"),
+    [
+        ("anthropic", "/v1/messages/count_tokens", "input_tokens"),
+        ("responses", "/v1/responses/input_tokens", "input_tokens"),
+        ("gemini", "/v1beta/models/m:countTokens", "totalTokens"),
+    ],
+)
+def test_tokens_are_counted(http, wire, url, field):
+    call = request(wire, "x" * 4000) | {"url": url}
+    call["json"] = {key: call["json"][key] for key in call["json"].keys() & {"model", "messages", "input", "contents"}}
+    assert 1000 < http.post(**call).json()[field] < 1020
 
 
 @pytest.mark.parametrize("stream", [False, True])
