@@ -57,8 +57,9 @@ def models_of(caller: Caller, base: str, default: str = "") -> Json:
     default = default or catalog.default_model(caller.tenant, base)
     is_built = not catalog.image_problem(base)
     models = [
-        {"id": name, "backend": base, "available": is_built and provider is not None, "default": name == default}
-        for name, provider in catalog.models(caller.tenant, base).items()
+        {"id": name, "backend": base, "available": is_built and offer is not None, "default": name == default}
+        | {"reasoning": list(offer.model.efforts) if offer else []}
+        for name, offer in catalog.models(caller.tenant, base).items()
     ]
     return {"default": default, "models": models}
 

@@ -14,7 +14,11 @@ from orchestrator.settings.providers import Model, Provider
 from orchestrator.settings.section import Wire
 from orchestrator.settings.server import Settings
 
-MODEL = "scripted"
+OWN_MODELS = (
+    Model(name="scripted"),
+    Model(name="scripted-small", context_window=64_000, max_output_tokens=8000),
+    Model(name="mistral-scripted"),  # It refuses the fields that Mistral's API does.
+)
 
 
 @asynccontextmanager
@@ -24,7 +28,7 @@ async def scripted_providers(settings: Settings) -> AsyncIterator[dict[str, Prov
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     real = settings.all_providers().values()
-    models = [_as_scripted(model) for provider in real for model in provider.models]
+    models = [_as_scripted(model) for provider in real for model in provider.models] + [*OWN_MODELS]
     async with listening(create_app(api_key=key, pace=settings.scripted_pace, models=models), listener):
         yield {
             f"scripted {wire}": Provider(
@@ -32,7 +36,7 @@ async def scripted_providers(settings: Settings) -> AsyncIterator[dict[str, Prov
                 base_url=f"{url}/v1" if wire in ("responses", "chat") else url,
                 models=(
                     *(_as_scripted(model) for provider in real for model in provider.serves(wire)),
-                    Model(name=MODEL),
+                    *OWN_MODELS,
                 ),
                 api_key=SecretStr(key),
             )

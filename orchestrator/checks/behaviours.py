@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable
 
-from orchestrator.checks import instructions, long_sessions, machine, outcomes, planted, results
+from orchestrator.checks import bad_days, instructions, long_sessions, machine, outcomes, planted, results
 from orchestrator.checks.subject import Broken, Json, Subject, Unsupported, expect, items, message, text
 
 Behaviour = Callable[[Subject], None]
@@ -227,12 +227,7 @@ _behaviour("restored rules")(instructions.restored)
 _behaviour("restored settings")(planted.nothing_ran)
 
 
-@_behaviour("provider 401")
-def _provider_401(subject: Subject) -> None:
-    error = subject.run("fail 401", "failed")["error"]
-    expect(error["code"] == "provider_error" and "401" in error["message"], f"the error is {error}")
-
-
+BEHAVIOURS |= bad_days.BEHAVIOURS
 _behaviour("kept home")(machine.kept_home)
 _behaviour("repository")(outcomes.repository)
 _behaviour("saved folder")(outcomes.saved_folder)

@@ -10,11 +10,11 @@ from typing import NoReturn
 
 from pydantic import SecretStr
 
-from orchestrator.gateway.interface import CallReport, Decision, Grant, Offer, Question, Reservation
+from orchestrator.gateway.bystander import Bystander
+from orchestrator.gateway.interface import Decision, Grant, Offer
 from orchestrator.gateway.origins.authority import Authority
 from orchestrator.settings.gateway import EgressPolicy
 from orchestrator.settings.providers import Model, Provider
-from orchestrator.settings.section import Wire
 
 MODEL = "canary"
 STATUS = 418
@@ -49,30 +49,13 @@ async def listening() -> AsyncIterator[Canary]:
 
 
 class Visitor:
-    """A sandbox and its running turn, as the gateway sees them. Its provider is the canary, and it has no budget."""
-
-    wire: Wire = "chat"
-    model = MODEL
+    """A sandbox and its running turn, as the gateway sees them. Its provider is the canary."""
 
     def __init__(self, canary: Canary, policy: EgressPolicy, authority: Authority | None = None) -> None:
         self.grant = Grant("doctor", "doctor", policy, {}, frozenset(), authority=authority)
-        self.turn = self
-        self.stopped = asyncio.Event()
-        url = f"http://127.0.0.1:{canary.port}"
-        model = Model(name=MODEL)
-        provider = Provider(wires=(self.wire,), base_url=url, models=(model,), api_key=SecretStr(canary.key))
-        self.offers = {MODEL: Offer(provider, model)}
-
-    async def requested(self, body: object) -> None: ...
-
-    async def reserve(self, input_tokens: int, output_tokens: int | None, minimum_output: int) -> Reservation:
-        return Reservation(0, None)
-
-    def settle(self, reservation: Reservation, report: CallReport) -> None: ...
-
-    def provider_failed(self, message: str) -> None: ...
-
-    def ask(self, question: Question) -> None: ...
+        url, model = f"http://127.0.0.1:{canary.port}", Model(name=MODEL)
+        provider = Provider(wires=(Bystander.wire,), base_url=url, models=(model,), api_key=SecretStr(canary.key))
+        self.turn = Bystander(Offer(provider, model))
 
     def decided(self, decision: Decision) -> None: ...
 

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import NoReturn
 
-from orchestrator.gateway.interface import Decision, Grant, Refusal
+from orchestrator.gateway.bystander import Bystander
+from orchestrator.gateway.interface import Decision, Grant
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.harness import GitIdentity
 from orchestrator.sandbox.client import SandboxLost
@@ -17,7 +17,6 @@ from orchestrator.sessions.catalog import Catalog
 from orchestrator.sessions.fleet import Fleet
 from orchestrator.sessions.furnishing import furnish
 from orchestrator.sessions.live import LiveSandbox, Services
-from orchestrator.settings.section import Wire
 from orchestrator.settings.tenants import DEFAULT_POLICY
 from orchestrator.tasks import endings
 from orchestrator.workspace.capture import Capture, Captured
@@ -34,31 +33,13 @@ class JobFailed(Exception):
     """The message is fit for the client."""
 
 
-class _Egress:
+class _Egress(Bystander):
     """The gateway's view of a job."""
 
-    wire: Wire = "chat"
-    model = ""
-
     def __init__(self, max_decisions: int) -> None:
-        self.stopped = asyncio.Event()
+        super().__init__()
         self.denials: list[str] = []
         self._decisions_left = max_decisions
-
-    def _refuse(self, *_: object, **__: object) -> NoReturn:
-        raise Refusal("no model is offered here")
-
-    settle = provider_failed = ask = _refuse
-
-    @property
-    def offers(self) -> NoReturn:
-        self._refuse()
-
-    async def requested(self, body: object) -> NoReturn:
-        self._refuse()
-
-    async def reserve(self, input_tokens: int, output_tokens: int | None, minimum_output: int) -> NoReturn:
-        self._refuse()
 
     def decided(self, decision: Decision) -> None:
         if not decision.allowed:

@@ -1,21 +1,37 @@
 """What the gateway needs from the rest of the server, and what it reports back."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from orchestrator.gateway.origins.rules import Rules
 from orchestrator.settings.gateway import EgressPolicy
-from orchestrator.settings.providers import Model, Provider
+from orchestrator.settings.providers import Effort, Model, Provider
 from orchestrator.settings.section import Wire
 
 if TYPE_CHECKING:
     from orchestrator.gateway.origins.authority import Authority
 
 DecisionKind = Literal["host", "package", "git", "api", "mcp", "provider"]
+ItemKind = Literal["image", "file", "reasoning"]
+# Why a provider gave no reply, or no whole one.
+Trouble = Literal[
+    "not_allowed",
+    "quota_spent",
+    "not_found",
+    "redirected",
+    "request_refused",
+    "busy",
+    "server_error",
+    "unreachable",
+    "silent",
+    "cut",
+]
+# How a whole reply ended.
+Stop = Literal["completed", "output_limit", "context_limit", "filtered", "empty", "stopped"]
 
 
 class Stream(Protocol):
@@ -80,11 +96,23 @@ class Reservation:
 
 @dataclass(frozen=True, slots=True)
 class CallReport:
-    outcome: Literal["completed", "output_limit", "cut", "rejected", "abandoned"]
-    usage: Usage
+    outcome: Stop | Literal["cut", "rejected", "abandoned"]
+    usage: Usage = Usage()
     estimated: bool = False  # The provider did not say. Budgets are charged, but clients are not told a guess.
     tool_calls: tuple[str, ...] = ()  # The names in the provider's reply.
-    error: str = ""  # Why a call was cut or rejected. Fit for the client: no key, no private host.
+    error: str = ""  # Why it did not complete. Fit for the client: no key, no private host.
+    trouble: Trouble | None = None  # For one that was cut or rejected.
+    text: str | None = None  # Of a whole reply that did not complete.
+    helper: str | None = None  # The model, if it is not the turn's.
+    effort: Effort | None = None  # What the gateway set, if the provider took it.
+
+
+class LeftOut(NamedTuple):
+    """An item of the conversation that a model's provider refuses."""
+
+    kind: ItemKind
+    digest: str
+    model: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +152,28 @@ class Turn(Protocol):
     @property
     def model(self) -> str: ...
 
+    @property
+    def effort(self) -> Effort | None: ...
+
+    @property
+    def deadline(self) -> float:
+        """In seconds since the epoch."""
+
+    @property
+    def was_answered(self) -> bool:
+        """The provider has replied in this turn."""
+
+    @property
+    def left_out(self) -> Sequence[LeftOut]: ...
+
+    def leave_out(self, items: Iterable[LeftOut], reason: str) -> None: ...
+
+    def waiting(self, reservation: Reservation, message: str | None, seconds: float) -> None:
+        """A call waits this long for its next attempt. With no message, it waits no more."""
+
+    async def catch_up(self) -> None:
+        """Called before a reply that did not complete is settled, and the CLI sees its end."""
+
     async def requested(self, body: dict[str, Any]) -> None:
         """Shows it each request for a reply that has passed the policy, before `reserve`."""
 
@@ -133,7 +183,7 @@ class Turn(Protocol):
     def settle(self, reservation: Reservation, report: CallReport) -> None:
         """Called exactly once for each reservation, on cancellation too, and before the reply's last bytes go out."""
 
-    def provider_failed(self, message: str) -> None:
+    def provider_failed(self, message: str, trouble: Trouble) -> None:
         """Fails the turn now: the key was refused, retries ran out, or the provider went silent."""
 
     def ask(self, question: Question) -> None:

@@ -1,20 +1,24 @@
 """The model relay: what a sandbox may ask of its turn's provider."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 import structlog
 
-from orchestrator.gateway.documents import Json, admit, compute, parse, serialise
+from orchestrator.gateway.documents import Json, admit, compute, parse
 from orchestrator.gateway.endpoint import Endpoints
 from orchestrator.gateway.errors import Ended, Reject, printable
 from orchestrator.gateway.exchange import Exchange
-from orchestrator.gateway.interface import Decision, Refusal, Turn
+from orchestrator.gateway.interface import CallReport, Decision, Offer, Refusal, Sandbox, Turn
 from orchestrator.gateway.limits import Limits, Share
+from orchestrator.gateway.mending import Mender
 from orchestrator.gateway.network import Network
-from orchestrator.gateway.provider_call import ProviderCall
-from orchestrator.gateway.wires import WIRES, WireRules
+from orchestrator.gateway.provider_call import Call, ProviderCall
+from orchestrator.gateway.wires import WIRES, WireRules, anthropic
+from orchestrator.gateway.wires.names import ToolNames
 from orchestrator.gateway.wires.screen import Denied, Route, Screen
 from orchestrator.settings.gateway import GatewaySettings
+from orchestrator.settings.providers import Effort
 
 log = structlog.get_logger()
 
@@ -25,13 +29,19 @@ class ModelRelay:
     network: Network
     limits: Limits
     endpoints: Endpoints
+    # By sandbox, so that what one provokes changes nothing for another.
+    _refused_fields: WeakKeyDictionary[Sandbox, dict[tuple[str, Effort | None], set[str]]] = field(
+        default_factory=WeakKeyDictionary
+    )
 
     async def handle(self, exchange: Exchange, target: str) -> None:
         turn = exchange.running_turn()
         path = target.partition("?")[0]
         if exchange.method == "GET" and path in ("/v1/models", "/v1beta/models"):
             grant = exchange.sandbox.grant
-            await exchange.respond_json(200, _listing(path, (turn.model,) if turn else grant.models if grant else ()))
+            await exchange.respond_json(
+                200, _listing(path, tuple(turn.offers) if turn else grant.models if grant else ())
+            )
             return
         wire = WIRES[turn.wire] if turn else next((w for w in WIRES.values() if w.route(target)), WIRES["chat"])
         try:
@@ -40,6 +50,8 @@ class ModelRelay:
                 raise Reject(404, f"the gateway does not relay {printable(exchange.method)} {printable(path)}")
             if turn is None:
                 raise Reject(400, "no turn is running")
+            if not turn.offers:
+                raise Reject(400, "no model is offered here")
             with (
                 self.limits.model_calls.hold(exchange.sandbox),
                 self.limits.buffered.hold(exchange.sandbox, 0) as memory,
@@ -58,35 +70,56 @@ class ModelRelay:
     async def _relay(
         self, exchange: Exchange, turn: Turn, wire: WireRules, route: Route, raw: bytes, memory: Share
     ) -> None:
-        offer = turn.offers[turn.model]
-        screen = Screen(exchange.grant(), turn.model, offer.provider.extra_fields)
-
-        def check() -> tuple[Json, list[Decision]]:
+        def check() -> tuple[Json, Offer, Screen, list[Decision]]:
+            body = parse(raw)
+            offer = turn.offers.get(str(route.model or body.get("model"))) or turn.offers[turn.model]
+            screen = Screen(grant, offer.model.name, ToolNames(wire.TOOL_NAME), offer.provider.extra_fields)
             try:
-                return wire.check(parse(raw), route, screen), screen.finish()
+                return wire.check(body, route, screen), offer, screen, screen.finish()
             except RecursionError:
                 raise Reject(400, "the request is nested too deep") from None
 
+        grant = exchange.grant()
         admit(raw, memory)
-        body, denials = await compute(len(raw), check)
+        body, offer, screen, denials = await compute(len(raw), check)
         for denial in denials:
             exchange.sandbox.decided(denial)
         if screen.dropped:
             log.debug("request fields dropped", fields=[printable(name, 40) for name in screen.dropped[:20]])
+        model, generates = offer.model.name, route.kind == "generate"
+        helper = None if model == turn.model else model
+        effort = offer.model.nearest_effort(turn.effort) if turn.effort and generates and not helper else None
+        if effort:
+            wire.set_effort(body, effort)
+        refused = self._refused_fields.setdefault(exchange.sandbox, {})
+        mender = Mender(body, turn.wire, model, refused.get((model, effort), ()), turn.left_out)
         endpoint = self.endpoints.of(offer, turn.wire, route, exchange.headers, body)
-        call = ProviderCall(self.settings, self.network, exchange, turn, route, memory, endpoint)
+        request = Call(route, endpoint, mender, screen.names, len(raw), helper, effort, _hint(exchange, offer, screen))
+        call = ProviderCall(self.settings, self.network, exchange, turn, request, memory)
         try:
             async with exchange.watch(turn):
-                if route.kind == "generate":
+                if generates:
                     await turn.requested(body)
                 if route.kind != "count":
-                    asked, least = wire.output_cap(body) if route.kind == "generate" else (None, 1)
+                    asked, least = wire.output_cap(body) if generates else (None, 1)
                     cap = await call.reserve(screen.input_tokens(len(raw)), asked, least)
-                    if route.kind == "generate" and cap is not None and (asked is None or cap < asked):
-                        wire.clamp(body, cap)
-                await call.forward(await compute(len(raw), lambda: serialise(endpoint.shape(body))))
+                    if generates and cap is not None and (asked is None or cap < asked):
+                        wire.clamp(body, min(cap, offer.model.max_output_tokens or cap))
+                await call.forward()
         finally:
-            call.settle("abandoned")
+            call.settle(CallReport("abandoned"))
+            if call.accepted and generates:
+                refused[model, effort] = mender.fields
+
+
+def _hint(exchange: Exchange, offer: Offer, screen: Screen) -> str:
+    """What the gateway held back may be why a provider refuses the rest."""
+    withheld = {
+        "extra_betas": anthropic.betas(exchange.headers, offer.provider, relayed=False),
+        "extra_fields": screen.dropped,
+    }
+    notes = [f"{printable(', '.join(names[:10]), 200)} ({setting})" for setting, names in withheld.items() if names]
+    return f" [Not sent, unless the provider's settings list them: {'; '.join(notes)}]" if notes else ""
 
 
 def _listing(path: str, models: tuple[str, ...]) -> Json:

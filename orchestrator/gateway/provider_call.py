@@ -1,155 +1,196 @@
-"""One call to a provider: its retries, its reply, and the one report of how it ended."""
+"""One call to a provider: its attempts, its reply, and the one report of how it ended."""
 
 import asyncio
-import random
 import re
-import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
-from typing import Literal
+from dataclasses import dataclass, replace
 
 import httpx
 
-from orchestrator.gateway import sse
+from orchestrator.gateway import complaints, sse
 from orchestrator.gateway.batches import batches
-from orchestrator.gateway.documents import compute, lenient, table
+from orchestrator.gateway.complaints import Complaint
+from orchestrator.gateway.documents import compute, lenient, serialise
 from orchestrator.gateway.endpoint import Endpoint, NoCredential
 from orchestrator.gateway.errors import Reject, printable
 from orchestrator.gateway.exchange import EVENTS, JSON, Exchange
-from orchestrator.gateway.interface import CallReport, Reservation, Turn, Usage
+from orchestrator.gateway.interface import CallReport, Reservation, Trouble, Turn, Usage
 from orchestrator.gateway.limits import Share, gather
+from orchestrator.gateway.mending import Mender
 from orchestrator.gateway.network import FAILURES, Network, failure
+from orchestrator.gateway.patience import OutOfPatience, Patience
 from orchestrator.gateway.wires import WIRES
+from orchestrator.gateway.wires.names import ToolNames
 from orchestrator.gateway.wires.screen import Route
 from orchestrator.settings.gateway import GatewaySettings
+from orchestrator.settings.providers import Effort
 
-Outcome = Literal["completed", "output_limit", "cut", "rejected", "abandoned"]
 LAST_BYTES_SECONDS = 0.2
+_EFFORT_FIELDS = ("effort", "thinkingConfig")
+# How providers show part of a key that they refuse.
+_MASKED_KEY = re.compile(r"[\w-]*(\*{3,}|\.{3}(?=\w)|…(?=\w))[\w-]*")
 
 
-class _Busy(Exception):
-    """Worth another try."""
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A request that has passed the policy."""
 
-    def __init__(self, message: str, delay: float = 0) -> None:
+    route: Route
+    endpoint: Endpoint
+    mender: Mender
+    names: ToolNames
+    size: int
+    helper: str | None
+    effort: Effort | None
+    hint: str  # For when the provider refuses the request.
+
+
+class _TurnedDown(Exception):
+    """An attempt of which the CLI has seen nothing."""
+
+    def __init__(self, complaint: Complaint, message: str, answer: bytes = b"") -> None:
         super().__init__(message)
-        self.delay = delay
+        self.complaint = complaint
+        self.answer = answer  # The provider's own, for the CLI: a body, or the events of a stream that has been opened.
 
 
 class ProviderCall:
     def __init__(
-        self,
-        settings: GatewaySettings,
-        network: Network,
-        exchange: Exchange,
-        turn: Turn,
-        route: Route,
-        memory: Share,
-        endpoint: Endpoint,
+        self, settings: GatewaySettings, network: Network, exchange: Exchange, turn: Turn, call: Call, memory: Share
     ) -> None:
+        self.accepted = False
         self._settings = settings
         self._network = network
         self._exchange = exchange
         self._turn = turn
+        self._call = call
+        self._endpoint = call.endpoint
         self._memory = memory
-        self._counting = route.kind == "count"
-        self._endpoint = endpoint
+        self._counting = call.route.kind == "count"
         self._reply = WIRES[turn.wire].reply()
         self._reservation: Reservation | None = None
         self._input_tokens = 0
         self._billable = False  # The provider has the request and has not turned it down.
+        self._first_refusal = ""
 
     async def reserve(self, input_tokens: int, asked: int | None, least: int) -> int | None:
         self._input_tokens = input_tokens
         self._reservation = await self._turn.reserve(input_tokens, asked, least)
         return self._reservation.max_output_tokens
 
-    def settle(self, outcome: Outcome, error: str = "") -> None:
+    def settle(self, report: CallReport) -> None:
         """Only the first call counts."""
         reservation, self._reservation = self._reservation, None
         if reservation is None:
             return
-        usage = self._reply.usage if outcome in ("completed", "output_limit") else None
+        usage = None if report.outcome in ("cut", "rejected", "abandoned") else self._reply.usage
         estimated = usage is None and self._billable
         usage = usage or (self._reply.estimate(self._input_tokens) if estimated else Usage())
-        self._turn.settle(reservation, CallReport(outcome, usage, estimated, tuple(self._reply.tool_calls), error))
+        calls = tuple(self._reply.tool_calls)
+        report = replace(report, usage=usage, estimated=estimated, tool_calls=calls, helper=self._call.helper)
+        self._turn.settle(reservation, report)
 
-    async def forward(self, body: bytes) -> None:
-        deadline = time.monotonic() + self._settings.retry_seconds
-        for attempt in range(self._settings.provider_retries + 1):
+    async def forward(self) -> None:
+        patience, mender, may_renew = Patience(self._settings, self._turn.deadline), self._call.mender, True
+        payload = await self._payload()
+        while True:
             try:
-                await self._attempt(body)
-                return
-            except _Busy as busy:
-                self._billable = False
-                delay = max(busy.delay, self._settings.retry_delay_seconds * 2**attempt * random.uniform(0.75, 1))
-                if attempt == self._settings.provider_retries or time.monotonic() + delay > deadline:
-                    raise self._fail("rejected", f"{busy} (attempts: {attempt + 1})") from None
-                await asyncio.sleep(delay)
+                return await self._attempt(payload)
+            except _TurnedDown as refusal:
+                complaint, message, answer = refusal.complaint, str(refusal), refusal.answer
+            self._billable, self._reply = False, WIRES[self._turn.wire].reply()
+            if complaint.status in (401, 403) and may_renew and await self._renewed():
+                may_renew = False
+            elif complaint.is_passing and not self._counting:
+                await self._wait(patience, complaint, message)
+                may_renew = True
+            elif complaint.trouble != "request_refused":
+                raise self._fail(message, complaint.trouble)
+            elif await compute(self._call.size, lambda: mender.mend(complaint)):  # noqa: B023
+                self._first_refusal = self._first_refusal if mender.left_out and self._first_refusal else message
+                payload = await self._payload()
+            else:
+                return await self._pass_on(complaint, message, answer)
 
-    async def _attempt(self, body: bytes) -> None:
+    async def _renewed(self) -> bool:
+        with suppress(NoCredential):
+            return await self._endpoint.renew()
+        return True  # The next attempt says why there is none.
+
+    async def _payload(self) -> bytes:
+        return await compute(self._call.size, lambda: serialise(self._endpoint.shape(self._call.mender.request())))
+
+    async def _wait(self, patience: Patience, complaint: Complaint, message: str) -> None:
+        try:
+            delay = patience.delay(complaint, provider_was_up=self._turn.was_answered)
+        except OutOfPatience as why:
+            raise self._fail(f"{message} ({why})", complaint.trouble) from None
+        assert self._reservation
+        self._turn.waiting(self._reservation, message, delay)
+        await asyncio.sleep(delay)
+
+    async def _pass_on(self, complaint: Complaint, message: str, answer: bytes) -> None:
+        """The CLI may have a way out, such as compacting."""
+        self.settle(CallReport("rejected", error=message + self._call.hint, trouble=complaint.trouble))
+        if self._exchange.answered:
+            await self._exchange.end(answer if answer.endswith(b"\n\n") else b"event: error\ndata: %s\n\n" % answer)
+        else:
+            await self._exchange.respond(min(complaint.status, 499), answer, [JSON, ("x-should-retry", "false")])
+
+    async def _attempt(self, payload: bytes) -> None:
         accepted = False
         try:
-            headers = await self._endpoint.headers(body)
+            headers = await self._endpoint.headers(payload)
             self._billable = True
-            async with self._network.request("POST", self._endpoint.url, headers, body, guard=None) as response:
+            async with self._network.request("POST", self._endpoint.url, headers, payload, guard=None) as response:
                 accepted = self._billable = response.is_success
                 if not accepted:
-                    await self._turned_down(response)
-                elif events := self._endpoint.events(response):
+                    body = self._endpoint.secrets.from_error(await self._read(response))
+                    complaint = complaints.of_reply(response.status_code, response.headers, body)
+                    raise _TurnedDown(complaint, self._explain(complaint), body)
+                if events := self._endpoint.events(response):
                     async with aclosing(batches(events)) as chunks:
                         await self._stream(chunks)
                 else:
                     await self._whole(response)
         except NoCredential as error:
-            raise _Busy(str(error)) if error.passing else self._fail("rejected", str(error)) from None
+            trouble: Trouble = "unreachable" if error.passing else "not_allowed"
+            raise _TurnedDown(Complaint(0, "", trouble, error.passing), str(error)) from None
         except TimeoutError:
             limit = f"gateway.silence_seconds ({self._settings.silence_seconds:g})"
-            raise self._fail("cut", f"the model provider was silent for longer than {limit}") from None
+            raise self._fail(f"the model provider was silent for longer than {limit}", "silent") from None
         except FAILURES as error:
-            if not accepted:
-                raise _Busy(f"the model provider could not be reached: {failure(error)}") from None
-            raise self._cut("the model provider's reply was cut off") from None
+            if accepted:
+                raise self._cut("the model provider's reply was cut off") from None
+            message = f"the model provider could not be reached: {failure(error)}"
+            raise _TurnedDown(Complaint(0, "", "unreachable", is_passing=True), message) from None
         except Reject as reject:
-            self.settle("cut", str(reject))
+            self._cut(str(reject))
             raise
-
-    async def _turned_down(self, response: httpx.Response) -> None:
-        status, body = response.status_code, b""
-        if status in (401, 403) and await self._endpoint.renew():
-            raise _Busy(f"the model provider answered HTTP {status}")
-        if status not in (401, 403):  # Their bodies quote parts of the key.
-            body = self._endpoint.secrets.from_error(await self._read(response))
-        if status in (401, 403) or b"API_KEY_INVALID" in body:
-            raise self._fail("rejected", f"the model provider refused the API key (HTTP {status})")
-        message = f"the model provider answered HTTP {status}: {self._words(lenient(body) or body)}"
-        if status in (408, 409, 429) or status >= 500:
-            if response.headers.get("x-should-retry") == "false" or b"insufficient_quota" in body:
-                raise self._fail("rejected", message)
-            raise _Busy(message, _retry_after(response.headers, body))
-        if status < 400:
-            raise self._fail("rejected", f"the model provider answered with a redirect (HTTP {status}): check base_url")
-        self.settle("rejected", message)
-        await self._exchange.respond(status, body, [JSON, ("x-should-retry", "false")])
 
     async def _stream(self, chunks: AsyncIterator[bytes]) -> None:
         reply, splitter = self._reply, sse.EventSplitter(self._settings.max_body, self._memory)
-        await self._exchange.start(200, [EVENTS])
+        if not self._exchange.answered:
+            await self._exchange.start(200, [EVENTS])
         ready: list[bytes] = []
         async for chunk in chunks:
             ready = reply.feed(splitter.feed(chunk))
+            if reply.has_begun:
+                self._accept()
             if reply.over:
                 break
-            await self._exchange.send(self._endpoint.secrets.from_content(sse.joined(ready)))
+            await self._exchange.send(self._for_the_cli(sse.joined(ready)))
         else:
             ready = reply.feed([event for event in splitter.feed(b"\n\n") if _is_whole(event)])
         if reply.error is not None:
-            self.settle("cut", f"the model provider failed during its reply: {self._words(reply.error)}")
             reply.held = [self._endpoint.secrets.from_error(event) for event in reply.held]
-        elif reply.complete:
-            self.settle("output_limit" if reply.hit_limit else "completed")
-        else:
+            self._failed_within(reply.error, sse.joined(reply.held))
+        elif not reply.complete:
             raise self._cut("the model provider's reply ended early")
-        await self._exchange.end(self._endpoint.secrets.from_content(sse.joined(ready + reply.held)))
+        else:
+            await self._settle_whole_reply()
+        await self._exchange.end(self._for_the_cli(sse.joined(ready + reply.held)))
         # Only a connection that is read to its end goes back to the pool.
         with suppress(*FAILURES):
             async with asyncio.timeout(LAST_BYTES_SECONDS):
@@ -159,46 +200,73 @@ class ProviderCall:
         raw = await self._read(response)
         body = await compute(len(raw), lambda: lenient(raw))
         if body.get("error"):
-            raise self._cut(f"the model provider failed during its reply: {self._words(body)}")
+            self._failed_within(body["error"], self._endpoint.secrets.from_error(raw))
         self._reply.generated(raw)
         self._reply.whole(body)
-        if not (self._reply.complete or (self._counting and body)):
+        if self._exchange.answered or not (self._reply.complete or (self._counting and body)):
             raise self._cut("the model provider's reply is not in the format of its wire")
-        self.settle("output_limit" if self._reply.hit_limit else "completed")
-        await self._exchange.respond(200, self._endpoint.secrets.from_content(raw), [JSON])
+        await self._settle_whole_reply()
+        await self._exchange.respond(200, self._for_the_cli(raw), [JSON])
+
+    def _failed_within(self, error: object, answer: bytes) -> None:
+        """An error inside a 200. Once the reply has begun, only the CLI can ask again."""
+        text = error.encode(errors="replace") if isinstance(error, str) else serialise(error)
+        complaint = complaints.of_event(self._endpoint.secrets.from_error(text))
+        message = f"the model provider failed during its reply: {self._words(complaint)}"
+        if not self._reply.has_begun:
+            raise _TurnedDown(complaint, message, answer)
+        if complaint.trouble in ("quota_spent", "not_allowed"):
+            raise self._fail(message, complaint.trouble)
+        self._cut(message)
+
+    def _accept(self) -> None:
+        if not self.accepted and self._reservation:
+            self._turn.waiting(self._reservation, None, 0)
+            self._turn.leave_out(self._call.mender.left_out, self._first_refusal)
+        self.accepted = True
+
+    async def _settle_whole_reply(self) -> None:
+        self._accept()
+        reply, call = self._reply, self._call
+        effort = None if any(path.endswith(_EFFORT_FIELDS) for path in call.mender.fields) else call.effort
+        if reply.stop == "completed" or call.route.kind != "generate":
+            return self.settle(CallReport("completed", effort=effort))
+        await self._turn.catch_up()
+        error = "the model's reply was empty" if reply.stop == "empty" else f"the model stopped early: {reply.reason}"
+        text = self._endpoint.secrets.from_content(reply.text.encode(errors="replace")).decode()
+        return self.settle(CallReport(reply.stop, error=error, text=text, effort=effort))
+
+    def _for_the_cli(self, data: bytes) -> bytes:
+        return self._call.names.restore(self._endpoint.secrets.from_content(data))
 
     async def _read(self, response: httpx.Response) -> bytes:
-        return await gather(response.aiter_bytes(), self._settings.max_body, self._memory)
+        body = await gather(response.aiter_bytes(), self._settings.max_body, self._memory)
+        return self._endpoint.plain(response.status_code, body)
 
     def _cut(self, message: str) -> Reject:
         """The CLI may try again. If its reply has begun, it sees the connection close."""
-        self.settle("cut", message)
+        self.settle(CallReport("cut", error=message, trouble="cut"))
         return Reject(502, message)
 
-    def _fail(self, outcome: Outcome, message: str) -> Reject:
-        self.settle(outcome, message)
-        if not self._counting:  # Many compatible servers cannot count, and the CLIs do without.
-            self._turn.provider_failed(message)
+    def _fail(self, message: str, trouble: Trouble) -> Reject:
+        self.settle(CallReport("cut" if self._billable else "rejected", error=message, trouble=trouble))
+        # Many compatible servers cannot count, and a CLI does without that, and without a helper's answer.
+        if not (self._counting or self._call.helper):
+            self._turn.provider_failed(message, trouble)
         return Reject(400, message)
 
-    def _words(self, error: object) -> str:
+    def _explain(self, complaint: Complaint) -> str:
+        if complaint.trouble == "redirected":
+            return f"the model provider answered with a redirect (HTTP {complaint.status}): check base_url"
+        return f"the model provider answered HTTP {complaint.status}: {self._words(complaint)}"
+
+    def _words(self, complaint: Complaint) -> str:
         """The provider's explanation, fit for the client."""
-        error = table(error).get("error") or error
-        error = table(error).get("message") or error
-        raw = error if isinstance(error, bytes) else str(error).encode(errors="replace")
-        text = self._endpoint.secrets.from_error(raw).decode(errors="replace")
+        text = self._endpoint.secrets.from_error(complaint.words.encode(errors="replace")).decode(errors="replace")
+        text = _MASKED_KEY.sub("[redacted]", text[:1000]) if complaint.trouble == "not_allowed" else text
         return printable(re.sub(rf"\b{re.escape(self._endpoint.url.host)}\b", "[provider]", text, flags=re.I), 500)
 
 
 def _is_whole(event: bytes) -> bool:
     """Some servers leave out the blank line after their last event."""
     return bool(lenient(sse.field(event) or event)) or event.endswith(b"[DONE]")
-
-
-def _retry_after(headers: httpx.Headers, body: bytes) -> float:
-    in_body = re.search(rb'"retryDelay":\s*"([0-9.]+)s"', body)
-    hints = (headers.get("retry-after-ms"), 1000), (headers.get("retry-after"), 1), (in_body and in_body[1].decode(), 1)
-    for text, per_second in hints:
-        if text and re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text):
-            return float(text) / per_second
-    return 0

@@ -14,6 +14,7 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 MAX_OPEN_BLOCKS = 64
 # A confirmed message stays open under this key until something follows it, so that files can be cited on the last.
 _CONFIRMED = "confirmed"
+WAIT = "fumehood_wait"
 
 
 def event_type(line: str) -> str:
@@ -56,7 +57,8 @@ class Assembler:
 
     @property
     def has_result(self) -> bool:
-        return _CONFIRMED in self.open_blocks or any(item["status"] == "completed" for item in self._items)
+        done = (item["type"] for item in self._items if item["status"] == "completed")
+        return _CONFIRMED in self.open_blocks or any(kind != WAIT for kind in done)
 
     def take(self) -> list[str]:
         """The events since the last call, as JSON."""
@@ -75,11 +77,11 @@ class Assembler:
     def feed(self, event: Output) -> None:
         match event:
             case TextDelta(kind, key, text):
-                self._append(kind, key, text)
+                self._append(kind, f"{kind}:{key[:200]}", text)
             case TextDone(kind, key, text):
                 self._confirm(kind, key, text)
             case TextAbandoned():
-                for key in [key for key in self.open_blocks if key != _CONFIRMED]:
+                for key in [key for key in self.open_blocks if key != _CONFIRMED and not key.startswith(WAIT)]:
                     self._abandon(key)
             case ToolCall(call_id, name, arguments):
                 item = {"id": new_id("fc"), "type": "function_call", "call_id": call_id, "name": name}
@@ -90,6 +92,23 @@ class Assembler:
             case ToolResult(call_id, output):
                 item = {"id": new_id("fco"), "type": "function_call_output", "call_id": call_id}
                 self._done(self._add(item | {"output": ""}), item | {"output": output})
+
+    def go_on(self, text: str) -> None:
+        """Adds to the last message if that is still open, and else begins one."""
+        last = len(self._items) - 1
+        open_keys = (key for key, index in self.open_blocks.items() if index == last)
+        is_message = self._items and self._items[last]["type"] == "message"
+        self._append("message", next(open_keys, "rest") if is_message else "rest", text)
+
+    def begin_wait(self, call: int, message: str, retry_at: int) -> None:
+        """One item for a model call, however often it is tried."""
+        if (key := f"{WAIT}:{call}") not in self.open_blocks:
+            item = {"id": new_id("wait"), "type": WAIT, "message": message, "retry_at": retry_at}
+            self.open_blocks[key] = self._add(item)
+
+    def end_wait(self, call: int, status: str) -> None:
+        if (key := f"{WAIT}:{call}") in self.open_blocks:
+            self._close(key, status)
 
     def finish(self, citations: Sequence[Json] = (), question: Json | None = None) -> None:
         """Closes every item. Text that the CLI never confirmed is kept, as incomplete."""
@@ -108,7 +127,6 @@ class Assembler:
     def _append(self, kind: TextKind, key: str, text: str) -> None:
         if not text:
             return
-        key = f"{kind}:{key[:200]}"
         index = self.open_blocks.get(key)
         if index is None:
             if len(self.open_blocks) >= MAX_OPEN_BLOCKS:
@@ -132,7 +150,7 @@ class Assembler:
             if not text.startswith(streamed):
                 self._abandon(block)
                 streamed = ""
-            self._append(kind, key, text[len(streamed) :])
+            self._append(kind, block, text[len(streamed) :])
         if block not in self.open_blocks:
             return
         if kind == "reasoning":
@@ -181,7 +199,7 @@ class Assembler:
                 )
             self._emit_in(index, "output_text.done", content_index=0, text=text, logprobs=())
             self._emit_in(index, "content_part.done", content_index=0, part=part)
-        else:
+        elif item["type"] == "reasoning":
             self._emit_in(index, "reasoning_summary_text.done", summary_index=0, text=text)
             self._emit_in(index, "reasoning_summary_part.done", summary_index=0, part=item["summary"][0])
         self._done(index, item, status)
@@ -214,4 +232,4 @@ class Assembler:
 def _with_text(item: Json, text: str) -> Json:
     if item["type"] == "message":
         return item | {"content": [{"type": "output_text", "text": text, "annotations": []}]}
-    return item | {"summary": [{"type": "summary_text", "text": text}]}
+    return item if item["type"] == WAIT else item | {"summary": [{"type": "summary_text", "text": text}]}

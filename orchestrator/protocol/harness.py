@@ -7,6 +7,7 @@ from pydantic.alias_generators import to_camel
 
 from orchestrator.protocol.task import Count
 from orchestrator.protocol.validation import parse, web_url
+from orchestrator.settings.providers import Effort
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 HeaderName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
@@ -73,6 +74,7 @@ class HarnessWrite(_Strict):
     name: Annotated[str, StringConstraints(max_length=200)] = ""
     base: str | None = None
     default_model: str = ""
+    reasoning_effort: Effort | None = None
     system_prompt: Annotated[str, StringConstraints(max_length=1_000_000)] = ""
     mcp_servers: list[McpServerWrite] = Field(default=[], max_length=100)
     skills: list[SkillWrite] = Field(default=[], max_length=500)
@@ -81,6 +83,7 @@ class HarnessWrite(_Strict):
     max_step: Count | None = None
     timeout_seconds: Count | None = None
     environment: str = ""
+    fumehood_helper_models: list[Name] = Field(default=[], max_length=20)
     fumehood_egress: str = ""
     fumehood_git_identity: GitIdentity = GitIdentity()
     fumehood_project_instructions: bool = True

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.repository import RepositorySource
 from orchestrator.protocol.validation import invalid, parse
+from orchestrator.settings.providers import Effort
 
 Json = dict[str, Any]
 Count = Annotated[int, Field(ge=1, lt=2**31)]
@@ -31,6 +32,10 @@ class TaskMetadata(_Lenient):
     environment: str | None = None
 
 
+class Reasoning(_Lenient):
+    effort: Effort | None = None
+
+
 class TaskRequest(_Lenient):
     input: Any = Field(
         json_schema_extra={"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "object"}}]}
@@ -45,6 +50,7 @@ class TaskRequest(_Lenient):
     environment: str | None = None  # One table of the specification has it here, and not in `metadata`.
     store: bool | None = None
     max_output_tokens: Count | None = None
+    reasoning: Reasoning | None = None
     max_step: Count | None = None
     timeout_seconds: Count | None = None
     fumehood_repository: RepositorySource | None = None
@@ -120,6 +126,7 @@ def read_task(body: Any) -> Task:
     task = Task(request, ignored=list(request.model_extra or ()))
     metadata = (request.metadata and request.metadata.model_extra) or {}
     task.ignored += [f"metadata.{key}" for key in _UNUSED_METADATA if key in metadata]
+    task.ignored += [f"reasoning.{key}" for key in (request.reasoning and request.reasoning.model_extra) or ()]
     if request.instructions:
         task.instructions.append(request.instructions)
     items = [{"role": "user", "content": request.input}] if isinstance(request.input, str) else request.input

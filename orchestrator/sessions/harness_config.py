@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from orchestrator.plugins import Bundle, Plugin
 from orchestrator.protocol.harness import GitIdentity
+from orchestrator.settings.providers import Effort
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.tables import HarnessRow
 
@@ -48,6 +49,7 @@ class StoredPlugin(BaseModel):
 class HarnessConfig(BaseModel):
     name: str
     default_model: str = ""
+    reasoning_effort: Effort | None = None
     helper_models: list[str] = []
     system_prompt: str = ""
     mcp_servers: list[StoredServer] = []
@@ -79,6 +81,7 @@ def harness_json(row: HarnessRow, base_label: str, base_model: str) -> Json:
         "base": row.base,
         "baseLabel": base_label,
         "defaultModel": config.default_model or base_model,
+        "reasoningEffort": config.reasoning_effort,
         "systemPrompt": config.system_prompt,
         "mcpServers": [server.model_dump(exclude_defaults=True) for server in config.mcp_servers],
         "skills": [{"name": s.name, "enabled": s.enabled, "blob": s.bundle.handle} for s in config.skills],
@@ -98,6 +101,7 @@ def harness_json(row: HarnessRow, base_label: str, base_model: str) -> Json:
         "maxStep": config.max_step,
         "timeoutSeconds": config.timeout_seconds,
         "environment": config.environment,
+        "fumehood_helper_models": config.helper_models,
         "fumehood_egress": config.egress,
         "fumehood_git_identity": config.git_identity.model_dump(),
         "fumehood_project_instructions": config.project_instructions,

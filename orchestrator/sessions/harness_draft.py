@@ -77,6 +77,8 @@ class HarnessDraft:
                 StoredPlugin(plugin=plugin, enabled=written.enabled, bundle=self._store_bundle(bundle))
                 for written, (plugin, bundle) in zip(write.plugins, self._plugins, strict=True)
             ],
+            reasoning_effort=write.reasoning_effort,
+            helper_models=write.fumehood_helper_models,
             egress=write.fumehood_egress,
             environment=write.environment,
             git_identity=write.fumehood_git_identity,
@@ -90,13 +92,13 @@ class HarnessDraft:
     def _check_choices(self, catalog: Catalog) -> None:
         write, row = self._write, self._row
         models = catalog.models(row.tenant, row.base)
-        if write.default_model not in ("", self._before.default_model, *models):
-            raise UhpError(
-                "model_not_available",
-                f"{row.base} does not run the model {write.default_model[:100]}.",
-                param="default_model",
-                detail={"supported": list(models)},
-            )
+        for param, wanted, before in (
+            ("default_model", [write.default_model], ["", self._before.default_model]),
+            ("fumehood_helper_models", write.fumehood_helper_models, self._before.helper_models),
+        ):
+            for model in (each for each in wanted if each not in (*before, *models)):
+                message = f"{row.base} does not run the model {model[:100]}."
+                raise UhpError("model_not_available", message, param=param, detail={"supported": list(models)})
         granted = (DEFAULT_POLICY, *self._settings.tenants[row.tenant].egress)
         if write.fumehood_egress not in ("", *granted):
             raise _refused("fumehood_egress", f"fumehood_egress should be one of this tenant's: {', '.join(granted)}.")

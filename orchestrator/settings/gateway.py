@@ -57,10 +57,10 @@ class GatewaySettings(Section):
     ca_file: Annotated[Path, AfterValidator(_certificates)] | None = None
 
     connect_seconds: PositiveFloat = 10
-    silence_seconds: PositiveFloat = 240  # The CLIs give up, and ask again, at 300.
-    provider_retries: NonNegativeInt = 4
+    silence_seconds: PositiveFloat = 240
+    provider_retries: NonNegativeInt | None = None
     retry_delay_seconds: PositiveFloat = 0.5
-    retry_seconds: PositiveFloat = 60
+    retry_seconds: PositiveFloat = 180
     mcp_handshake_seconds: PositiveFloat = 10
     mcp_idle_seconds: PositiveFloat = 600
 

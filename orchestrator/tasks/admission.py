@@ -27,6 +27,7 @@ from orchestrator.tasks import attachments, inheritance, repository
 from orchestrator.tasks.continuation import open_turn
 from orchestrator.tasks.journal import Journal
 from orchestrator.tasks.ownership import Ownership
+from orchestrator.tasks.plan import LEFT_OUT
 from orchestrator.tasks.preparation import prompt_at_once
 from orchestrator.tasks.proposal import Proposal
 from orchestrator.tasks.records import find_file, find_response, find_session, request_behind
@@ -109,8 +110,9 @@ class Admission:
                 repository.require_arrived(found.session)
             if self.catalog.image_problem(session.base):
                 await self.catalog.refresh()
-            blueprint = self.blueprints.of(found.harness, found.environment)
+            blueprint = self.blueprints.of(found.harness, found.environment, task.model)
             proposal = Proposal(services, task, session, blueprint, opening, scripted=self.scripted)
+            proposal.left_out = found.previous.body["metadata"].get(LEFT_OUT, []) if found.previous else []
             if source := request.fumehood_repository:
                 upload = found.files.get(source.file_id or "")
                 proposal.repository = repository.admit(source, upload, blueprint.grant, services.settings.sandbox)

@@ -129,6 +129,8 @@ class Conclusion:
         journal.assembler.finish(citations, progress.question)
         body = self._plan.response | ending.fields()
         body |= {"output": journal.assembler.output(), "usage": usage_json(progress.spending)}
+        if applied := progress.spending.effort:
+            body["reasoning"] = body["reasoning"] | {"applied": applied}
         body["metadata"] = body["metadata"] | self._metadata
         journal.assembler.announce(ending.event, body)
         return body

@@ -1,5 +1,6 @@
 """How a turn ended, judged from what the CLI, the gateway and the sandbox each report. No I/O."""
 
+from orchestrator.gateway.interface import CallReport
 from orchestrator.protocol.response import COMPLETED, Ending, failed, incomplete
 from orchestrator.sandbox.client import SandboxLost, Status
 from orchestrator.tasks.journal import Journal
@@ -14,6 +15,8 @@ _LIMITS = {
     "tmp": ("filled /tmp", "sandbox.scratch_bytes"),
     "tmp_files": ("reached its limit of files in /tmp", "sandbox.workspace_files"),
 }
+_INCOMPLETE = {"output_limit": "max_output_tokens", "context_limit": "context_window", "filtered": "content_filter"}
+_FAILED = {"empty": "empty_reply", "stopped": "stopped"}
 
 
 def over_limit(what: str, setting: str) -> Ending:
@@ -27,8 +30,21 @@ def exhaustion(status: Status) -> Ending | None:
     return None
 
 
-def provider_failure(cause: str) -> Ending:
-    return failed(f"{cause[:1].upper()}{cause[1:].rstrip('.')}.", "provider_error")
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:].rstrip('.')}."
+
+
+def provider_failure(cause: str, reason: str) -> Ending:
+    return failed(sentence(cause), "provider_error", {"reason": reason})
+
+
+def of_call(report: CallReport) -> Ending | None:
+    """How a turn ends if this is its last model call. None leaves it to the rest of `judge`."""
+    if report.outcome in ("completed", "abandoned"):
+        return None
+    if reason := _INCOMPLETE.get(report.outcome):
+        return incomplete(reason)
+    return provider_failure(report.error, report.trouble or _FAILED[report.outcome])
 
 
 def early_exit(status: Status) -> Ending:
@@ -54,12 +70,10 @@ def judge(journal: Journal, status: Status) -> Ending:
     spending, verdict = progress.spending, progress.verdict
     if ending := progress.stop or exhaustion(status) or progress.due:
         return ending
-    if spending.last_error:
-        return provider_failure(spending.last_error)
+    if spending.ending:
+        return spending.ending
     if verdict is None:
         return early_exit(status)
-    if spending.hit_limit:
-        return incomplete("max_output_tokens")
     if verdict.outcome != "completed":
         return failed(f"The harness failed: {verdict.error or 'it gave up the turn'}")
     # A crash can lose the record of a call whose reply had already gone out.

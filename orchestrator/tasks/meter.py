@@ -61,16 +61,13 @@ class Meter:
         del spending.open_calls[reservation.id]
         self._charge(usage.input_tokens + usage.output_tokens, hold.input_tokens + hold.output_tokens)
         spending.output_tokens += usage.output_tokens
-        if report.outcome in ("completed", "output_limit"):
-            spending.answered, spending.last_error = True, ""
+        if report.outcome not in ("cut", "rejected", "abandoned"):
+            spending.answered |= not report.helper
             spending.steps += bool(report.tool_calls)
             if not report.estimated:
                 spending.reported = {key: spending.reported.get(key, 0) + n for key, n in asdict(usage).items()}
-        elif report.outcome != "abandoned":
-            spending.last_error = report.error or "the model provider's reply was cut off"
-        spending.hit_limit = report.outcome == "output_limit"
         self._journal.urgent |= bool(hold.output_tokens or report.tool_calls)
-        return hold.if_reached if spending.hit_limit else None
+        return hold.if_reached if report.outcome == "output_limit" else None
 
     async def _take(self, hold: _Hold) -> Reservation | None:
         reservation, tokens = (

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
+from typing import Protocol
 
-from orchestrator.gateway.interface import CallReport, Decision, Offer, Question, Refusal, Reservation
+from orchestrator.gateway.interface import CallReport, Decision, LeftOut, Offer, Question, Refusal, Reservation, Trouble
 from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.redaction import Redactor
 from orchestrator.protocol.response import Ending, incomplete
@@ -13,12 +14,25 @@ from orchestrator.sessions.live import Services
 from orchestrator.settings.section import Wire
 from orchestrator.tasks import endings
 from orchestrator.tasks.journal import Journal
+from orchestrator.tasks.last_words import LastWords
 from orchestrator.tasks.meter import Exhausted, Meter
-from orchestrator.tasks.plan import Json
+from orchestrator.tasks.plan import LEFT_OUT, Json
 
 MAX_DENIALS_SHOWN = 20
 MAX_ADVICE = 4000
 MAX_TOOL_NAMES = 200
+MAX_LEFT_OUT = 200
+SHORTEST_WAIT_SHOWN = 1
+
+
+class Watcher(Protocol):
+    """Whoever reads the CLI's output, which comes by another channel than its model calls."""
+
+    async def catch_up(self) -> None: ...
+
+    async def before_retry(self) -> None: ...
+
+    async def show_refusals(self, request: Json) -> None: ...
 
 
 class Oversight:
@@ -28,12 +42,14 @@ class Oversight:
         journal: Journal,
         offers: Mapping[str, Offer],
         wire: Wire,
-        before_retry: Callable[[], Awaitable[None]],
-        requested: Callable[[Json], Awaitable[None]],
+        watcher: Watcher,
     ) -> None:
         self.offers = offers
         self.wire = wire
         self.model = journal.plan.model
+        self.effort = journal.plan.effort
+        self.deadline = journal.plan.deadline
+        self.last_words: LastWords | None = None  # Until the next call.
         self.stopped = asyncio.Event()
         self.changed = asyncio.Event()
         self.redactor = Redactor(())
@@ -41,8 +57,7 @@ class Oversight:
         self._journal = journal
         self._progress = journal.progress
         self._meter = Meter(journal)
-        self._before_retry = before_retry
-        self._requested = requested
+        self._watcher = watcher
         self._last_was_cut = journal.recovered
         if self._progress.stop:
             self.stopped.set()
@@ -65,12 +80,12 @@ class Oversight:
             await asyncio.sleep(0.001)
 
     async def requested(self, body: Json) -> None:
-        await self._requested(body)
+        await self._watcher.show_refusals(body)
 
     async def reserve(self, input_tokens: int, output_tokens: int | None, minimum_output: int) -> Reservation:
         if self._last_was_cut:
             self._last_was_cut = False
-            await self._before_retry()
+            await self._watcher.before_retry()
         try:
             if ending := self._progress.stop or self._progress.due:
                 raise Exhausted(ending)
@@ -78,16 +93,27 @@ class Oversight:
         except Exhausted as exhausted:
             self.stop(exhausted.ending)
             raise Refusal(f"the turn has ended ({exhausted.ending.reason or exhausted.ending.status})") from None
+        self.last_words = None
         self.changed.set()
         return reservation
 
     def settle(self, reservation: Reservation, report: CallReport) -> None:
         due = self._meter.settle(reservation, report)
+        self._journal.assembler.end_wait(reservation.id, "incomplete")
+        if not report.helper and report.outcome != "abandoned":
+            spending = self._progress.spending
+            spending.ending, spending.effort = endings.of_call(self._redacted(report)), report.effort or spending.effort
+            self.last_words = None if report.text is None else LastWords(report.text)
+            self._journal.urgent |= bool(spending.ending)
+            # Asking again would only repeat the text, or try the filter's patience.
+            if report.outcome == "filtered" or (report.outcome == "stopped" and report.text):
+                due = due or spending.ending
         self._progress.due = self._progress.due or due
         self._progress.used_tools |= bool(report.tool_calls)
         self._last_was_cut |= report.outcome == "cut"
         plan, audit = self._journal.plan, self._services.audit
-        facts = {"model": self.model, "outcome": report.outcome, "estimated": report.estimated, **asdict(report.usage)}
+        facts = {"model": report.helper or self.model, "outcome": report.outcome, "estimated": report.estimated}
+        facts |= asdict(report.usage)
         audit.record(plan.tenant, plan.session_id, "model_call", response=plan.id, **facts)
         for name in report.tool_calls[:MAX_TOOL_NAMES]:
             audit.record(
@@ -96,8 +122,39 @@ class Oversight:
         self._count_decision()
         self.changed.set()
 
-    def provider_failed(self, message: str) -> None:
-        self.stop(endings.provider_failure(message))
+    def provider_failed(self, message: str, trouble: Trouble) -> None:
+        self.stop(endings.provider_failure(self.redactor.text(message), trouble))
+
+    async def catch_up(self) -> None:
+        await self._watcher.catch_up()
+
+    @property
+    def was_answered(self) -> bool:
+        return self._progress.spending.answered
+
+    def waiting(self, reservation: Reservation, message: str | None, seconds: float) -> None:
+        if message is None:
+            self._journal.assembler.end_wait(reservation.id, "completed")
+        elif seconds >= SHORTEST_WAIT_SHOWN:
+            said = endings.sentence(self.redactor.text(message))
+            self._journal.assembler.begin_wait(reservation.id, said, round(time.time() + seconds))
+            self.changed.set()
+
+    @property
+    def left_out(self) -> list[LeftOut]:
+        return [LeftOut(*(each[key] for key in LeftOut._fields)) for each in self._left_out()]
+
+    def leave_out(self, items: Iterable[LeftOut], reason: str) -> None:
+        facts = {"reason": endings.sentence(self.redactor.text(reason)), "response_id": self._journal.plan.id}
+        if added := [item._asdict() | facts for item in items]:
+            self._progress.metadata[LEFT_OUT] = [*self._left_out(), *added][-MAX_LEFT_OUT:]
+            self._journal.urgent = True
+
+    def _left_out(self) -> list[Json]:
+        return list(self._progress.metadata.get(LEFT_OUT) or self._journal.plan.response["metadata"].get(LEFT_OUT, ()))
+
+    def _redacted(self, report: CallReport) -> CallReport:
+        return replace(report, error=self.redactor.text(report.error))
 
     def ask(self, question: Question) -> None:
         if self._progress.question:

@@ -8,9 +8,12 @@ from orchestrator.protocol.events import TurnEnded
 from orchestrator.protocol.response import Ending
 from orchestrator.sessions.cli import CliState
 from orchestrator.sessions.mounting import Mounted
+from orchestrator.settings.providers import Effort
 from orchestrator.workspace.manifest import Snapshot
 
 Json = dict[str, Any]
+
+LEFT_OUT = "fumehood_left_out"
 
 
 class Attached(BaseModel):
@@ -47,6 +50,7 @@ class Plan(BaseModel):
     environment: Mounted | None = None
     repository: Repository | None = None
     check: str = ""
+    effort: Effort | None = None
     deadline: float
     max_step: int | None
     max_output_tokens: int | None
@@ -71,8 +75,8 @@ class Spending(BaseModel):
     reported: dict[str, int] = {}  # Only what providers said.
     open_calls: dict[int, int] = {}  # Reservation to its estimated input.
     answered: bool = False
-    last_error: str = ""  # Why the latest call was cut or rejected.
-    hit_limit: bool = False  # The latest reply ended at its output cap.
+    effort: Effort | None = None  # What the provider took.
+    ending: Ending | None = None  # The turn's, if the latest call on its own model is the last.
 
 
 class Progress(BaseModel):

@@ -18,7 +18,7 @@ from orchestrator.store import rows
 from orchestrator.store.tables import ResponseRow, SessionRow
 from orchestrator.tasks.continuation import Opening
 from orchestrator.tasks.inheritance import Inheritance
-from orchestrator.tasks.plan import Attached, Json, Plan, Repository
+from orchestrator.tasks.plan import LEFT_OUT, Attached, Json, Plan, Repository
 from orchestrator.tenants import shared_budgets
 
 TITLE_LENGTH = 80
@@ -42,6 +42,7 @@ class Proposal:
         self.inherited = Inheritance()
         self.attached: list[Attached] = []
         self.repository: Repository | None = None
+        self.left_out: list[Json] = []  # What the provider refused in earlier turns.
         self._store = services.store
         self._replicas = services.replicas
         self._account = services.accounts[session.tenant]
@@ -77,7 +78,10 @@ class Proposal:
             request.store is not False,
             self._metadata(),
         )
+        if effort := (request.reasoning and request.reasoning.effort) or self._blueprint.config.reasoning_effort:
+            response["reasoning"] = {"effort": effort, "applied": "default"}
         return Plan(
+            effort=effort,
             response=response,
             tenant=self.session.tenant,
             session_id=self.session.id,
@@ -158,6 +162,7 @@ class Proposal:
             "ignored_fields": [*self._ignored, *(f"metadata.{key}" for key in own)],
             "branched_from": request.branch and request.previous_response_id,
             "voided_input_requests": self._opening.voided,
+            LEFT_OUT: self.left_out,
             "fumehood_scripted_model": self._scripted,
             "fumehood_instructed_tools": blueprint.instructed_tools,
             "fumehood_unavailable_mcp_servers": [

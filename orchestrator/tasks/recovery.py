@@ -95,7 +95,7 @@ class Recovery:
         blueprint = offers = None
         with suppress(UhpError):
             if harness and session.tenant in services.settings.tenants:
-                blueprint = self._blueprints.of(harness, journal.plan.environment)
+                blueprint = self._blueprints.of(harness, journal.plan.environment, journal.plan.model)
                 helpers = blueprint.setup.helper_models
                 offers = self._catalog.offers(session.tenant, session.base, journal.plan.model, helpers)
         # With a sandbox already known, this server is the one that failed to conclude the turn.

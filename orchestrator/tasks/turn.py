@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from orchestrator.gateway.interface import Offer
 from orchestrator.harnesses import refusals
 from orchestrator.harnesses.interface import Message, Prompt
+from orchestrator.protocol.assembler import message_text
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.events import AgentEvent, McpUnavailable, TextAbandoned, ToolCall, ToolResult, TurnEnded
 from orchestrator.protocol.response import CANCELLED, Ending, failed, incomplete
@@ -54,7 +55,7 @@ class Turn:
     ) -> None:
         self.live = live
         wire = blueprint.profile.wire
-        self.oversight = Oversight(services, journal, offers, wire, self._before_retry, self._show_refusals)
+        self.oversight = Oversight(services, journal, offers, wire, self)
         self._services = services
         self._fleet = fleet
         self._journal = journal
@@ -133,10 +134,17 @@ class Turn:
             self.oversight.stop(failed(str(error)))
         judged = await self._check(self.live) if self._is_check_due and not self._progress.stop else None
         await self.oversight.close()
+        self._show_last_words(self.live)
         if stop := self._progress.stop:  # The status is still read, or a limit that was hit would fail the next turn.
             _, ending = await asyncio.gather(self.live.sandbox.status(), self._tidy(stop))
             return ending
         return await self._tidy(judged or endings.judge(self._journal, await self.live.sandbox.status()))
+
+    def _show_last_words(self, live: LiveSandbox) -> None:
+        if last := self.oversight.last_words:
+            assembler = self._journal.assembler
+            shown = [message_text(item) for item in assembler.output() if item["type"] == "message"]
+            assembler.go_on(last.missing(shown, live.redactor))
 
     @property
     def _is_check_due(self) -> bool:
@@ -243,8 +251,10 @@ class Turn:
                     progress.verdict = event
                 case McpUnavailable(server, reason):
                     self.live.mcp_unavailable(server, reason)
-                case TextAbandoned() if progress.stop or (progress.due and progress.spending.hit_limit):
+                case TextAbandoned() if progress.stop:
                     pass  # We cut it ourselves, and partial output is kept.
+                case _ if (last := self.oversight.last_words) and not last.admits(event):
+                    pass
                 case _:
                     for redacted in self.live.redactor.event(event):
                         assembler.feed(redacted)
@@ -256,7 +266,12 @@ class Turn:
             if assembler.size > (limit := self._services.settings.limits.turn_event_bytes):
                 raise CliError(f"The turn gave more than {limit} bytes of events (limits.turn_event_bytes).")
 
-    async def _before_retry(self) -> None:
+    async def catch_up(self) -> None:
+        if self.live and (cli := self.live.cli) and self._progress.cli:
+            with suppress(SandboxLost, CliError):
+                await cli.catch_up()
+
+    async def before_retry(self) -> None:
         """The adapter has to have seen all that was printed before the cut, which comes by another channel."""
         if not (self.live and (cli := self.live.cli) and self._progress.cli):
             return
@@ -264,7 +279,7 @@ class Turn:
             await cli.catch_up()
             self._feed(cli.apply(cli.adapter.retrying()))
 
-    async def _show_refusals(self, request: Message) -> None:
+    async def show_refusals(self, request: Message) -> None:
         if not (self.live and (cli := self.live.cli) and self._progress.cli and self._progress.used_tools):
             return
         with suppress(SandboxLost, CliError):

@@ -55,6 +55,9 @@ Task:
     instructions: *text_or_null
     store: *flag_or_null
     max_output_tokens: &budget {type: [integer, "null"], minimum: 1, maximum: 2147483647}
+    reasoning:
+      type: [object, "null"]
+      properties: {effort: &effort {enum: [none, minimal, low, medium, high, xhigh, max, null]}}
     max_step: *budget
     timeout_seconds: *budget
     fumehood_repository: {anyOf: [{type: string, description: A URL.}, "@RepositorySource", {type: "null"}]}
@@ -123,6 +126,7 @@ Response:
     output: {type: array, items: "@OutputItem"}
     store: *flag
     usage: {anyOf: ["@Usage", {type: "null"}]}
+    reasoning: {type: object, properties: {effort: *effort, applied: {type: string, description: "An effort, or `default`."}}}
     metadata:
       description: The client's own keys come back too.
       type: object
@@ -140,6 +144,11 @@ Response:
         fumehood_limit: {type: string, description: The setting that stopped the task.}
         fumehood_denials: {type: array, items: {type: object, properties: {kind: *text, target: *text, reason: *text, allow_with: *text}}}
         fumehood_check: "@Check"
+        fumehood_left_out:
+          type: array
+          items:
+            type: object
+            properties: {kind: {enum: [image, file, reasoning]}, digest: *text, model: *text, reason: *text, response_id: *text}
         fumehood_unavailable_mcp_servers: {type: array, items: {type: object, properties: {name: *text, reason: *text}}}
     parallel_tool_calls: *flag
     tool_choice: *text
@@ -173,6 +182,9 @@ OutputItem:
     - type: object
       required: [id, type, status, call_id, output]
       properties: {<<: *item, type: {const: function_call_output}, call_id: *text, output: *text}
+    - type: object
+      required: [id, type, status, message, retry_at]
+      properties: {<<: *item, type: {const: fumehood_wait}, message: *text, retry_at: *seconds}
     - type: object
       required: [id, type, status, kind, prompt]
       properties:
@@ -243,7 +255,7 @@ Models:
       items:
         type: object
         required: [id, available]
-        properties: {id: *text, backend: *text, available: *flag, default: *flag}
+        properties: {id: *text, backend: *text, available: *flag, default: *flag, reasoning: *texts}
 HarnessModels:
   type: object
   required: [harness_id, backend, default, fallback, models]
@@ -297,6 +309,8 @@ HarnessWrite:
     timeout_seconds: *budget
     environment: *text_or_null
     fumehood_egress: {type: [string, "null"], description: An egress policy that the tenant was granted.}
+    reasoning_effort: *effort
+    fumehood_helper_models: {type: [array, "null"], maxItems: 20, items: *text}
     fumehood_git_identity: {type: [object, "null"], additionalProperties: false, properties: {name: *text, email: *text}}
     fumehood_project_instructions: *flag_or_null
 Harness:
@@ -323,6 +337,8 @@ Harness:
     timeoutSeconds: *budget
     environment: *text
     fumehood_egress: *text
+    reasoningEffort: *effort
+    fumehood_helper_models: *texts
     fumehood_git_identity: {type: object, properties: {name: *text, email: *text}}
     fumehood_project_instructions: *flag
     createdAt: &milliseconds {type: integer, description: Unix milliseconds.}

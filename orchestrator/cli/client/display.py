@@ -28,6 +28,8 @@ class Display:
                 self._write(text)
             case {"type": "response.output_item.done", "output_index": int(index), "item": dict(item)}:
                 self._finish(index, item)
+            case {"type": "response.output_item.added", "item": {"type": "fumehood_wait", "message": str(message)}}:
+                self._aside(one_line(f"Waiting to try again. {message}"))
             case {"type": "error", "message": str(message)}:
                 self.note(message)
             case {"response": {"status": status, "output": list(items)}} if status != "in_progress":

@@ -8,6 +8,7 @@ import typer
 
 from orchestrator.cli.client.environments import find_environment
 from orchestrator.cli.client.options import (
+    EffortOption,
     Egress,
     EnvironmentOption,
     HarnessArgument,
@@ -70,6 +71,8 @@ def create(
     name: str,
     base: Annotated[str, typer.Option(help="The CLI that it runs, such as claude-code.")],
     model: Annotated[str | None, typer.Option(help="Its default model.")] = None,
+    effort: EffortOption = None,
+    helper_model: Annotated[list[str] | None, typer.Option(help="A model for its side calls. Repeatable.")] = None,
     system_prompt: Annotated[str | None, typer.Option(help="Standing instructions.")] = None,
     egress: Egress = None,
     environment: EnvironmentOption = None,
@@ -98,6 +101,8 @@ def create(
             "name": name,
             "base": base,
             "default_model": model,
+            "reasoning_effort": effort and effort.strip().lower(),
+            "fumehood_helper_models": helper_model,
             "system_prompt": system_prompt,
             "environment": environment and find_environment(api, environment)["id"],
             "timeout_seconds": timeout,

@@ -59,4 +59,7 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 EnvironmentOption = Annotated[str | None, typer.Option(help="An environment's id or name.")]
 Egress = Annotated[str | None, typer.Option(help="An egress policy that the tenant was granted.")]
 Timeout = Annotated[int | None, typer.Option(min=1, metavar="SECONDS", help="A task's time, its check included.")]
+EffortOption = Annotated[
+    str | None, typer.Option(help="How hard the model thinks: none, minimal, low, medium, high, xhigh or max.")
+]
 MaxSteps = Annotated[int | None, typer.Option(min=1, help="How many times the agent may call tools in a task.")]

@@ -11,6 +11,7 @@ from orchestrator.cli.client.environments import find_environment
 from orchestrator.cli.client.folder import Folder
 from orchestrator.cli.client.harnesses import find_harness
 from orchestrator.cli.client.options import (
+    EffortOption,
     EnvironmentOption,
     HarnessOption,
     MaxSteps,
@@ -44,6 +45,7 @@ def run(
     overwrite: Overwrite = False,
     harness: HarnessOption = None,
     model: Annotated[str | None, typer.Option(help="Default: the harness's own.")] = None,
+    effort: EffortOption = None,
     latest: Annotated[bool, typer.Option("--continue", "-c", help="Continue the session that was used last.")] = False,
     session: SessionOption = None,
     branch: Annotated[bool, typer.Option("--branch", help="Continue in a copy of the session.")] = False,
@@ -78,6 +80,7 @@ def run(
             input=[{"role": "user", "content": [{"type": "input_text", "text": text}]}],
             metadata=_given(**metadata) or None,
             model=model or None,
+            reasoning={"effort": effort.strip().lower()} if effort else None,
             branch=branch or None,
             timeout_seconds=timeout,
             max_step=max_steps,

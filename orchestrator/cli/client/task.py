@@ -11,7 +11,7 @@ from orchestrator.cli.terminal import Failure, complain, one_line
 
 FAILED, QUESTION, INCOMPLETE, CHECK_FAILED, INTERRUPTED = 1, 3, 4, 5, 130
 CHECK_LINES = 40
-_FOR_EVERY_TURN = ("model", "metadata", "timeout_seconds", "max_step", "fumehood_check")
+_FOR_EVERY_TURN = ("model", "reasoning", "metadata", "timeout_seconds", "max_step", "fumehood_check")
 
 
 def latest_session(api: Api, harness_id: str | None) -> str:
@@ -77,6 +77,9 @@ def verdict(response: Json) -> int:
         _report(check)
     for server in metadata.get("fumehood_unavailable_mcp_servers", ()):
         complain(one_line(f"The MCP server {server['name']} was unavailable: {server['reason']}"))
+    for item in metadata.get("fumehood_left_out", ()):
+        if item["response_id"] == response["id"]:
+            complain(one_line(f"Left out of the conversation ({item['kind']}): {item['reason']}"))
     facts = [f"session {metadata['session_id']}", response["model"]]
     facts += ["scripted model"] if metadata.get("fumehood_scripted_model") else []
     facts += [f"{response['usage']['total_tokens']:,} tokens"] if response.get("usage") else []

@@ -141,11 +141,14 @@ class SessionPage {
   }
 }
 
-function notes({ status, error, incomplete_details: stop, metadata }) {
+function notes({ id, status, error, incomplete_details: stop, metadata }) {
   const limit = metadata.fumehood_limit ? ` (${metadata.fumehood_limit})` : "";
   return [
     (metadata.fumehood_denials ?? []).map((denial) => h("p.note.warning", `Denied: ${denial.reason || denial.target}`)),
     (metadata.fumehood_unavailable_mcp_servers ?? []).map(({ name, reason }) => h("p.note.warning", `${name} was unavailable: ${reason}`)),
+    (metadata.fumehood_left_out ?? [])
+      .filter((item) => item.response_id === id)
+      .map(({ kind, reason }) => h("p.note.warning", `Left out of the conversation (${kind}): ${reason}`)),
     error && h("p.note.error", error.message),
     status === "cancelled" && h("p.note", "The task was cancelled."),
     stop && stop.reason !== "input_required" && h("p.note.warning", `Stopped early: ${stop.reason}${limit}.`),

@@ -21,6 +21,7 @@ export class TurnView {
   apply(event) {
     const index = event.output_index;
     if (event.type === "response.output_item.done") this.show(index, event.item);
+    if (event.type === "response.output_item.added" && event.item.type === "fumehood_wait") this.show(index, event.item);
     if (event.type !== "response.output_text.delta") return;
     if (!this.growing.has(index)) {
       this.growing.set(index, new Text());
@@ -34,6 +35,10 @@ export class TurnView {
     if (item.type === "message") this.place(index, h(".message", prose(textOf(item.content))));
     if (item.type === "reasoning" && textOf(item.summary)) {
       this.place(index, h("details.step", h("summary", h("b", "Reasoning")), clipped(textOf(item.summary))));
+    }
+    if (item.type === "fumehood_wait") {
+      const lead = item.status === "in_progress" ? "Waiting to try again." : "Waited for the provider.";
+      this.place(index, h("p.note", { role: "status" }, `${lead} ${item.message}`));
     }
     if (item.type === "function_call") this.calls.set(item.call_id, this.place(index, toolCall(item)));
     if (item.type === "function_call_output") {

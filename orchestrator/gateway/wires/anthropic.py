@@ -8,7 +8,7 @@ from orchestrator.gateway.documents import Json, lenient, table, tables
 from orchestrator.gateway.interface import Usage
 from orchestrator.gateway.wires.reply import Reply, Step, count
 from orchestrator.gateway.wires.screen import Route, Screen, by_prefix, kind_of, many, one, parts, whole_number
-from orchestrator.settings.providers import Provider
+from orchestrator.settings.providers import Effort, Provider
 
 SAFE = {
     *("model", "messages", "system", "max_tokens", "stream", "stop_sequences", "thinking", "tools", "tool_choice"),
@@ -24,7 +24,7 @@ HOSTED_TOOLS = {
     "code_execution_": "code_execution",
     "mcp_toolset": "hosted_mcp",
 }
-PLAIN_BLOCKS = {"text", "thinking", "redacted_thinking", "tool_use", "tool_reference", "browser_state"}
+PLAIN_BLOCKS = {"text", "thinking", "redacted_thinking", "browser_state"}
 # By name, without the date. Betas that change the price, or start more work at the provider, are absent.
 BETAS = {
     *("claude-code", "interleaved-thinking", "fine-grained-tool-streaming", "context-management", "effort"),
@@ -32,10 +32,14 @@ BETAS = {
     *("thinking-binding-controls", "redact-thinking", "adaptive-thinking", "advanced-tool-use", "computer-use"),
     *("thinking-token-count", "thinking-display-updates", "per-turn-control"),
     *("mid-conversation-system", "mid-conversation-system-clear-at", "mid-conversation-tool-changes"),
+    *("mid-conversation-output-config", "inline-tools", "thinking-display-titles", "dev-full-thinking"),
+    *("model-context-window-exceeded", "output-128k", "task-budgets"),
 }
 BETAS_FOR = {"web-search": "web_search", "web-fetch": "web_fetch", "mcp-client": "hosted_mcp"}
 BETAS_FOR |= {"files-api": "stored_files", "code-execution": "code_execution"}
 MIN_THINKING = 1024
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
+OPTIONAL: tuple[str, ...] = ("temperature", "top_p", "top_k", "metadata", "context_management", "output_config.effort")
 
 
 def route(target: str) -> Route | None:
@@ -50,17 +54,20 @@ def url(base_url: str, route: Route) -> str:
 
 def headers(sent: Mapping[str, str], key: str, provider: Provider) -> dict[str, str]:
     version = sent.get("anthropic-version", "")
-    known = {*BETAS, *BETAS_FOR, *provider.extra_betas}
-    betas = [
-        beta
-        for beta in map(str.strip, sent.get("anthropic-beta", "").split(","))
-        if beta in known or re.sub(r"-[0-9]{4}-?[0-9]{2}-?[0-9]{2}$", "", beta) in known
-    ]
     return {
         "x-api-key": key,
         "anthropic-version": version if re.fullmatch(r"[0-9-]{10}", version) else "2023-06-01",
-        "anthropic-beta": ",".join(betas),
+        "anthropic-beta": ",".join(betas(sent, provider, relayed=True)),
     }
+
+
+def betas(sent: Mapping[str, str], provider: Provider, *, relayed: bool) -> list[str]:
+    known = {*BETAS, *BETAS_FOR, *provider.extra_betas}
+    return [
+        beta
+        for beta in filter(None, map(str.strip, sent.get("anthropic-beta", "").split(",")))
+        if relayed == (beta in known or re.sub(r"-[0-9]{4}-?[0-9]{2}-?[0-9]{2}$", "", beta) in known)
+    ]
 
 
 def check(body: Json, route: Route, screen: Screen) -> Json:
@@ -74,6 +81,7 @@ def check(body: Json, route: Route, screen: Screen) -> Json:
     _blocks(body, "system", screen)
     for message in many(body.get("messages"), "messages"):
         _blocks(message, "content", screen)
+    screen.names.fit(table(body.get("tool_choice")))
     forced = table(body.get("tool_choice")).get("name")
     if not body["tools"] or (forced and all(tool.get("name") != forced for tool in body["tools"])):
         body.pop("tool_choice", None)
@@ -90,7 +98,7 @@ def _keeps(tool: Json, screen: Screen) -> bool:
     _cache(tool)
     kind = kind_of(tool, "custom")
     if kind == "custom" or kind.startswith(OWN_TOOLS):
-        return screen.own_tool(tool.get("name"))
+        return screen.own_tool(tool)
     return screen.hosted_tool(by_prefix(kind, HOSTED_TOOLS))
 
 
@@ -111,9 +119,11 @@ def _block(block: Json, screen: Screen) -> bool:
         tool = one(block.get("tool"), "tool")
         if tool.get("definition") is not None:
             return _keeps(one(tool["definition"], "definition"), screen)
-        return not screen.disabled.covers(tool.get("name"))
+        return _refers(tool, "name", screen)
     elif kind == "tool_reference":
-        return not screen.disabled.covers(block.get("tool_name"))
+        return _refers(block, "tool_name", screen)
+    elif kind == "tool_use":
+        screen.names.fit(block)
     elif kind == "container_upload":
         screen.require("stored_files")
     elif kind in ("server_tool_use", "mcp_tool_use") or kind.endswith("_tool_result"):
@@ -124,6 +134,12 @@ def _block(block: Json, screen: Screen) -> bool:
     elif kind not in PLAIN_BLOCKS:
         raise screen.denial(f"content of type '{kind}'")
     return True
+
+
+def _refers(holder: Json, key: str, screen: Screen) -> bool:
+    is_disabled = screen.disabled.covers(holder.get(key))
+    screen.names.fit(holder, key)
+    return not is_disabled
 
 
 def _source(source: Json, screen: Screen) -> None:
@@ -149,6 +165,13 @@ def clamp(body: Json, cap: int) -> None:
         thinking["budget_tokens"] = cap - 1
 
 
+def set_effort(body: Json, effort: Effort) -> None:
+    body["output_config"] = table(body.get("output_config")) | {"effort": effort}
+    for message in tables(body.get("messages")):  # A message can change it for what follows.
+        if "effort" in (config := table(message.get("output_config"))):
+            config["effort"] = effort
+
+
 def error(status: int, message: str) -> Json:
     kind = "api_error" if status >= 500 else "invalid_request_error"
     return {"type": "error", "error": {"type": kind, "message": message}}
@@ -162,21 +185,24 @@ class _Reply(Reply):
 
     def event(self, raw: bytes) -> Step:
         if raw.startswith(b"event: content_block_delta\n"):
-            self.generated(raw)
+            self.generated(raw, b"text")
             return Step.PASS
         event = lenient(sse.field(raw))
         match event.get("type"):
             case "message_start":
                 self._count(table(event.get("message")).get("usage"))
+                return Step.HOLD
             case "content_block_start":
                 self._open = table(event.get("content_block"))
+                self.said(self._open.get("text"))
+                return Step.PASS if self.has_begun else Step.HOLD
             case "content_block_delta":
-                self.generated(raw)
+                self.generated(raw, b"text")
             case "content_block_stop":
                 return Step.PASS if self._tool(self._open) else Step.HOLD
             case "message_delta":
                 self._count(event.get("usage"))
-                self._stopped(table(event.get("delta")))
+                self.stopped(table(event.get("delta")).get("stop_reason") or self.reason)
                 return Step.HOLD
             case "message_stop":
                 self.complete = True
@@ -190,17 +216,15 @@ class _Reply(Reply):
     def whole(self, body: Json) -> None:
         self.complete = isinstance(body.get("content"), list)
         self._count(body.get("usage"))
-        self._stopped(body)
+        self.stopped(body.get("stop_reason"))
         for block in tables(body.get("content")):
             self._tool(block)
+            self.said(block.get("text"))
 
     def _tool(self, block: Json) -> bool:
         if is_tool := str(block.get("type")).endswith("tool_use"):
             self.called(block.get("name"))
         return is_tool
-
-    def _stopped(self, message: Json) -> None:
-        self.hit_limit = message.get("stop_reason") == "max_tokens"
 
     def _count(self, usage: object) -> None:
         # Later counts replace earlier ones, except where they are null.

@@ -9,7 +9,7 @@ from orchestrator.gateway.interface import Usage
 from orchestrator.gateway.wires import responses
 from orchestrator.gateway.wires.reply import Reply, Step, count
 from orchestrator.gateway.wires.screen import Route, Screen, by_prefix, kind_of, many, one, parts, whole_number
-from orchestrator.settings.providers import Provider
+from orchestrator.settings.providers import Effort, Provider
 
 CAPS = ("max_completion_tokens", "max_tokens")
 SAFE = {
@@ -20,8 +20,13 @@ SAFE = {
 }
 GUARDED = {"web_search_options": "web_search", "moderation": None}
 PARTS = {"text", "refusal", "input_audio", "image_url", "file"}
+TOOL_NAME = responses.TOOL_NAME
+OPTIONAL: tuple[str, ...] = (
+    *("store", "stream_options", "reasoning_effort", "verbosity", "parallel_tool_calls", "temperature", "top_p"),
+    *("frequency_penalty", "presence_penalty", "seed", "user", "safety_identifier", "prompt_cache_key", *CAPS),
+)
 
-_NOTABLE = re.compile(rb'"(?:finish_reason":\s*"|usage":\s*\{|name":\s*"|error")')
+_NOTABLE = re.compile(rb'"(?:finish_reason":\s*"|usage":\s*\{|name":\s*"|refusal":\s*"[^"]|content":\s*\[|error")')
 
 url = responses.url
 error = responses.error
@@ -45,6 +50,10 @@ def check(body: Json, route: Route, screen: Screen) -> Json:
         if message.get("audio"):
             screen.require("stored_files")
         message.pop("tools", None)  # Some servers read tools from a developer message.
+        for call in tables(message.get("tool_calls")):
+            screen.names.fit(_named(call))
+        if message.get("role") == "tool":
+            screen.names.fit(message)
         for part in parts(message.get("content"), "content"):
             if kind_of(part) not in PARTS:
                 raise screen.denial(f"content of type '{kind_of(part)}'")
@@ -52,22 +61,28 @@ def check(body: Json, route: Route, screen: Screen) -> Json:
             screen.references(one(part.get("file") or {}, "file"))
             screen.inline(table(part.get("input_audio")).get("data"))
     tools = [tool for tool in many(body.get("tools"), "tools") if _keeps(tool, screen)]
+    screen.names.fit(_named(table(body.get("tool_choice"))))
     _offer(body, "tools", "tool_choice", tools)
-    functions = [each for each in many(body.get("functions"), "functions") if screen.own_tool(each.get("name"))]
+    functions = [each for each in many(body.get("functions"), "functions") if screen.own_tool(each)]
     _offer(body, "functions", "function_call", functions)
     if not tools:
         body.pop("parallel_tool_calls", None)
     return body
 
 
+def _named(tool: Json) -> Json:
+    inner = table(tool.get(kind_of(tool, "function")))
+    return inner if "name" in inner else tool
+
+
 def _name(tool: Json) -> object:
-    return table(tool.get(kind_of(tool, "function"))).get("name", tool.get("name"))
+    return _named(tool).get("name")
 
 
 def _keeps(tool: Json, screen: Screen) -> bool:
     kind = kind_of(tool, "function")
     if kind in ("function", "custom"):
-        return screen.own_tool(_name(tool))
+        return screen.own_tool(_named(tool))
     return screen.hosted_tool(by_prefix(kind, responses.HOSTED_TOOLS))
 
 
@@ -94,11 +109,15 @@ def clamp(body: Json, cap: int) -> None:
     body.update(dict.fromkeys([name for name in CAPS if name in body] or CAPS[:1], cap))
 
 
+def set_effort(body: Json, effort: Effort) -> None:
+    body["reasoning_effort"] = effort
+
+
 class _Reply(Reply):
     def event(self, raw: bytes) -> Step:
-        self.generated(raw)
+        step = Step.PASS if self.generated(raw, b"content") or self.has_begun else Step.HOLD
         if not self.complete and raw.startswith(b"data: {") and not _NOTABLE.search(raw):
-            return Step.PASS
+            return step
         data = sse.field(raw)
         if data.strip() == b"[DONE]":
             return Step.END
@@ -106,7 +125,7 @@ class _Reply(Reply):
         if chunk.get("error") or chunk.get("object") == "error" or raw.startswith(b"event: error"):
             return self.fail(chunk.get("error") or chunk)
         self._read(chunk, "delta")
-        return Step.ASIDE if not chunk else Step.HOLD if self.complete else Step.PASS
+        return Step.ASIDE if not chunk else Step.HOLD if self.complete else Step.PASS if self.tool_calls else step
 
     def whole(self, body: Json) -> None:
         self._read(body, "message")
@@ -118,8 +137,13 @@ class _Reply(Reply):
             for call in tables(message.get("tool_calls")):
                 self.called(table(call.get("function") or call.get("custom")).get("name"))
             self.called(table(message.get("function_call")).get("name"))
+            self.said(message.get("refusal"))
+            self.said(message.get("content") if key == "message" else None)
+            for part in tables(message.get("content")):  # Mistral's form, for a model that reasons.
+                self.said(part.get("text"))
             if reason := choice.get("finish_reason"):
-                self.complete, self.hit_limit = True, reason == "length"
+                self.complete = True
+                self.stopped(reason)
         if usage := table(body.get("usage")):
             details = usage.get("prompt_tokens_details")
             cached = count(details, "cached_tokens"), count(details, "cache_write_tokens")

@@ -9,7 +9,7 @@ from orchestrator.gateway.errors import Reject
 from orchestrator.gateway.interface import Usage
 from orchestrator.gateway.wires.reply import Reply, Step, count
 from orchestrator.gateway.wires.screen import Route, Screen, many, one, whole_number
-from orchestrator.settings.providers import Provider
+from orchestrator.settings.providers import Effort, Provider
 
 SAFE = {
     *("contents", "systemInstruction", "generationConfig", "safetySettings", "labels", "tools", "toolConfig"),
@@ -19,8 +19,10 @@ GUARDED = {"cachedContent": "stored_files", "continuationToken": None}
 PRICED = ("candidateCount", "responseModalities", "speechConfig", "imageConfig", "routingConfig")
 HOSTED_TOOLS = {"urlContext": "web_fetch", "codeExecution": "code_execution", "mcpServers": "hosted_mcp"}
 HOSTED_TOOLS |= {"fileSearch": "stored_files", "googleSearch": "web_search", "googleSearchRetrieval": "web_search"}
-PLAIN_PARTS = {"text", "thought", "thoughtSignature", "functionCall", "mediaResolution", "videoMetadata"}
+PLAIN_PARTS = {"text", "thought", "thoughtSignature", "mediaResolution", "videoMetadata"}
 HOSTED_PARTS = {"toolCall", "toolResponse", "executableCode", "codeExecutionResult"}
+TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,63}")
+OPTIONAL: tuple[str, ...] = ("store", "labels", "generationConfig.thinkingConfig")
 
 _ROUTE = re.compile(r"/v1beta/models/([\w.-]+):(generateContent|countTokens|streamGenerateContent\?alt=sse)")
 
@@ -91,10 +93,10 @@ def _tool(tool: Json, screen: Screen) -> Json:
     kept: Json = {}
     for kind, value in tool.items():
         if kind == "functionDeclarations":
-            if functions := [each for each in _each(value, kind) if screen.own_tool(each.get("name"))]:
+            if functions := [each for each in _each(value, kind) if screen.own_tool(each)]:
                 kept[kind] = functions
         elif kind == "computerUse":
-            kept |= {kind: value} if screen.own_tool(kind) else {}
+            kept |= {kind: value} if screen.own_tool({}, unnamed=kind) else {}
         elif value is not None and screen.hosted_tool(HOSTED_TOOLS.get(kind, f"tools of type '{kind}'")):
             kept[kind] = value
     return kept
@@ -107,8 +109,11 @@ def _parts(holder: Json, screen: Screen) -> None:
                 continue
             if kind == "inlineData":
                 screen.inline(one(value, kind).get("data"))
+            elif kind == "functionCall":
+                screen.names.fit(one(value, kind))
             elif kind == "functionResponse":
                 _parts(_fold(value, kind), screen)
+                screen.names.fit(value)
             elif kind == "fileData":
                 # One field names both public URLs and the account's files.
                 screen.require("url_images")
@@ -128,6 +133,12 @@ def clamp(body: Json, cap: int) -> None:
     body["generationConfig"] = table(body.get("generationConfig")) | {"maxOutputTokens": cap}
 
 
+def set_effort(body: Json, effort: Effort) -> None:
+    config = body["generationConfig"] = table(body.get("generationConfig"))
+    config["thinkingConfig"] = table(config.get("thinkingConfig")) | {"thinkingLevel": effort.upper()}
+    config["thinkingConfig"].pop("thinkingBudget", None)  # The two together are refused.
+
+
 def error(status: int, message: str) -> Json:
     return {
         "error": {"code": status, "message": message, "status": "UNAVAILABLE" if status >= 500 else "INVALID_ARGUMENT"}
@@ -144,12 +155,16 @@ class _Reply(Reply):
         return Step.ASIDE if not chunk else Step.HOLD if self.complete else Step.PASS
 
     def whole(self, body: Json) -> None:
-        self.complete |= bool(table(body.get("promptFeedback")).get("blockReason"))
+        if blocked := table(body.get("promptFeedback")).get("blockReason"):
+            self.complete = True
+            self.stopped(blocked)
         for candidate in tables(body.get("candidates")):
             for part in tables(table(candidate.get("content")).get("parts")):
                 self.called(table(part.get("functionCall")).get("name"))
+                self.said(None if part.get("thought") else part.get("text"))
             if reason := candidate.get("finishReason"):
-                self.complete, self.hit_limit = True, reason == "MAX_TOKENS"
+                self.complete = True
+                self.stopped(reason)
         if usage := table(body.get("usageMetadata")):
             self.usage = Usage(
                 count(usage, "promptTokenCount") + count(usage, "toolUsePromptTokenCount"),

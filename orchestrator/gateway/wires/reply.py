@@ -5,20 +5,33 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from enum import Enum, auto
 
-from orchestrator.gateway.documents import Json, table
+from orchestrator.gateway.documents import Json, lenient, serialise, table
 from orchestrator.gateway.errors import printable
-from orchestrator.gateway.interface import Usage
+from orchestrator.gateway.interface import Stop, Usage
 from orchestrator.gateway.wires.screen import BYTES_PER_TOKEN
 
 _GENERATED = re.compile(
-    rb'"(?:text|delta|content|thinking|partial_json|arguments|reasoning|reasoning_content)": ?"([^"\\]*(?:\\.[^"\\]*)*)'
+    rb'"(text|delta|content|refusal|thinking|partial_json|arguments|reasoning|reasoning_content)": ?'
+    rb'"([^"\\]*(?:\\.[^"\\]*)*)'
 )
 MAX_HELD = 64
+MAX_TEXT = 4 << 20  # More than any model writes in one reply.
+# Each wire's reasons, in lower case, with those of servers that copy it. Any other is "stopped".
+_STOPS: dict[Stop, str] = {
+    "completed": "end_turn stop_sequence tool_use stop tool_calls function_call eos eos_token",
+    "output_limit": "max_tokens max_output_tokens length",
+    "context_limit": "model_context_window_exceeded model_length",
+    "filtered": "refusal content_filter safety recitation blocklist prohibited_content spii model_armor jailbreak "
+    "image_safety image_prohibited_content image_recitation guardrail_intervened",
+}
+STOPS = {reason: stop for stop, reasons in _STOPS.items() for reason in reasons.split()}
 
 
 class Step(Enum):
     PASS = auto()  # Releases what was held.
-    HOLD = auto()  # A CLI keeps a closed block when the stream is then cut, and the model would repeat it.
+    # A CLI keeps a closed block when the stream is then cut, and the model would repeat it. The events that open a
+    # stream are held too, so that an error in place of the first content can be waited out like any other.
+    HOLD = auto()
     ASIDE = auto()  # A keep-alive, which shows nothing about what follows.
     END = auto()
     FAIL = auto()
@@ -29,11 +42,14 @@ class Reply(ABC):
         self.usage: Usage | None = None
         self.tool_calls: list[str] = []
         self.complete = False  # The provider said why it stopped.
-        self.hit_limit = False
+        self.reason = ""  # In the provider's own word.
+        self.has_content = False  # Something besides reasoning and white space.
+        self.has_begun = False  # The CLI has had an event, so the call cannot be made again unseen.
         self.over = False  # No more events are wanted.
         self.error: object = None
         self.held: list[bytes] = []
         self._generated = 0
+        self._text = bytearray()  # As it is written in JSON.
 
     @abstractmethod
     def event(self, raw: bytes) -> Step: ...
@@ -48,7 +64,7 @@ class Reply(ABC):
         for raw in events:
             step = self.event(raw)
             if step is Step.FAIL:
-                self.held, self.over, self.complete = [raw], True, False
+                self.held, self.over, self.complete = [*(() if self.has_begun else self.held), raw], True, False
                 break
             if step is Step.ASIDE:
                 ready.append(raw)
@@ -59,11 +75,38 @@ class Reply(ABC):
                 break
             if step is Step.PASS or len(self.held) > MAX_HELD:
                 ready += self.held
-                self.held = []
+                self.held, self.has_begun = [], True
         return ready
 
-    def generated(self, raw: bytes) -> None:
-        self._generated += sum(map(len, _GENERATED.findall(raw)))
+    @property
+    def stop(self) -> Stop:
+        stop = STOPS.get(self.reason.lower(), "stopped") if self.reason else "completed"
+        return "empty" if stop == "completed" and not self.has_content else stop
+
+    @property
+    def text(self) -> str:
+        return str(lenient(b'{"text":"%s"}' % self._text).get("text", ""))
+
+    def generated(self, raw: bytes, text_key: bytes = b"") -> bool:
+        """Counts what the model wrote in an event, and keeps what is under `text_key`. Whether there was any."""
+        before = self._generated
+        for key, value in _GENERATED.findall(raw):
+            self._generated += len(value)
+            if key == text_key:
+                self._keep(value)
+        return self._generated > before
+
+    def said(self, text: object) -> None:
+        if isinstance(text, str):
+            self._keep(serialise(text)[1:-1])
+
+    def stopped(self, reason: object) -> None:
+        self.reason = printable(reason or "", 60)
+
+    def _keep(self, text: bytes) -> None:
+        self.has_content = self.has_content or bool(text.replace(rb"\n", b"").strip())
+        if len(self._text) < MAX_TEXT:
+            self._text += text
 
     def fail(self, error: object) -> Step:
         self.error = error or "no reason given"
@@ -71,6 +114,7 @@ class Reply(ABC):
 
     def called(self, name: object) -> None:
         if isinstance(name, str) and name:
+            self.has_content = True
             self.tool_calls.append(printable(name, 200))
 
     def estimate(self, input_tokens: int) -> Usage:

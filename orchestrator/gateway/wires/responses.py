@@ -8,7 +8,7 @@ from orchestrator.gateway.documents import Json, lenient, table, tables
 from orchestrator.gateway.interface import Usage
 from orchestrator.gateway.wires.reply import Reply, Step, count
 from orchestrator.gateway.wires.screen import Route, Screen, by_prefix, kind_of, many, one, parts, whole_number
-from orchestrator.settings.providers import Provider
+from orchestrator.settings.providers import Effort, Provider
 
 SAFE = {
     *("model", "input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "reasoning", "text", "include"),
@@ -37,6 +37,12 @@ PARTS = {
     *("input_image", "input_file", "input_audio", "computer_screenshot"),
 }
 LITE = "x-openai-internal-codex-responses-lite"
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+# Not `store`, which is true here unless it is given.
+OPTIONAL: tuple[str, ...] = (
+    *("reasoning.summary", "reasoning.effort", "text.verbosity", "include", "temperature", "top_p", "stream_options"),
+    *("client_metadata", "user", "safety_identifier", "prompt_cache_key"),
+)
 
 _DELTA = re.compile(rb'event: response\.[a-z_.]+\.delta\n|data: \{"type": ?"response\.[a-z_.]+\.delta"')
 # In code mode the `exec` tool's description has a section for each nested tool, closed by its declaration.
@@ -74,6 +80,7 @@ def check(body: Json, route: Route, screen: Screen) -> Json:
     for key in ("instructions", "input"):
         if items := parts(body.get(key), key):
             body[key] = [item for item in items if _item(item, screen, offered)]
+    screen.names.fit(table(body.get("tool_choice")))
     _mend_choice(body, offered)
     return body
 
@@ -87,9 +94,10 @@ def _tools(holder: Json, key: str, screen: Screen, offered: list[Json], namespac
 def _keeps(tool: Json, screen: Screen, offered: list[Json], namespace: str) -> bool:
     kind = kind_of(tool)
     if kind == "namespace":
-        if not screen.own_tool(tool.get("name")):
+        name = str(tool.get("name"))
+        if not screen.own_tool(tool):
             return False
-        _tools(tool, "tools", screen, offered, str(tool.get("name")))
+        _tools(tool, "tools", screen, offered, name)
         return bool(tool.get("tools"))
     runs_here = (
         kind in OWN_TOOLS
@@ -102,7 +110,7 @@ def _keeps(tool: Json, screen: Screen, offered: list[Json], namespace: str) -> b
         return screen.hosted_tool(by_prefix(kind, HOSTED_TOOLS))
     if screen.disabled and kind == "custom" and isinstance(tool.get("description"), str):
         tool["description"] = "".join(_unless_disabled(text, screen) for text in _HEADING.split(tool["description"]))
-    return screen.own_tool(tool.get("name", kind), namespace)
+    return screen.own_tool(tool, namespace, kind)
 
 
 def _unless_disabled(section: str, screen: Screen) -> str:
@@ -119,6 +127,10 @@ def _item(item: Json, screen: Screen, offered: list[Json]) -> bool:
         return True
     if kind not in ITEMS:
         raise screen.denial(f"an item of type '{kind}'")
+    if kind.startswith(("function_call", "custom_tool_call")):
+        screen.names.fit(item)
+        if item.get("namespace"):
+            screen.names.fit(item, "namespace")
     if kind == "configuration_update":
         for change in ("add", "replace"):
             _tools(one(item.get("tools") or {}, "tools"), change, screen, offered)
@@ -167,6 +179,13 @@ def clamp(body: Json, cap: int) -> None:
     body["max_output_tokens"] = cap
 
 
+def set_effort(body: Json, effort: Effort) -> None:
+    body["reasoning"] = table(body.get("reasoning")) | {"effort": effort}
+    for item in tables(body.get("input")):  # An item can change it for what follows.
+        if "effort" in (reasoning := table(item.get("reasoning"))):
+            reasoning["effort"] = effort
+
+
 def error(status: int, message: str) -> Json:
     kind = "server_error" if status >= 500 else "invalid_request_error"
     return {"error": {"message": message, "type": kind, "param": None, "code": None}}
@@ -174,8 +193,8 @@ def error(status: int, message: str) -> Json:
 
 class _Reply(Reply):
     def event(self, raw: bytes) -> Step:
-        if _DELTA.match(raw):
-            self.generated(raw)
+        if delta := _DELTA.match(raw):
+            self._delta(raw, delta[0])
             return Step.PASS
         event = lenient(sse.field(raw))
         kind = str(event.get("type"))
@@ -188,15 +207,24 @@ class _Reply(Reply):
         if kind == "error" or event.get("error") or raw.startswith(b"event: error"):
             return self.fail(event.get("error") or event)
         if kind.endswith(".delta"):
-            self.generated(raw)
+            self._delta(raw, kind.encode())
+        if kind in ("response.created", "response.queued", "response.in_progress") and not self.has_begun:
+            return Step.HOLD
         return Step.PASS if kind.startswith("response.") else Step.ASIDE
 
     def whole(self, body: Json) -> None:
         self._ended(body)
         self.complete = isinstance(body.get("output"), list) and body.get("status") != "failed"
 
+    def _delta(self, raw: bytes, kind: bytes) -> None:
+        self.generated(raw, b"delta" if b".output_text." in kind or b".refusal." in kind else b"")
+
     def _tool(self, item: Json) -> bool:
         kind = str(item.get("type"))
+        if kind == "message" and not self.has_content:  # It came with no deltas.
+            for part in tables(item.get("content")):
+                self.said(part.get("text") or part.get("refusal"))
+        self.has_content |= kind == "compaction"
         if is_call := kind.endswith("_call"):
             name, namespace = item.get("name") or kind.removesuffix("_call"), item.get("namespace")
             self.called(f"{str(namespace).rstrip('_')}__{name}" if namespace not in (None, "", "functions") else name)
@@ -204,7 +232,8 @@ class _Reply(Reply):
 
     def _ended(self, response: Json) -> None:
         self.complete = True
-        self.hit_limit = table(response.get("incomplete_details")).get("reason") == "max_output_tokens"
+        unexplained = "incomplete" if response.get("status") == "incomplete" else ""
+        self.stopped(table(response.get("incomplete_details")).get("reason") or unexplained)
         if not self.tool_calls:
             for item in tables(response.get("output")):
                 self._tool(item)

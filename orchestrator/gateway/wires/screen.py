@@ -9,6 +9,7 @@ from orchestrator.gateway.documents import Json
 from orchestrator.gateway.errors import Reject, printable
 from orchestrator.gateway.interface import Decision, Grant
 from orchestrator.gateway.tools import DisabledTools
+from orchestrator.gateway.wires.names import ToolNames
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_MEDIA = 1600  # About what a full-size image costs.
@@ -34,7 +35,8 @@ class Denied(Reject):
 class Screen:
     """The checks on one request, and what they found."""
 
-    def __init__(self, grant: Grant, model: str, extra_fields: Collection[str] = ()) -> None:
+    def __init__(self, grant: Grant, model: str, names: ToolNames, extra_fields: Collection[str] = ()) -> None:
+        self.names = names
         self.disabled = DisabledTools(grant)
         self.dropped: list[str] = []
         self._grant = grant
@@ -46,7 +48,8 @@ class Screen:
 
     def model(self, name: object) -> None:
         if name != self._model:
-            raise Denied("model", f"this turn runs on the model '{self._model}', not '{printable(name)}'")
+            where = "is not one of its harness's fumehood_helper_models"
+            raise Denied("model", f"this turn runs on the model '{self._model}', and '{printable(name)}' {where}")
 
     def allows(self, feature: str) -> bool:
         return feature in self._grant.policy.provider_tools and not self.disabled.covers_feature(feature)
@@ -85,10 +88,12 @@ class Screen:
                 self.dropped.append(name)
         return kept
 
-    def own_tool(self, name: object, namespace: str = "") -> bool:
-        """Whether to keep a tool that the CLI runs."""
+    def own_tool(self, tool: Json, namespace: str = "", unnamed: str = "") -> bool:
+        """Whether to keep a tool that the CLI runs. Gives it a name that the provider takes."""
         self._has_own_tool = True
-        return not self.disabled.covers(name, namespace)
+        is_disabled = self.disabled.covers(tool.get("name", unnamed), namespace)
+        self.names.fit(tool)
+        return not is_disabled
 
     def hosted_tool(self, feature: str) -> bool:
         """Whether to keep a tool that the provider runs."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 import ssl
 import subprocess
@@ -45,11 +46,23 @@ class FakeTurn:
         provider = Provider(**{"wires": (wire,), "base_url": base_url, "models": (model,), "api_key": KEY} | provider)
         self.offers = {each.name: Offer(provider, each) for each in provider.models}
         self.wire, self.model = wire, provider.models[0].name
-        self.cap = self.refusal = None
+        self.cap = self.refusal = self.effort = None
+        self.deadline, self.was_answered = math.inf, False
+        self.waits, self.left_out, self.troubles = [], [], []
         self.reserved, self.reports, self.failures, self.questions = [], [], [], []
 
     async def requested(self, body):
         pass
+
+    async def catch_up(self):
+        pass
+
+    def waiting(self, reservation, message, seconds):
+        if message:
+            self.waits.append(seconds)
+
+    def leave_out(self, items, reason):
+        self.left_out += items
 
     async def reserve(self, input_tokens, output_tokens, minimum_output):
         if self.refusal:
@@ -60,7 +73,8 @@ class FakeTurn:
     def settle(self, reservation, report):
         self.reports.append(report)
 
-    def provider_failed(self, message):
+    def provider_failed(self, message, trouble):
+        self.troubles.append(trouble)
         self.failures.append(message)
         self.stopped.set()
 

@@ -154,7 +154,7 @@ async def test_nothing_but_this_turns_inference_reaches_the_provider(rig):
     for path in ("v1/files", "v1/messages/batches", "v1/messages?x=1", "v1/responses", "v1/messages/%2e%2e/files"):
         assert (await box.http.post(f"/model/{path}", json=REQUESTS["anthropic"])).status_code == 404
     assert (await box.http.get("/model/v1/messages")).status_code == 404
-    assert "'m', not 'dear'" in (await call(box, model="dear")).json()["error"]["message"]
+    assert "'dear' is not one of its harness's" in (await call(box, model="dear")).json()["error"]["message"]
     assert (await box.http.post(PATHS["anthropic"], content=b'{"model":"x","model":"m"}')).status_code == 400
     assert (await box.http.get("/model/v1/models")).json()["data"][0]["id"] == "m"
     box.turn.refusal = "max_step is spent"

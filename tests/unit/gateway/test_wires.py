@@ -5,6 +5,7 @@ import pytest
 from orchestrator.gateway.errors import Reject
 from orchestrator.gateway.tools import DisabledTools
 from orchestrator.gateway.wires import WIRES
+from orchestrator.gateway.wires.names import ToolNames
 from orchestrator.gateway.wires.screen import Denied, Screen
 from tests.unit.gateway.rig import PATHS, FakeTurn, grant
 from tests.unit.gateway.samples import REQUESTS
@@ -13,7 +14,8 @@ URL = "https://secret.denied.test/a.png"
 
 
 def check(wire, fields, path=None, **policy):
-    screen, rules = Screen(grant(**policy), "m"), WIRES[wire]
+    rules = WIRES[wire]
+    screen = Screen(grant(**policy), "m", ToolNames(rules.TOOL_NAME))
     body = rules.check(copy.deepcopy(REQUESTS[wire] | fields), rules.route(path or PATHS[wire][6:]), screen)
     screen.finish()
     return body
@@ -117,7 +119,8 @@ def test_arguments_and_schemas_are_plain_data():
 
 
 def test_web_search_offered_beside_other_tools_is_removed_quietly():
-    screen, rules = Screen(grant(), "m"), WIRES["responses"]
+    rules = WIRES["responses"]
+    screen = Screen(grant(), "m", ToolNames(rules.TOOL_NAME))
     tools = [function("run"), {"type": "web_search"}, {"type": "mcp"}]
     request = {"model": "m", "tools": tools, "tool_choice": {"type": "web_search"}}
     body = rules.check(request, rules.route("/v1/responses"), screen)
@@ -192,5 +195,5 @@ def test_chat_cannot_hide_a_larger_cap_in_its_other_field():
 
 def test_only_listed_betas_are_forwarded():
     sent = {"anthropic-beta": "claude-code-20250219, context-1m-2025-08-07,effort-2025-11-24,mine-2026-01-01"}
-    headers = WIRES["anthropic"].headers(sent, "key", FakeTurn(extra_betas=["mine"]).provider)
+    headers = WIRES["anthropic"].headers(sent, "key", FakeTurn(extra_betas=["mine"]).offers["m"].provider)
     assert headers["anthropic-beta"] == "claude-code-20250219,effort-2025-11-24,mine-2026-01-01"

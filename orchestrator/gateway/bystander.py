@@ -1,0 +1,45 @@
+"""A turn for work that has no agent, such as a build or a probe."""
+
+import asyncio
+import math
+from collections.abc import Iterable, Mapping
+
+from orchestrator.gateway.interface import CallReport, LeftOut, Offer, Question, Refusal, Reservation, Trouble
+from orchestrator.settings.section import Wire
+
+
+class Bystander:
+    """It has no budget and keeps no record. It may call `offer`, if it is given one."""
+
+    wire: Wire = "chat"
+    effort = None
+    deadline = math.inf
+    was_answered = False
+    left_out = ()
+
+    def __init__(self, offer: Offer | None = None) -> None:
+        self.stopped = asyncio.Event()
+        self.model = offer.model.name if offer else ""
+        self._offer = offer
+
+    @property
+    def offers(self) -> Mapping[str, Offer]:
+        return {self.model: self._offer} if self._offer else {}
+
+    def ask(self, question: Question) -> None:
+        raise Refusal("nobody can be asked here")
+
+    async def reserve(self, input_tokens: int, output_tokens: int | None, minimum_output: int) -> Reservation:
+        return Reservation(0, None)
+
+    async def requested(self, body: object) -> None: ...
+
+    async def catch_up(self) -> None: ...
+
+    def waiting(self, reservation: Reservation, message: str | None, seconds: float) -> None: ...
+
+    def leave_out(self, items: Iterable[LeftOut], reason: str) -> None: ...
+
+    def settle(self, reservation: Reservation, report: CallReport) -> None: ...
+
+    def provider_failed(self, message: str, trouble: Trouble) -> None: ...
