@@ -35,6 +35,8 @@ ROUTES: dict[str, tuple[Wire, Vendor]] = {
     "/v1/chat/completions": (chat, Chat()),
 }
 GEMINI_PATH = re.compile(r"/v1beta/models/(.+):(generateContent|streamGenerateContent|countTokens)")
+# It stands for content that a provider will never take.
+REFUSED_WORD = b"always-refused"
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,9 @@ class _Provider:
 
     async def handle(self, request: Request) -> Response:
         path = "/" + request.path_params["path"]
+        raw = await request.body()
         try:
-            body = json.loads(await request.body())
+            body = json.loads(raw)
         except (ValueError, RecursionError):
             body = None
         if self._observer:
@@ -100,6 +103,8 @@ class _Provider:
                 vendor.check_image(image)
             if path.lower().endswith("tokens"):
                 return _json({"totalTokens" if gemini_path else "input_tokens": prompt.tokens})
+            if REFUSED_WORD in raw:
+                raise Refusal(400, "The request holds a word that the scripted model always refuses.")
             return self._answer(wire, vendor, asked, prompt)
         except Refusal as refusal:
             return _refuse(vendor, refusal)

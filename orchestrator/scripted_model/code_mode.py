@@ -22,4 +22,5 @@ def call(folded_name: str, arguments: Json | str) -> str:
 const tool = ALL_TOOLS.find(({{name}}) => `_${{name}}`.replace(/[\\W_]+/g, "_").toLowerCase().endsWith(`_${{wanted}}`));
 if (!tool) throw new Error(`no ${{wanted}} tool is offered`);
 const result = await tools[tool.name]({json.dumps(arguments)});
-text(Array.isArray(result?.content) ? result.content.map((part) => part.text ?? "").join("\\n") : result);"""
+const plain = !result?.structuredContent && result?.content?.every?.((part) => part.type === "text");
+text(plain ? result.content.map((part) => part.text).join("\\n") : result);"""

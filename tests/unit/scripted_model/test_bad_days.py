@@ -92,6 +92,13 @@ def test_a_blocked_prompt_has_no_candidate(http):
     assert "candidates" not in only
 
 
+@pytest.mark.parametrize("wire", WIRES)
+def test_one_word_is_refused_anywhere_in_the_history(http, wire):
+    call = request(wire, "always-refused")
+    history(call).extend(history(request(wire, "say hi")))
+    assert http.post(**call).status_code == 400
+
+
 def test_an_empty_reply_ends_naturally(http):
     message, response, completion, generated = (http.post(**request(wire, "empty")).json() for wire in WIRES)
     assert (message["content"], message["stop_reason"]) == ([], "end_turn")
