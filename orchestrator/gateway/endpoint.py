@@ -1,6 +1,9 @@
 """Where a model call goes, and with which credential."""
 
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import httpx
 
@@ -13,6 +16,9 @@ from orchestrator.gateway.wires import WIRES
 from orchestrator.gateway.wires.screen import Route
 from orchestrator.settings.section import Wire
 
+if TYPE_CHECKING:
+    from orchestrator.gateway.clouds import Clouds
+
 
 class NoCredential(Exception):
     """None could be had. The message is fit for the client."""
@@ -22,20 +28,32 @@ class NoCredential(Exception):
         self.passing = passing  # It is worth another try.
 
 
+@dataclass(frozen=True, slots=True)
+class Target:
+    """What one call is for."""
+
+    offer: Offer
+    wire: Wire
+    route: Route
+    sent: Mapping[str, str]  # The CLI's headers.
+    streamed: bool
+
+
 class Endpoint:
     """One call's, at a provider that speaks the wire as it is."""
 
-    def __init__(self, offer: Offer, wire: Wire, route: Route, sent: Mapping[str, str]) -> None:
-        provider, rules = offer.provider, WIRES[wire]
-        self._id = offer.model.id or offer.model.name
-        self.url = httpx.URL(rules.url(provider.base_url, route.on(self._id)))
+    def __init__(self, target: Target) -> None:
+        provider, model, rules = target.offer.provider, target.offer.model, WIRES[target.wire]
+        self._id = model.id or model.name
+        self.url = httpx.URL(rules.url(provider.base_url, target.route.on(self._id)))
         key = provider.api_key.get_secret_value() if provider.api_key else ""
         own = basic_auth(self.url) | {
             name.lower(): value.get_secret_value() for name, value in provider.headers.items()
         }
-        headers = dict([JSON]) | {"user-agent": "fumehood"} | rules.headers(sent, key, provider) | own
+        headers = dict([JSON]) | {"user-agent": "fumehood"} | rules.headers(target.sent, key, provider) | own
         self._headers = {name: value for name, value in headers.items() if value}
-        self.secrets = Secrets([key, self.url.password, *own.values()])
+        self._secrets = [key, self.url.password, *own.values()]
+        self.secrets = Secrets(self._secrets)
 
     def shape(self, body: Json) -> Json:
         """The request as this provider takes it. Leaves `body` as it is, and may run in a thread."""
@@ -46,7 +64,10 @@ class Endpoint:
         return self._headers
 
     async def renew(self) -> bool:
-        """The provider answered 401 or 403. Whether a new credential makes another attempt worthwhile."""
+        """The provider answered 401 or 403. Whether a new credential makes another attempt worthwhile.
+
+        Raises `NoCredential`.
+        """
         return False
 
     def plain(self, status: int, body: bytes) -> bytes:
@@ -64,6 +85,12 @@ class Endpoints:
     def __init__(self, network: Network) -> None:
         self._network = network
 
+    @cached_property
+    def _clouds(self) -> "Clouds":
+        from orchestrator.gateway.clouds import Clouds  # Its endpoints build on this module's.
+
+        return Clouds(self._network)
+
     def of(self, offer: Offer, wire: Wire, route: Route, sent: Mapping[str, str], body: Json) -> Endpoint:
-        """`sent` are the CLI's headers. Raises `Reject` for a route that the provider lacks."""
-        return Endpoint(offer, wire, route, sent)
+        target, cloud = Target(offer, wire, route, sent, bool(body.get("stream"))), offer.provider.cloud
+        return self._clouds.endpoint(cloud, target) if cloud else Endpoint(target)

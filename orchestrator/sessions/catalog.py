@@ -41,7 +41,8 @@ class Catalog:
             if served := provider.serves(self.profiles[base].wire):
                 usable = self._for_tenant(tenant, name, provider)
                 for model in served:
-                    found[model.name] = found.get(model.name) or (Offer(usable, model) if usable else None)
+                    offer = Offer(usable, model) if usable and model in usable.models else None
+                    found[model.name] = found.get(model.name) or offer
         return found
 
     def available(self, tenant: str, base: str) -> list[str]:
@@ -67,10 +68,10 @@ class Catalog:
         )
 
     def _for_tenant(self, tenant: str, name: str, provider: Provider) -> Provider | None:
-        settings = self._settings.tenants[tenant]
+        settings, cloud = self._settings.tenants[tenant], provider.cloud
         if own_key := settings.provider_keys.get(name):
-            return provider.model_copy(update={"api_key": own_key})
-        if provider.api_key:
+            return provider.with_key(own_key)
+        if provider.api_key or (cloud and cloud.identity):
             return None if settings.own_keys_only else provider
         # A provider that the operator declared may need no key, as a local model server does not.
-        return provider if name in self._settings.providers else None
+        return provider if name in self._settings.providers and not cloud else None

@@ -1,0 +1,35 @@
+"""What the endpoints of all clouds have in common."""
+
+import httpx
+
+from orchestrator.gateway.clouds.identity import Credential, Identity
+from orchestrator.gateway.credentials import Secrets
+from orchestrator.gateway.documents import compute
+from orchestrator.gateway.endpoint import Endpoint, Target
+
+
+class CloudEndpoint(Endpoint):
+    """Starts as the plain wire's, and a subclass changes what its cloud does otherwise."""
+
+    def __init__(self, target: Target, identity: Identity | None) -> None:
+        super().__init__(target)
+        self._counting = target.route.kind == "count"
+        self._identity = identity
+        self._used: Credential | None = None
+
+    async def headers(self, payload: bytes) -> dict[str, str]:
+        if self._identity is None:
+            return self._headers
+        self._used = credential = await self._identity.current()
+        url, plain = self.url, self._headers
+        proof = await compute(len(payload), lambda: credential.prove(url, plain, payload))
+        self._secrets += [*credential.secrets, proof["authorization"]]
+        self.secrets = Secrets([*self._secrets, proof["authorization"].rpartition("Signature=")[2]])
+        return plain | proof
+
+    async def renew(self) -> bool:
+        # The words are no guide: Google's are the same for an expired token as for a wrong one.
+        return self._identity is not None and self._used is not None and await self._identity.replace(self._used)
+
+    def _at(self, target: Target, path: str) -> None:
+        self.url = httpx.URL(target.offer.provider.base_url + path)
