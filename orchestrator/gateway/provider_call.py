@@ -87,7 +87,7 @@ class ProviderCall:
         usage = None if report.outcome in ("cut", "rejected", "abandoned") else self._reply.usage
         estimated = usage is None and self._billable
         usage = usage or (self._reply.estimate(self._input_tokens) if estimated else Usage())
-        calls = tuple(self._reply.tool_calls)
+        calls = tuple(printable(self._call.names.own(name), 200) for name in self._reply.tool_calls)
         report = replace(report, usage=usage, estimated=estimated, tool_calls=calls, helper=self._call.helper)
         self._turn.settle(reservation, report)
 

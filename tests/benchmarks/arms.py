@@ -7,6 +7,7 @@ from statistics import median
 
 from tests.benchmarks import timing
 from tests.benchmarks.baseline import timed_shell
+from tests.benchmarks.model_calls import model_calls
 from tests.benchmarks.repositories import diff, gateway
 from tests.benchmarks.timing import AT_ONCE, DELTAS, PROMPT, delete, settle, timed_task
 from tests.benchmarks.usage import cpu_seconds, resident_mib
@@ -169,4 +170,5 @@ def _multiply(server, response, count):
             )
 
 
-ARMS = {arm.__name__: arm for arm in (turns, parked, cold, burst, deltas, checkpoints, memory, size, gateway, diff)}
+_ARMS = (turns, parked, cold, burst, deltas, checkpoints, memory, size, gateway, diff, model_calls)
+ARMS = {arm.__name__: arm for arm in _ARMS}

@@ -1,6 +1,7 @@
 """Tool names that a provider would refuse, and those that are sent in their place."""
 
 import hashlib
+import json
 import re
 from dataclasses import dataclass, field
 
@@ -23,6 +24,9 @@ class ToolNames:
         short = plain if len(plain) <= 51 else f"{plain[:20]}_{plain[-30:]}"
         holder[key] = f"{short}_{hashlib.sha256(serialise(name)).hexdigest()[:12]}"
         self._own[holder[key].encode()] = serialise(name)
+
+    def own(self, name: str) -> str:
+        return str(json.loads(own)) if (own := self._own.get(name.encode(errors="replace"))) else name
 
     def restore(self, reply: bytes) -> bytes:
         """Providers send a call's name in one piece. A quote inside a string is escaped, so text never matches."""
