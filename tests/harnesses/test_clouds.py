@@ -53,8 +53,15 @@ def test_a_turn_outlives_its_token_and_no_secret_is_kept(tmp_path, kind, base, m
 
 @slow
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize(("kind", "base"), [(Bedrock, "claude-code"), (Vertex, "claude-code"), (Azure, "codex")])
-def test_the_harness_contract(tmp_path, kind, base):
+@pytest.mark.parametrize(
+    ("kind", "base", "model"),
+    [
+        (Bedrock, "claude-code", "claude-opus-5-6"),
+        (Vertex, "claude-code", "claude-sonnet-4-6"),
+        (Azure, "codex", "gpt-6.2-sol"),
+    ],
+)
+def test_the_harness_contract(tmp_path, kind, base, model):
     front = kind(tmp_path, [], expire_every=3)
 
     @contextmanager
@@ -64,7 +71,7 @@ def test_the_harness_contract(tmp_path, kind, base):
         with front:
             yield {"cloud": front.provider()}
 
-    settings = Settings()
+    settings = Settings(bases={base: {"default_model": model}})
     trusting = settings.model_copy(update={"gateway": settings.gateway.model_copy(update={"ca_file": front.ca_file})})
     findings = list(check_base(trusting, base, fronts))
 

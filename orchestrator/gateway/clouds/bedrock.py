@@ -17,9 +17,9 @@ from orchestrator.gateway.documents import Json, lenient, serialise, table
 from orchestrator.gateway.endpoint import Target
 from orchestrator.settings.clouds import Bedrock
 
-BETAS = claude.BETAS | {
-    *("effort", "fine-grained-tool-streaming", "mid-conversation-tool-changes", "mid-conversation-output-config"),
-}
+BETAS = claude.BETAS | {"effort", "fine-grained-tool-streaming", "mid-conversation-output-config"}
+# Claude Code puts an effort in a message under a beta of its own.
+RENAMED = claude.RENAMED | {"per-turn-control": "mid-conversation-output-config-2026-07-01"}
 # An exception in a stream, and the status that it would have had before the stream began. Any other is a 500.
 STATUSES = {"validationException": 400, "throttlingException": 429, "serviceUnavailableException": 503}
 # What botocore tries when a profile holds no credentials.
@@ -36,7 +36,8 @@ class Claude(CloudEndpoint):
         self._at(target, f"/model/{quote(model, safe=':')}/{action}")
         version = self._headers.pop("anthropic-version")
         self._fields: Json = {"anthropic_version": "bedrock-2023-05-31" if version == claude.FIRST_VERSION else version}
-        if betas := claude.betas(self._headers.pop("anthropic-beta", ""), {*BETAS, *target.offer.provider.extra_betas}):
+        known = {*BETAS, *target.offer.provider.extra_betas}
+        if betas := claude.betas(self._headers.pop("anthropic-beta", ""), known, RENAMED):
             self._fields["anthropic_beta"] = betas
         if key := self._headers.pop("x-api-key", ""):
             self._headers["authorization"] = f"Bearer {key}"

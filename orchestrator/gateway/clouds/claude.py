@@ -1,7 +1,7 @@
 """How Claude differs in a cloud from Anthropic's own API. No I/O."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from orchestrator.gateway.documents import Json, serialise, table, tables
 
@@ -9,7 +9,8 @@ FIRST_VERSION = "2023-06-01"  # Each cloud has a name of its own for this one. L
 # By name, without the date. A cloud refuses the whole request for one beta that it does not know.
 BETAS = {
     *("computer-use", "context-management", "interleaved-thinking", "tool-search-tool"),
-    *("thinking-binding-controls", "thinking-display-updates"),
+    "mid-conversation-system-clear-at",
+    *("thinking-binding-controls", "thinking-display-updates", "mid-conversation-tool-changes"),
 }
 RENAMED = {"advanced-tool-use": "tool-search-tool-2025-10-19"}
 ERROR_TYPES = {
@@ -24,8 +25,8 @@ ERROR_TYPES = {
 }
 
 
-def betas(header: str, known: Collection[str]) -> list[str]:
-    renamed = (RENAMED.get(_undated(beta), beta) for beta in header.split(","))
+def betas(header: str, known: Collection[str], names: Mapping[str, str] = RENAMED) -> list[str]:
+    renamed = (names.get(_undated(beta), beta) for beta in header.split(","))
     return list(dict.fromkeys(beta for beta in renamed if beta in known or _undated(beta) in known))
 
 

@@ -28,7 +28,7 @@ BETAS = {
     *("context-management-2025-06-27", "effort-2025-11-24", "fine-grained-tool-streaming-2025-05-14"),
     *("interleaved-thinking-2025-05-14", "tool-search-tool-2025-10-19", "thinking-binding-controls-2026-08-01"),
     *("thinking-display-updates-2026-08-18", "mid-conversation-tool-changes-2026-07-01"),
-    "mid-conversation-output-config-2026-07-01",
+    *("mid-conversation-output-config-2026-07-01", "mid-conversation-system-clear-at-2026-08-21"),
 }
 VERSIONS = {"bedrock-2023-05-31": "2023-06-01", "2026-10-21": "2026-10-21"}
 EXCEPTIONS = {400: "Validation", 403: "AccessDenied", 429: "Throttling", 503: "ServiceUnavailable"}

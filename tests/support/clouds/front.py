@@ -145,6 +145,8 @@ class Front:
     async def ask(self, request, path, body, **headers):
         """The scripted model's reply, with its body unread if it is a stream."""
         headers = {name.replace("_", "-"): value for name, value in headers.items() if value}
+        if betas := headers.get("anthropic-beta"):  # The clouds have a name of their own for one.
+            headers["anthropic-beta"] = betas.replace("tool-search-tool-2025-10-19", "advanced-tool-use-2025-11-20")
         headers["authorization"] = f"Bearer {self.scripted.api_key}"
         behind = request.state.behind
         asked = behind.build_request("POST", self.scripted.url + path, content=json.dumps(body), headers=headers)

@@ -23,7 +23,8 @@ BETAS = {
     *("claude-code-20250219", "computer-use-2025-01-24", "computer-use-2025-11-24", "context-1m-2025-08-07"),
     *("context-management-2025-06-27", "interleaved-thinking-2025-05-14", "tool-search-tool-2025-10-19"),
     *("thinking-binding-controls-2026-08-01", "thinking-display-updates-2026-08-18", "per-turn-control-2026-07-01"),
-    "web-search-2025-03-05",
+    "mid-conversation-system-clear-at-2026-08-21",
+    *("web-search-2025-03-05", "mid-conversation-tool-changes-2026-07-01"),
 }
 VERSIONS = {"vertex-2023-10-16": "2023-06-01", "2026-10-21": "2026-10-21"}
 COUNTED = {"contents", "systemInstruction", "tools", "generationConfig"}

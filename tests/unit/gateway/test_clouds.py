@@ -324,16 +324,22 @@ async def test_a_token_service_needs_a_trusted_certificate(start):
     assert front.token_requests == 0
 
 
-@pytest.mark.parametrize("kind", [Bedrock, Vertex])
-async def test_claude_gets_only_the_betas_and_marks_that_its_cloud_knows(start, kind):
+@pytest.mark.parametrize(
+    ("kind", "per_message"),
+    [(Bedrock, "mid-conversation-output-config-2026-07-01"), (Vertex, "per-turn-control-2026-07-01")],
+)
+async def test_claude_gets_only_the_betas_and_marks_that_its_cloud_knows(start, kind, per_message):
     front, box = await start(kind, "anthropic", lambda front: {"extra_betas": ["context-1m"]})
     betas = ["interleaved-thinking-2025-05-14", "context-1m-2025-08-07"]
     sent = [*betas, "prompt-caching-scope-2026-01-05", "redact-thinking-2026-02-12", "advanced-tool-use-2025-11-20"]
+    sent.append("per-turn-control-2026-07-01")
     system = [{"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral", "scope": "global"}}]
     await answers(box, headers={"anthropic-beta": ",".join(sent)}, system=system)
-    [behind] = front.scripted.requests
-    assert behind.headers["anthropic-beta"].split(",") == [*betas, "tool-search-tool-2025-10-19"]
-    assert behind.body["system"][0]["cache_control"] == {"type": "ephemeral"}
+    [seen] = front.calls
+    body = json.loads(seen.body)
+    got = body["anthropic_beta"] if kind is Bedrock else seen.headers["anthropic-beta"].split(",")
+    assert got == [*betas, "tool-search-tool-2025-10-19", per_message]
+    assert body["system"][0]["cache_control"] == {"type": "ephemeral"}
 
 
 @pytest.mark.parametrize("kind", [Bedrock, Vertex])
