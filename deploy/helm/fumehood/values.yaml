@@ -26,7 +26,9 @@ resources:
   limits: { memory: 2Gi }
 nodeSelector: {}
 tolerations: []
+# A cloud's workload identity goes by these.
 serviceAccountAnnotations: {}
+podLabels: {}
 
 sandboxes:
   # Made by the chart. The server may run anything in it, so keep nothing else there. Default: RELEASE-sandboxes.

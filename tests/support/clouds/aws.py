@@ -93,19 +93,26 @@ class Bedrock(Front):
         expiry = datetime.fromtimestamp(self.tokens[token], UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         return {"AccessKeyId": key_id, "SecretAccessKey": secret, "SessionToken": token, "Expiration": expiry}
 
+    def pod_identity(self, token_file):
+        return {"AWS_ROLE_ARN": ROLE, "AWS_WEB_IDENTITY_TOKEN_FILE": token_file, "AWS_ENDPOINT_URL_STS": self.url}
+
     def token(self, request, seen):
+        form = dict(parse_qsl(seen.body.decode()))
+        action = form["Action"]
         try:
-            self._verify(seen, "sts")
-            form = dict(parse_qsl(seen.body.decode()))
-            if (form["Action"], form["RoleArn"]) != ("AssumeRole", ROLE):
-                raise refused(403, "User is not authorized to perform: sts:AssumeRole")
+            if action == "AssumeRole":
+                self._verify(seen, "sts")
+            elif (action, form["WebIdentityToken"]) != ("AssumeRoleWithWebIdentity", self.pod_token):
+                raise refused(403, "The web identity token could not be validated.")
+            if form["RoleArn"] != ROLE:
+                raise refused(403, f"Not authorized to perform sts:{action}")
         except Refused as error:
             message = json.loads(error.response.body)["message"]
             inner = f"<Type>Sender</Type><Code>AccessDenied</Code><Message>{message}</Message>"
             return Response(f"<ErrorResponse><Error>{inner}</Error></ErrorResponse>", 403, media_type="text/xml")
         inner = "".join(f"<{name}>{value}</{name}>" for name, value in self.new_session().items())
-        result = f"<AssumeRoleResult><Credentials>{inner}</Credentials></AssumeRoleResult>"
-        return Response(f"<AssumeRoleResponse>{result}</AssumeRoleResponse>", media_type="text/xml")
+        result = f"<{action}Result><Credentials>{inner}</Credentials></{action}Result>"
+        return Response(f"<{action}Response>{result}</{action}Response>", media_type="text/xml")
 
     def _verify(self, seen, service):
         if not (given := AUTHORIZATION.fullmatch(seen.headers.get("authorization", ""))):

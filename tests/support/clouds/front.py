@@ -63,6 +63,7 @@ class Front:
         self.folder, self.host, self.expire_every = folder, host, expire_every
         self.serve(models)
         self.key = f"made-up-key-{secrets.token_hex(12)}"
+        self.pod_token = f"made-up.pod-token.{secrets.token_hex(12)}"  # As Kubernetes mounts one.
         self.calls, self.tokens, self.lifetime = [], {}, 3600
         self.token_requests, self.token_failures, self.token_gate = 0, [], threading.Event()
         self.token_gate.set()
@@ -104,7 +105,7 @@ class Front:
         return Provider(**self.settings(**changes))
 
     def secrets(self):
-        return [self.key, *self.tokens]
+        return [self.key, self.pod_token, *self.tokens]
 
     def expire(self):
         self.tokens.update(dict.fromkeys(self.tokens, 0))

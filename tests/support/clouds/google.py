@@ -62,8 +62,21 @@ class Vertex(Front):
         (path := self.folder / f"{key}-account.json").write_text(json.dumps(account))
         return {"credentials_file": str(path)}
 
+    def pod_identity(self, token_file):
+        account = {"type": "external_account", "audience": "//iam.googleapis.com/made-up-pool"}
+        account |= {"subject_token_type": "urn:ietf:params:oauth:token-type:jwt", "token_url": f"{self.url}/token"}
+        (path := self.folder / "pool.json").write_text(
+            json.dumps(account | {"credential_source": {"file": token_file}})
+        )
+        return {"GOOGLE_APPLICATION_CREDENTIALS": str(path)}
+
     def token(self, request, seen):
         form = dict(parse_qsl(seen.body.decode()))
+        if form.get("subject_token") != self.pod_token:
+            self._verify(form)
+        return JSONResponse({"access_token": self.issue(), "expires_in": self.lifetime, "token_type": "Bearer"})
+
+    def _verify(self, form):
         if form.get("grant_type") != "urn:ietf:params:oauth:grant-type:jwt-bearer":
             raise Refused(400, {"error": "unsupported_grant_type", "error_description": "Invalid grant_type"})
         signed, _, signature = form["assertion"].rpartition(".")
@@ -75,7 +88,6 @@ class Vertex(Front):
         claims = json.loads(_decoded(signed.partition(".")[2]))
         if claims["iss"] != ACCOUNT or claims["exp"] < time.time() or "auth/cloud-platform" not in claims["scope"]:
             raise Refused(400, {"error": "invalid_scope", "error_description": "Invalid OAuth scope or claims."})
-        return JSONResponse({"access_token": self.issue(), "expires_in": self.lifetime, "token_type": "Bearer"})
 
     async def model(self, request, seen):
         def refused(status, message):

@@ -31,6 +31,11 @@ class Azure(Front):
     def identity(self):
         return {"tenant_id": TENANT, "client_id": CLIENT, "client_secret": SECRET, "authority": self.url}
 
+    def pod_identity(self, token_file):
+        found = {"TENANT_ID": TENANT, "CLIENT_ID": CLIENT, "AUTHORITY_HOST": self.url}
+        found |= {"FEDERATED_TOKEN_FILE": token_file, "TOKEN_CREDENTIALS": "WorkloadIdentityCredential"}
+        return {f"AZURE_{name}": value for name, value in found.items()}
+
     def secrets(self):
         return [*super().secrets(), SECRET]
 
@@ -40,7 +45,8 @@ class Azure(Front):
             found = {f"{name}_endpoint": f"{tenant}/oauth2/v2.0/{name}" for name in ("token", "authorization")}
             return JSONResponse(found | {"issuer": f"{tenant}/v2.0"})
         form = dict(parse_qsl(seen.body.decode()))
-        if (form["grant_type"], form["client_id"], form["client_secret"]) != ("client_credentials", CLIENT, SECRET):
+        is_known = form.get("client_secret") == SECRET or form.get("client_assertion") == self.pod_token
+        if (form["grant_type"], form["client_id"]) != ("client_credentials", CLIENT) or not is_known:
             # Entra does not quote the secret, but a gateway in front of it may.
             words = f"AADSTS7000215: Invalid client secret provided: {form['client_secret']}"
             raise Refused(401, {"error": "invalid_client", "error_description": words})

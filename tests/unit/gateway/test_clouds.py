@@ -265,6 +265,19 @@ async def test_the_default_chain_is_used_only_when_asked_for(start, monkeypatch,
 
 
 @every_cloud
+async def test_a_pods_token_is_exchanged_and_read_again_when_it_has_changed(start, monkeypatch, tmp_path, kind, wire):
+    front, box = await start(kind, wire, lambda front: {front.NAME: dict(front.PLACE) | {"default_credentials": True}})
+    for name, value in front.pod_identity(str(tmp_path / "pod-token")).items():
+        monkeypatch.setenv(name, value)
+    for _ in range(2):
+        front.expire()
+        front.pod_token += "-next"
+        (tmp_path / "pod-token").write_text(front.pod_token)
+        await answers(box)
+    assert front.token_requests == 2
+
+
+@every_cloud
 async def test_a_default_chain_that_finds_nothing_says_so(start, kind, wire):
     front, box = await start(kind, wire, lambda front: {front.NAME: dict(front.PLACE) | {"default_credentials": True}})
     assert f"{front.NAME}.default_credentials gave no credential" in await fails(box)
@@ -282,6 +295,19 @@ async def test_an_empty_profile_does_not_fall_back_on_the_machines_identity(rig,
     assert seen == []
     box.turn = turn_on(front.provider(bedrock=dict(front.PLACE, default_credentials=True)), "anthropic")
     await answers(box)
+
+
+async def test_a_machines_own_identity_service_is_not_asked_through_the_proxy(rig, start, monkeypatch):
+    changes = {"azure": {"default_credentials": True}}
+    front, box = await start(Azure, "responses", lambda front: changes, proxy="http://proxy.test:1", no_proxy=[HOST])
+    token = {"access_token": front.issue(), "expires_on": int(time.time()) + 3600, "token_type": "Bearer"}
+    seen = await rig.upstream("agent.test", http(200, token, content_type="application/json"))
+    monkeypatch.setenv("IDENTITY_ENDPOINT", f"http://127.0.0.1:{rig.ports[rig.names['agent.test'][0]]}/token")
+    monkeypatch.setenv("IDENTITY_HEADER", "made-up")
+    monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "ManagedIdentityCredential")
+    monkeypatch.setenv("HTTP_PROXY", "http://proxy.test:1")
+    await answers(box)
+    assert len(seen) == 1 and set(rig.resolved) == {HOST}
 
 
 async def test_a_credential_process_is_run_again_and_what_it_prints_is_kept_from_the_client(start, tmp_path):

@@ -30,6 +30,9 @@ spec:
   template:
     metadata:
       labels: {{- include "fumehood.labels" . | nindent 8 }}
+        {{- range $name, $value := .Values.podLabels }}
+        {{ $name | quote }}: {{ $value | quote }}
+        {{- end }}
       annotations:
         checksum/settings: {{ sha256sum .Values.settings | quote }}
     spec:
