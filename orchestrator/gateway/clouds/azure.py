@@ -15,7 +15,7 @@ class OpenAI(CloudEndpoint):
         super().__init__(target, identity)
         if key := target.offer.provider.api_key:
             self._headers["api-key"] = key.get_secret_value()
-            if self._headers["authorization"] == f"Bearer {key.get_secret_value()}":
+            if self._headers.get("authorization") == f"Bearer {key.get_secret_value()}":
                 del self._headers["authorization"]
 
 

@@ -16,6 +16,7 @@ class CloudEndpoint(Endpoint):
         self._counting = target.route.kind == "count"
         self._identity = identity
         self._used: Credential | None = None
+        self._spent: Credential | None = None
 
     async def headers(self, payload: bytes) -> dict[str, str]:
         if self._identity is None:
@@ -28,8 +29,21 @@ class CloudEndpoint(Endpoint):
         return plain | proof
 
     async def renew(self) -> bool:
-        # The words are no guide: Google's are the same for an expired token as for a wrong one.
-        return self._identity is not None and self._used is not None and await self._identity.replace(self._used)
+        return self._identity is not None and self._spent is not None and await self._identity.replace(self._spent)
+
+    def plain(self, status: int, body: bytes) -> bytes:
+        self._spent = self._used if _blames_the_token(status, body) else None
+        return self._plain(status, body)
+
+    def _plain(self, status: int, body: bytes) -> bytes:
+        return body
 
     def _at(self, target: Target, path: str) -> None:
         self.url = httpx.URL(target.offer.provider.base_url + path)
+
+
+def _blames_the_token(status: int, body: bytes) -> bool:
+    """Not a missing right: a sandbox could ask for that again and again, and each time cost all calls their token."""
+    if status == 401:  # Google's words are the same for an expired token as for a wrong one.
+        return b"PermissionDenied" not in body
+    return status == 403 and (b"expired" in body or b"security token" in body)

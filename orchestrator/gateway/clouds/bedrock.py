@@ -34,7 +34,7 @@ class Claude(CloudEndpoint):
         if self._counting:  # It takes a model, and no inference profile.
             model, action = re.sub(r"^[a-z-]+\.(?=anthropic\.)", "", model), "count-tokens"
         self._at(target, f"/model/{quote(model, safe=':')}/{action}")
-        version = self._headers.pop("anthropic-version")
+        version = self._headers.pop("anthropic-version", claude.FIRST_VERSION)
         self._fields: Json = {"anthropic_version": "bedrock-2023-05-31" if version == claude.FIRST_VERSION else version}
         known = {*BETAS, *target.offer.provider.extra_betas}
         if betas := claude.betas(self._headers.pop("anthropic-beta", ""), known, RENAMED):
@@ -51,7 +51,7 @@ class Claude(CloudEndpoint):
         shaped = {"max_tokens": 1024 + (budget if isinstance(budget, int) else 0)} | shaped | self._fields
         return {"input": {"invokeModel": {"body": base64.b64encode(serialise(shaped)).decode()}}}
 
-    def plain(self, status: int, body: bytes) -> bytes:
+    def _plain(self, status: int, body: bytes) -> bytes:
         if status >= 400:
             return _error(500 if status == 424 else status, lenient(body)) or body
         if self._counting and "inputTokens" in (count := lenient(body)):

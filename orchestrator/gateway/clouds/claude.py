@@ -35,7 +35,7 @@ def _undated(beta: str) -> str:
 
 
 def unscoped(body: Json) -> Json:
-    """A copy without the `scope` of cache marks, which needs a beta that no cloud has."""
+    """A copy without the `scope` of the prefix's cache marks, which needs a beta that no cloud has."""
     shaped = dict(body)
     for key in ("system", "tools"):
         if isinstance(body.get(key), list):

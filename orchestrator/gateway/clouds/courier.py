@@ -52,8 +52,8 @@ class Courier:
             raise requests.ConnectionError(self.trouble) from None
         self.trouble, self.passing = "", status in (408, 429) or status >= 500
         if status >= 300:  # The libraries log such a reply.
-            fields = [*sent.items(), *parse_qsl(content.decode(errors="replace"))]
-            reply = Secrets(value for name, value in fields if _SECRET_NAME.search(name)).from_error(reply)
+            fields = [*sent.items(), *parse_qsl(content.decode(errors="replace")), *lenient(content).items()]
+            reply = Secrets(str(value) for name, value in fields if _SECRET_NAME.search(name)).from_error(reply)
             self.trouble = f"the token service answered HTTP {status}: {printable(_words(reply), 300)}"
             self.passing |= b"<Code>Throttling</Code>" in reply
         return HTTPResponse(BytesIO(reply), {"content-type": kind}, status, preload_content=False)

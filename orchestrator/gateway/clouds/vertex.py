@@ -25,7 +25,7 @@ class Claude(CloudEndpoint):
         model = "count-tokens" if self._counting else self._id
         action = "streamRawPredict" if target.streamed and not self._counting else "rawPredict"
         self._at(target, f"/v1/{_model(target, 'anthropic', model)}:{action}")
-        version = self._headers.pop("anthropic-version")
+        version = self._headers.pop("anthropic-version", claude.FIRST_VERSION)
         self._version = "vertex-2023-10-16" if version == claude.FIRST_VERSION else version
         if betas := claude.betas(self._headers.pop("anthropic-beta", ""), {*BETAS, *target.offer.provider.extra_betas}):
             self._headers["anthropic-beta"] = ",".join(betas)
@@ -34,7 +34,7 @@ class Claude(CloudEndpoint):
         shaped = claude.unscoped(super().shape(body)) | {"anthropic_version": self._version}
         return shaped if self._counting else {key: value for key, value in shaped.items() if key != "model"}
 
-    def plain(self, status: int, body: bytes) -> bytes:
+    def _plain(self, status: int, body: bytes) -> bytes:
         if status < 400:
             return body
         reply = lenient(_unwrapped(body))
@@ -56,7 +56,7 @@ class Gemini(CloudEndpoint):
             return {key: request[key] for key in COUNTED if key in request}
         return {key: value for key, value in body.items() if key not in NOT_ON_VERTEX}
 
-    def plain(self, status: int, body: bytes) -> bytes:
+    def _plain(self, status: int, body: bytes) -> bytes:
         return _unwrapped(body) if status >= 400 else body
 
 

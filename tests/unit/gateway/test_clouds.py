@@ -8,6 +8,7 @@ import socket
 import time
 from contextlib import ExitStack, closing, suppress
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import anthropic
 import httpx
@@ -22,9 +23,9 @@ from orchestrator.gateway.endpoint import Endpoints
 from orchestrator.gateway.interface import Offer
 from orchestrator.gateway.wires import WIRES
 from orchestrator.settings.providers import Provider
-from tests.support.clouds import aws
+from tests.support.clouds import aws, microsoft
 from tests.support.clouds.aws import Bedrock
-from tests.support.clouds.front import no_ambient_credentials
+from tests.support.clouds.front import Refused, no_ambient_credentials
 from tests.support.clouds.google import Vertex
 from tests.support.clouds.microsoft import Azure
 from tests.unit.gateway.rig import KEY, LAST, PATHS, FakeTurn, chunk, http, until
@@ -197,6 +198,21 @@ async def test_a_refused_new_token_ends_the_turn_in_the_clouds_words(start, kind
     told = await fails(box)
     assert "expired" in told or "invalid authentication credentials" in told
     assert (len(front.calls), front.token_requests) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "wire", "refusal"),
+    [
+        (Bedrock, "anthropic", aws.refused(403, "User is not authorized to perform: bedrock:InvokeModel")),
+        (Vertex, "gemini", Refused(403, {"error": {"message": "The caller is not authorized.", "code": 403}})),
+        (Azure, "chat", microsoft.refused(401, "PermissionDenied", "The principal is not authorized.")),
+    ],
+)
+async def test_a_missing_right_costs_no_new_token(start, kind, wire, refusal):
+    front, box = await start(kind, wire)
+    front.has_expired = Mock(side_effect=refusal)
+    assert "not authorized" in await fails(box)
+    assert (len(front.calls), front.token_requests) == (1, 1)
 
 
 @every_cloud
