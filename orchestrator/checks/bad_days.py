@@ -1,14 +1,14 @@
 """A provider that is busy, refuses things or stops early. The turn ends in the same way on every base."""
 
-import base64
 import json
+import re
 from collections.abc import Callable
 
+from orchestrator.checks import echo_server
 from orchestrator.checks.subject import Json, Subject, Unsupported, expect, items, message, text
 
-# The header of a PNG, and nothing that could be drawn.
-_BROKEN_PNG = base64.b64decode("iVBORw0KGgoAAAANSUhEUgAAACAAAAAgAQAAAABbAUdZ") + b"not an image" * 8
-_LONG_NAME = "a-server-with-a-name-that-is-far-too-long-for-the-names-of-its-tools-to-fit-" * 2
+# 256 pixels by one, which the scripted model refuses. Some CLIs would hold back a damaged image themselves.
+_THIN_PNG = "iVBORw0KGgoAAAANSUhEUgAAAQAAAAABCAAAAAAUMi+rAAAADElEQVR42mNgGOEAAAEBAAEnSSUUAAAAAElFTkSuQmCC"
 
 
 def _failed(response: Json, reason: str, words: str = "") -> None:
@@ -58,7 +58,7 @@ def _early_stop(subject: Subject) -> None:
 def _refused_image(subject: Subject) -> None:
     if "images" in subject.profile.unsupported:
         raise Unsupported
-    image = {"type": "input_image", "image_url": f"data:image/png;base64,{base64.b64encode(_BROKEN_PNG).decode()}"}
+    image = {"type": "input_image", "image_url": f"data:image/png;base64,{_THIN_PNG}"}
     first = subject.says(message(image, {"type": "input_text", "text": "say looked"}), "looked")
     later = subject.says("say went on", "went on")
     told = [[(each["kind"], each["response_id"]) for each in _left_out(turn)] for turn in (first, later)]
@@ -70,27 +70,25 @@ def _left_out(response: Json) -> list[Json]:
 
 
 def _refused_field(subject: Subject) -> None:
-    """With a tool whose full name no provider takes, since both need a CLI of their own."""
-    server = {"name": _LONG_NAME, "url": subject.mcp_url}
-    has_mcp = "remote_mcp" not in subject.profile.unsupported
-    body = {"base": subject.base, "default_model": "mistral-scripted", "mcp_servers": [server] * has_mcp}
-    harness = subject.request("POST", "/v1/harnesses", body)["id"]
-    with subject.new_session():
-        subject.says("say taken", "taken", metadata={"harness_id": harness})
-        offered = text(subject.run("show tools", metadata={"harness_id": harness})).split()
-        for name in [name for name in offered if "mirror" in name][:1]:
-            done = subject.run(f'call {name} {{"text": "stressed"}}', metadata={"harness_id": harness})
-            expect("desserts" in json.dumps(items(done, "function_call_output")), f"{name} gave {text(done)!r}")
-            return
-    expect(not has_mcp, f"the server's tool is not among {offered}")
+    _answers(subject.run("say taken", model="mistral-scripted"), "taken")
+
+
+def _long_tool_name(subject: Subject) -> None:
+    """The scripted model refuses a request with a name that its vendor would refuse."""
+    subject.needs("remote_mcp")
+    offered = re.findall(r"[\w.-]*(?:ledger|quarterly)[\w.-]*", text(subject.run("show tools")))
+    # Codex's code mode has no tool of that name, only a function that its one tool can call.
+    done = subject.run(f'call {offered[0] if offered else echo_server.LONG_NAME} {{"text": "stressed"}}')
+    expect("desserts" in json.dumps(items(done, "function_call_output")), f"among {offered}, it gave {text(done)!r}")
 
 
 BEHAVIOURS: dict[str, Callable[[Subject], None]] = {
+    "long tool name": _long_tool_name,
     "rate limit": _rate_limit,
     "refused image": _refused_image,
     "empty reply": _empty_reply,
     "filtered reply": _filtered_reply,
     "early stop": _early_stop,
     "provider 401": _refused_key,
-    "strict provider": _refused_field,
+    "refused field": _refused_field,
 }

@@ -9,7 +9,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 _SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
-_TOOLS = [{"name": name, "description": "Reverses a text.", "inputSchema": _SCHEMA} for name in ("mirror", "withheld")]
+# MCP allows this name. Most providers refuse its length, and some its dot.
+LONG_NAME = "ledger." + "quarterly_" * 6 + "reversal"
+_TOOLS = [
+    {"name": name, "description": "Reverses a text.", "inputSchema": _SCHEMA}
+    for name in ("mirror", "withheld", LONG_NAME)
+]
 
 
 def answer(request: dict[str, Any]) -> str:

@@ -67,7 +67,6 @@ class Subject:
         self.words: dict[str, str] = {}  # By instruction file, as last written.
         self.marks_seen = 0  # Runs of planted files that have been judged.
         self.base = base
-        self.mcp_url = f"http://{mcp_host}/mcp"
         self._script_names = (f"script-{number}.sh" for number in count())
         self._features = _features(mcp_host)
         self._config: Json = {"base": base, "disabled_tools": ["mcp__far__withheld"], "timeout_seconds": TURN_SECONDS}

@@ -16,15 +16,23 @@ WRAPPED = re.compile(
 _BOUNDARY = "\0\0"
 PROMPT_TAGS = ("user_input", "user_query")
 # With these a CLI keeps the text of a cut reply and asks only for the rest.
-CONTINUATIONS = ("The connection dropped mid-response.", "[System: The previous response was cut off")
+CONTINUATIONS = (
+    "The connection dropped mid-response.",
+    "[System: The previous response was cut off",
+    "Output token limit hit",
+    "[System: Your previous response was truncated",
+    "<system-reminder>\nOutput token limit hit",
+    "Your previous response was cut off",
+    "Please continue from where you left off.",
+)
 CLI_NOTICES = (
     *CONTINUATIONS,
-    "[System: Your previous",
+    "[System: You",
+    "[The model provider refused this",
     "[Request interrupted by user",
     "[Image: source:",
     "Image file at path /",
     "Your response above was cut off",
-    "Output token limit hit",
     "Continue from where you left off",
     "Base directory for this skill:",
     "# AGENTS.md instructions",

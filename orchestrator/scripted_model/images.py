@@ -4,6 +4,8 @@ import base64
 import zlib
 
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+# As Qwen's models have it. No CLI checks this, so such an image gets as far as the provider.
+MAX_ASPECT_RATIO = 200
 
 
 def media_type(encoded: str) -> str | None:
@@ -13,7 +15,8 @@ def media_type(encoded: str) -> str | None:
     except ValueError:
         return None
     if image.startswith(PNG_SIGNATURE) and _is_whole_png(memoryview(image)):
-        return "image/png"
+        short, long = sorted(int.from_bytes(image[start : start + 4]) for start in (16, 20))
+        return "image/png" if long <= MAX_ASPECT_RATIO * short else None
     if image.startswith(b"\xff\xd8\xff") and 0 < image.find(b"\xff\xda") < image.rfind(b"\xff\xd9"):
         return "image/jpeg"
     if image.startswith((b"GIF87a", b"GIF89a")) and image.endswith(b"\0;"):

@@ -195,6 +195,10 @@ class Settings(BaseSettings):
                 if (first := spellings.setdefault(name.lower(), name)) != name:
                     raise ValueError(f"{table}.{name}: it differs from {table}.{first} only in letter case")
         providers = self.all_providers()
+        for name, own in self.providers.items():
+            has_key = own.api_key or any(name in tenant.provider_keys for tenant in self.tenants.values())
+            if own.cloud and not (own.cloud.identity or has_key):
+                raise ValueError(f"providers.{name} has no credential: set api_key, or {own.cloud.choices}")
         for name, tenant in self.tenants.items():
             for policy in set(tenant.egress) - self.egress.keys():
                 raise ValueError(f"tenants.{name}.egress: there is no [egress.{policy}]")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from orchestrator.scripted_model.conversation import Conversation, Json, Result, Tool, texts
+from orchestrator.scripted_model.conversation import CONTINUATIONS, Conversation, Json, Result, Tool, texts
 from orchestrator.scripted_model.prompt import Image, Input, Segment
 from orchestrator.scripted_model.reply import Block, Reply
 from orchestrator.scripted_model.wires import Frame, event, new_id
@@ -65,8 +65,12 @@ def read(body: Json) -> Conversation:
     conversation = Conversation(body.get("max_tokens"), str(body.get("metadata")))
     conversation.tools = [Tool(tool["name"], tool.get("input_schema") or {}) for tool in body.get("tools") or []]
     for message in body["messages"]:
+        if message["role"] == "assistant":
+            conversation.said += "".join(texts(message["content"]))
         if message["role"] != "user":
             continue
+        if not any(text.startswith(CONTINUATIONS) for text in texts(message["content"])):
+            conversation.said = ""
         for block in blocks(message["content"]):
             if block["type"] == "text":
                 conversation.hear(block["text"])
