@@ -8,7 +8,7 @@ from orchestrator.checks import echo_server
 from orchestrator.checks.subject import Json, Subject, Unsupported, expect, items, message, text
 
 # 256 pixels by one, which the scripted model refuses. Some CLIs would hold back a damaged image themselves.
-_THIN_PNG = "iVBORw0KGgoAAAANSUhEUgAAAQAAAAABCAAAAAAUMi+rAAAADElEQVR42mNgGOEAAAEBAAEnSSUUAAAAAElFTkSuQmCC"
+THIN_PNG = "iVBORw0KGgoAAAANSUhEUgAAAQAAAAABCAAAAAAUMi+rAAAADElEQVR42mNgGOEAAAEBAAEnSSUUAAAAAElFTkSuQmCC"
 
 
 def _failed(response: Json, reason: str, words: str = "") -> None:
@@ -31,6 +31,8 @@ def _rate_limit(subject: Subject) -> None:
     waits = [(wait["status"], "429" in wait["message"]) for wait in items(response, "fumehood_wait")]
     expect(waits == [("completed", True)], f"the waits shown are {waits}")
     _answers(subject.run("fail stream 1\nsay came through again"), "came through again")
+    answer = text(subject.run("fail midstream 1\nsay one two three four"))
+    expect("".join(answer.split()) == "onetwothreefour", f"after an error half-way, the answer is {answer!r}")
 
 
 def _empty_reply(subject: Subject) -> None:
@@ -58,7 +60,7 @@ def _early_stop(subject: Subject) -> None:
 def _refused_image(subject: Subject) -> None:
     if "images" in subject.profile.unsupported:
         raise Unsupported
-    image = {"type": "input_image", "image_url": f"data:image/png;base64,{_THIN_PNG}"}
+    image = {"type": "input_image", "image_url": f"data:image/png;base64,{THIN_PNG}"}
     first = subject.says(message(image, {"type": "input_text", "text": "say looked"}), "looked")
     later = subject.says("say went on", "went on")
     told = [[(each["kind"], each["response_id"]) for each in _left_out(turn)] for turn in (first, later)]

@@ -217,7 +217,9 @@ class ProviderCall:
             raise _TurnedDown(complaint, message, answer)
         if complaint.trouble in ("quota_spent", "not_allowed"):
             raise self._fail(message, complaint.trouble)
-        self._cut(message)
+        cut = self._cut(message)
+        if complaint.is_passing:  # Every CLI asks again after a closed connection, and only some after an error.
+            raise cut
 
     def _accept(self) -> None:
         if not self.accepted and self._reservation:

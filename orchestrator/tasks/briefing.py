@@ -7,6 +7,8 @@ from orchestrator.store.tables import ResponseRow
 from orchestrator.tasks.plan import Attached, Json
 from sandbox_agent import layout
 
+# Some CLIs keep no trace of that reply, and join its prompt to the next as if they were one.
+FILTERED = "The model provider's content filter stopped the last reply. Follow the user's next message."
 _WORKSPACE_AFTER_A_CUT = {
     "kept": "The files are as it left them.",
     "checkpoint": "The files are as of the last saved tool step; later changes are gone.",

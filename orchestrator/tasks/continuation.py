@@ -29,7 +29,8 @@ def open_turn(task: Task, session: SessionRow, previous: ResponseRow | None, cut
         return Opening(briefing.resumed(task.resume.note), [briefing.cut_off(previous, cut_request)])
     question = session.question
     if not task.answer:
-        return Opening(task.text, voided=[question["id"]] if question else [])
+        stopped = previous and (previous.body.get("incomplete_details") or {}).get("reason") == "content_filter"
+        return Opening(task.text, [briefing.FILTERED] if stopped else [], voided=[question["id"]] if question else [])
     if not (
         question and previous and previous.number == session.turns and question["id"] == task.answer.input_request_id
     ):

@@ -11,13 +11,13 @@ from orchestrator.scripted_model import create_app
 class ScriptedProvider:
     """A context manager. `url` has no path; `requests` holds the path, headers and body of all that was received.
 
-    `options` are those of `create_app`, such as `models`.
+    `options` are those of `create_app`, such as `models`. `front` wraps its ASGI app.
     """
 
-    def __init__(self, api_key="scripted-provider-key", pace=0.0, **options):
+    def __init__(self, api_key="scripted-provider-key", pace=0.0, front=lambda app: app, **options):
         self.api_key = api_key
         self.requests = []
-        app = create_app(api_key=api_key, pace=pace, observer=self.requests.append, **options)
+        app = front(create_app(api_key=api_key, pace=pace, observer=self.requests.append, **options))
         config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=1)
         self._server = uvicorn.Server(config)
 

@@ -72,7 +72,7 @@ async def test_a_cut_is_charged_and_leaves_no_closed_text(rig, wire):
 
 @every_wire
 async def test_an_error_inside_a_stream_is_a_cut_without_the_key(rig, wire):
-    error = {"type": "error", "error": {"message": f"bad {KEY} at provider.test"}}
+    error = {"type": "error", "error": {"type": "invalid_request_error", "message": f"bad {KEY} at provider.test"}}
     events = sse(*EVENTS[wire][:3], error).replace(b"+", rb"\u002b").replace(b"/", rb"\/")
     box, _ = await start(rig, STREAM + chunk(events) + LAST, wire=wire)
     assert "bad [redacted]" in (await call(box)).text
