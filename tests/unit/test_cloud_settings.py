@@ -56,6 +56,7 @@ def test_a_secret_may_come_from_a_variable(load, monkeypatch):
     [
         ('models = ["m"]\nwires = ["chat"]', "providers.p.base_url: Field required"),
         ('models = ["m"]\nbase_url = "http://m.test"', "providers.p.wires: Field required"),
+        (AWS, "providers.p has no credential: set api_key, or bedrock.access_key_id or"),
         (AWS.replace("eu-west-1", "evil.test/"), "providers.p.bedrock.region"),
         (AWS + 'bedrock.secret_access_key = "secret-value"', "access_key_id and secret_access_key go together"),
         (AWS + 'bedrock.session_token = "secret-value"', "session_token needs"),
