@@ -1,9 +1,12 @@
 """JSON from a peer that is not trusted."""
 
 import asyncio
-import json
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+import jiter
+import pydantic_core
 
 from orchestrator.gateway.errors import Reject, printable
 from orchestrator.gateway.limits import Share
@@ -14,20 +17,24 @@ T = TypeVar("T")
 MAX_VALUES = 1_000_000  # No context window holds more, and each costs memory that its two bytes of text do not show.
 BYTES_PER_VALUE = 64
 THREAD_BYTES = 256 * 1024  # Smaller documents take less time than the switch to a thread.
+_SURROGATES = re.compile(rb"(\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> Json:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        raise ValueError("an object has the same key twice")
-    return found
+def _load(raw: bytes, *, strict: bool) -> object:
+    """CLIs cut long text in the middle of an emoji, and providers refuse the half that is left, in every later call."""
+    try:
+        return jiter.from_json(raw, allow_inf_nan=not strict, cache_mode="none", catch_duplicate_keys=strict)
+    except ValueError:
+        if (whole := _SURROGATES.sub(lambda found: found[1] or rb"\ufffd", raw)) == raw:
+            raise
+        return _load(whole, strict=strict)
 
 
 def parse(raw: bytes) -> Json:
     """A request's body. Peers disagree on what a repeated key means, so that is refused."""
     try:
-        document = json.loads(raw, object_pairs_hook=_unique)
-    except (ValueError, RecursionError) as error:
+        document = _load(raw, strict=True)
+    except ValueError as error:
         raise Reject(400, f"the body is not valid JSON: {printable(error)}") from None
     if not isinstance(document, dict):
         raise Reject(400, "the body must be one JSON object")
@@ -35,20 +42,14 @@ def parse(raw: bytes) -> Json:
 
 
 def serialise(document: object) -> bytes:
-    try:
-        # A lone surrogate can only be inside a string, where its backslash form is the JSON escape.
-        text = json.dumps(document, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
-        return text.encode(errors="backslashreplace")
-    except (ValueError, RecursionError):
-        raise Reject(400, "the JSON is nested too deep, or holds a number that is not finite") from None
+    return pydantic_core.to_json(document, inf_nan_mode="null")
 
 
 def lenient(raw: bytes) -> Json:
     """A reply's object, or an empty one."""
     try:
-        # The hook is Python code, which lets other threads run during a long parse.
-        return table(json.loads(raw, object_hook=(lambda each: each) if len(raw) > THREAD_BYTES else None))
-    except (ValueError, RecursionError):
+        return table(_load(raw, strict=False))
+    except ValueError:
         return {}
 
 

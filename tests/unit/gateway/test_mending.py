@@ -193,3 +193,10 @@ async def test_a_beta_goes_with_its_content_and_one_that_was_held_back_is_named(
     await box.http.post(PATHS["anthropic"], json=REQUESTS["anthropic"], headers=betas)
     assert seen[0]["headers"]["anthropic-beta"] == "inline-tools-2026-09-15"
     assert "next-year-2028-01-01 (extra_betas)" in box.turn.reports[0].error
+
+
+async def test_half_an_emoji_is_replaced_and_all_else_is_kept(rig):
+    box, seen = await start(rig, answer())
+    text = "🚀 \ud83d, \ude80, \\ud83d and \\\ud83d"
+    await box.http.post(PATHS["anthropic"], content=json.dumps(REQUESTS["anthropic"] | {"system": text}))
+    assert bodies(seen)[0]["system"] == "🚀 \ufffd, \ufffd, \\ud83d and \\\ufffd"
