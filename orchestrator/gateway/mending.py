@@ -18,6 +18,7 @@ MAX_MENDS = 16
 MAX_SINGLE_TRIALS = 6
 # Chat servers take one name for the output cap or the other.
 RENAMED = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_UNKNOWN = re.compile(r"not (supported|permitted)|unsupported|unknown|unrecognized|extra", re.IGNORECASE)
 _ABOUT_REASONING = re.compile(r"signature|encrypted.content|thinking.? blocks?|Item .{0,20}rs_", re.IGNORECASE)
 
 
@@ -81,6 +82,8 @@ def _has(body: Json, path: str) -> bool:
 
 
 def _names(complaint: Complaint, path: str) -> bool:
+    if path in RENAMED and not _UNKNOWN.search(complaint.text):
+        return False  # Its value is at fault. A server might ignore the other name, and so have no cap at all.
     name = path.rpartition(".")[2]
     spellings = [re.escape(path)] if "." in path else []
     # A name that is an ordinary word counts only in quotes.

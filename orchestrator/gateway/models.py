@@ -1,5 +1,6 @@
 """The model relay: what a sandbox may ask of its turn's provider."""
 
+import math
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
@@ -102,9 +103,11 @@ class ModelRelay:
                     await turn.requested(body)
                 if route.kind != "count":
                     asked, least = wire.output_cap(body) if generates else (None, 1)
-                    cap = await call.reserve(screen.input_tokens(len(raw)), asked, least)
+                    most = offer.model.max_output_tokens or math.inf
+                    wanted = asked and int(min(asked, most))
+                    cap = await call.reserve(screen.input_tokens(len(raw)), wanted, least) or wanted
                     if generates and cap is not None and (asked is None or cap < asked):
-                        wire.clamp(body, min(cap, offer.model.max_output_tokens or cap))
+                        wire.clamp(body, int(min(cap, most)))
                 await call.forward()
         finally:
             call.settle(CallReport("abandoned"))

@@ -465,7 +465,9 @@ async def test_frames_split_anywhere_become_the_wires_events(rig):
 async def test_an_exception_in_the_stream_becomes_the_wires_error(rig, headers, kind):
     failure = aws.frame({} if "error_code" in headers else {"message": "Not now."}, **headers)
     box = await on_bedrock(rig, FRAMES + chunk(b"".join(map(aws.framed, EVENTS["anthropic"][:3])) + failure) + LAST)
-    assert (await received(box))[-1] == {"type": "error", "error": {"type": kind, "message": "Not now."}}
+    # What may pass closes the connection instead, so that the CLI asks again.
+    last = [{"type": "error", "error": {"type": kind, "message": "Not now."}}] * (kind == "invalid_request_error")
+    assert (await received(box))[-1:] == last
     assert "Not now." in box.turn.reports[0].error
 
 

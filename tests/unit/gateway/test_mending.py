@@ -200,3 +200,10 @@ async def test_half_an_emoji_is_replaced_and_all_else_is_kept(rig):
     text = "🚀 \ud83d, \ude80, \\ud83d and \\\ud83d"
     await box.http.post(PATHS["anthropic"], content=json.dumps(REQUESTS["anthropic"] | {"system": text}))
     assert bodies(seen)[0]["system"] == "🚀 \ufffd, \ufffd, \\ud83d and \\\ufffd"
+
+
+async def test_a_cap_that_is_too_large_is_lowered_to_the_models_or_else_reported(rig):
+    seen = await rig.upstream("provider.test", http(400, error("max_tokens is too large")))
+    for model in (Model(name="m", max_output_tokens=100), "m"):
+        await call(await rig.sandbox(turn=FakeTurn("chat", models=[model])), max_tokens=500)
+    assert [body["max_tokens"] for body in bodies(seen)] == [100, 500]
