@@ -31,7 +31,7 @@ Trouble = Literal[
     "cut",
 ]
 # How a whole reply ended.
-Stop = Literal["completed", "output_limit", "context_limit", "filtered", "empty", "stopped"]
+Stop = Literal["completed", "output_limit", "context_limit", "filtered", "empty", "paused", "garbled", "stopped"]
 
 
 class Stream(Protocol):

@@ -16,7 +16,6 @@ _LIMITS = {
     "tmp_files": ("reached its limit of files in /tmp", "sandbox.workspace_files"),
 }
 _INCOMPLETE = {"output_limit": "max_output_tokens", "context_limit": "context_window", "filtered": "content_filter"}
-_FAILED = {"empty": "empty_reply", "stopped": "stopped"}
 
 
 def over_limit(what: str, setting: str) -> Ending:
@@ -44,7 +43,12 @@ def of_call(report: CallReport) -> Ending | None:
         return None
     if reason := _INCOMPLETE.get(report.outcome):
         return incomplete(reason)
-    return provider_failure(report.error, report.trouble or _FAILED[report.outcome])
+    return provider_failure(report.error, report.trouble or ("empty_reply" if report.outcome == "empty" else "stopped"))
+
+
+def is_final(report: CallReport) -> bool:
+    """Whether asking again would only repeat the reply."""
+    return report.outcome == "filtered" or (report.outcome == "stopped" and bool(report.text) and not report.tool_calls)
 
 
 def early_exit(status: Status) -> Ending:

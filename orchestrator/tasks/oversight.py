@@ -84,7 +84,7 @@ class Oversight:
 
     async def reserve(self, input_tokens: int, output_tokens: int | None, minimum_output: int) -> Reservation:
         if self._last_was_cut:
-            self._last_was_cut = False
+            self._last_was_cut, self.last_words = False, None
             await self._watcher.before_retry()
         try:
             if ending := self._progress.stop or self._progress.due:
@@ -105,12 +105,11 @@ class Oversight:
             spending.ending, spending.effort = endings.of_call(self._redacted(report)), report.effort or spending.effort
             self.last_words = None if report.text is None else LastWords(report.text)
             self._journal.urgent |= bool(spending.ending)
-            # Asking again would only repeat the text, or try the filter's patience.
-            if report.outcome == "filtered" or (report.outcome == "stopped" and report.text):
+            if endings.is_final(report):
                 due = due or spending.ending
         self._progress.due = self._progress.due or due
         self._progress.used_tools |= bool(report.tool_calls)
-        self._last_was_cut |= report.outcome == "cut"
+        self._last_was_cut |= report.outcome in ("cut", "garbled")
         plan, audit = self._journal.plan, self._services.audit
         facts = {"model": report.helper or self.model, "outcome": report.outcome, "estimated": report.estimated}
         facts |= asdict(report.usage)

@@ -21,6 +21,8 @@ _STOPS: dict[Stop, str] = {
     "completed": "end_turn stop_sequence tool_use stop tool_calls function_call eos eos_token",
     "output_limit": "max_tokens max_output_tokens length",
     "context_limit": "model_context_window_exceeded model_length",
+    "paused": "pause_turn continuation",
+    "garbled": "malformed_function_call malformed_response unexpected_tool_call",
     "filtered": "refusal content_filter safety recitation blocklist prohibited_content spii model_armor jailbreak "
     "image_safety image_prohibited_content image_recitation guardrail_intervened",
 }

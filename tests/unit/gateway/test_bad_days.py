@@ -17,6 +17,7 @@ from tests.unit.gateway.test_models import answer, call, every_wire, start
 
 pytestmark = pytest.mark.anyio
 OPENING = {"anthropic": 2, "responses": 1, "chat": 2, "gemini": 0}  # Events before any content.
+GOES_ON = ("pause_turn", "MALFORMED_FUNCTION_CALL")
 
 
 def error(message="", **fields):
@@ -61,6 +62,7 @@ def ending_with(wire, reason, text="so far"):
         ("anthropic", "max_tokens", "incomplete", "max_output_tokens"),
         ("anthropic", "model_context_window_exceeded", "incomplete", "context_window"),
         ("anthropic", "schema_enforcement_failed", "failed", "provider_error"),
+        ("anthropic", "pause_turn", "failed", "provider_error"),
         ("responses", "content_filter", "incomplete", "content_filter"),
         ("responses", "max_messages", "failed", "provider_error"),
         ("chat", "content_filter", "incomplete", "content_filter"),
@@ -78,6 +80,7 @@ async def test_a_reply_that_stops_early_says_why_and_keeps_its_text(rig, wire, r
     [report] = box.turn.reports
     ending = endings.of_call(report)
     assert (ending.status, ending.reason, report.text) == (status, why, 'so "far" é\n🚀')
+    assert endings.is_final(report) == (why == "content_filter" or (status == "failed" and reason not in GOES_ON))
     assert status != "failed" or reason in ending.message
 
 
