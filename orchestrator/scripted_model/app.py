@@ -20,10 +20,12 @@ from orchestrator.scripted_model.planner import plan
 from orchestrator.scripted_model.prompt import Cache, Input, Prompt
 from orchestrator.scripted_model.refusal import Refusal
 from orchestrator.scripted_model.reply import Reply
-from orchestrator.scripted_model.vendors import Asked, Vendor
+from orchestrator.scripted_model.vendors import Account, Asked, Vendor
 from orchestrator.scripted_model.vendors.anthropic import Anthropic
+from orchestrator.scripted_model.vendors.chat import Chat
+from orchestrator.scripted_model.vendors.compatible import GoogleChat, Mistral
 from orchestrator.scripted_model.vendors.google import Google
-from orchestrator.scripted_model.vendors.openai import Chat, Responses
+from orchestrator.scripted_model.vendors.responses import Responses
 from orchestrator.scripted_model.wires import Frame, Wire, anthropic, chat, gemini, responses
 from orchestrator.settings.providers import KNOWN_MODELS, Model
 
@@ -45,6 +47,7 @@ class ReceivedRequest:
     headers: dict[str, str]
     # The parsed JSON, or None.
     body: Any
+    query: str = ""
 
 
 def create_app(
@@ -53,24 +56,36 @@ def create_app(
     pace: float = 0.02,
     observer: Callable[[ReceivedRequest], None] | None = None,
     models: Iterable[Model] = (),
+    verified: bool = True,
+    workspace_id: str | None = None,
+    strict: bool = True,
 ) -> Starlette:
     """`pace` is the seconds between deltas. `observer` sees every request, refused ones too.
 
-    `models` are laid over the known ones. Any other name is answered too, with no limits.
+    `models` are laid over the known ones; any other name is answered too, with no limits. `verified` and
+    `workspace_id` describe the key's `Account`. Without `strict`, the key and the vendors' rules go unchecked.
     """
     declared = {model.id or model.name: model for model in (*(Model(name=name) for name in KNOWN_MODELS), *models)}
-    provider = _Provider(api_key, pace, observer, declared)
+    provider = _Provider(api_key, pace, observer, declared, Account(verified, workspace_id), strict)
     return Starlette(routes=[Route("/{path:path}", provider.handle, methods=["GET", "POST"])])
 
 
 class _Provider:
     def __init__(
-        self, api_key: str, pace: float, observer: Callable[[ReceivedRequest], None] | None, models: dict[str, Model]
+        self,
+        api_key: str,
+        pace: float,
+        observer: Callable[[ReceivedRequest], None] | None,
+        models: dict[str, Model],
+        account: Account,
+        strict: bool,
     ) -> None:
         self._api_key = api_key.encode()
         self._pace = pace
         self._observer = observer
         self._models = models
+        self._account = account
+        self._strict = strict
         self._attempts = Attempts()
         self._cache = Cache()
 
@@ -82,26 +97,31 @@ class _Provider:
         except (ValueError, RecursionError):
             body = None
         if self._observer:
-            self._observer(ReceivedRequest(path, dict(request.headers), body))
+            self._observer(ReceivedRequest(path, dict(request.headers), body, request.url.query))
 
         gemini_path = GEMINI_PATH.fullmatch(path)
         route = (gemini, Google()) if gemini_path else ROUTES.get(path)
         if route is None or request.method != "POST":
             return _refuse(Responses(), Refusal(404, "The scripted model has no such route."))
         wire, vendor = route
+        if wire is chat and isinstance(body, dict):
+            vendor = _chat_vendor(body)
         try:
-            self._check_key(request, vendor)
+            if self._strict:
+                self._check_key(request, vendor)
             if not isinstance(body, dict):
                 raise Refusal(400, "The body must be a JSON object.")
             if gemini_path:
                 body = body.get("generateContentRequest", body) if gemini_path[2] == "countTokens" else body
                 body = body | {"model": gemini_path[1], "stream": gemini_path[2] == "streamGenerateContent"}
-            asked = Asked(body, request.headers, self._models.get(body["model"]))
-            vendor.check(asked)
+            counts = path.lower().endswith("tokens")
+            asked = Asked(body, request.headers, self._models.get(body["model"]), self._account, counts)
+            if self._strict:
+                vendor.check(asked)
             prompt = Prompt(body["model"], wire.segments(body))
             for image in prompt.images:
                 vendor.check_image(image)
-            if path.lower().endswith("tokens"):
+            if counts:
                 return _json({"totalTokens" if gemini_path else "input_tokens": prompt.tokens})
             if REFUSED_WORD in raw:
                 raise Refusal(400, "The request holds a word that the scripted model always refuses.")
@@ -155,6 +175,12 @@ class _Provider:
     def _stream(self, frames: Iterable[Frame], reply: Reply, cut_after: int | None = None) -> Response:
         pace = max(self._pace, reply.slowest_pace)
         return Delivery(frames, media_type="text/event-stream", pace=pace, stalls=reply.stalls, cut_after=cut_after)
+
+
+def _chat_vendor(body: Json) -> Vendor:
+    if chat.is_mistral(body):
+        return Mistral()
+    return GoogleChat() if str(body.get("model")).startswith("gemini-") else Chat()
 
 
 def _scripted_error(vendor: Vendor, kind: str, wait: float | None) -> Refusal:

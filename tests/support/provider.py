@@ -2,34 +2,45 @@
 
 import socket
 import threading
+from contextlib import contextmanager
 
 import uvicorn
 
 from orchestrator.scripted_model import create_app
 
 
+@contextmanager
+def serving(app, listener):
+    """The socket listens before the thread starts, so early connections wait in its backlog."""
+    config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=1)
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    with listener:
+        thread.start()
+        try:
+            yield
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
 class ScriptedProvider:
     """A context manager. `url` has no path; `requests` holds the path, headers and body of all that was received.
 
-    `options` are those of `create_app`, such as `models`. `front` wraps its ASGI app.
+    `options` are those of `create_app`: `models`, `verified` and `workspace_id`. `front` wraps its ASGI app.
     """
 
     def __init__(self, api_key="scripted-provider-key", pace=0.0, front=lambda app: app, **options):
         self.api_key = api_key
         self.requests = []
-        app = front(create_app(api_key=api_key, pace=pace, observer=self.requests.append, **options))
-        config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=1)
-        self._server = uvicorn.Server(config)
+        self._app = front(create_app(api_key=api_key, pace=pace, observer=self.requests.append, **options))
 
     def __enter__(self):
-        # The socket listens before the thread starts, so early connections wait in its backlog.
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
-        self._thread = threading.Thread(target=self._server.run, args=([self._listener],), daemon=True)
-        self._thread.start()
+        listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        self._serving = serving(self._app, listener)
+        self._serving.__enter__()
         return self
 
     def __exit__(self, *exception):
-        self._server.should_exit = True
-        self._thread.join()
-        self._listener.close()
+        self._serving.__exit__(None, None, None)

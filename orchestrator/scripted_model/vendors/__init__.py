@@ -9,7 +9,15 @@ from typing import ClassVar
 from orchestrator.scripted_model.conversation import Json
 from orchestrator.scripted_model.prompt import Image
 from orchestrator.scripted_model.refusal import Refusal
-from orchestrator.settings.providers import Model
+from orchestrator.settings.providers import KNOWN_MODELS, Model
+
+
+@dataclass(frozen=True)
+class Account:
+    # OpenAI gives reasoning summaries only to a verified organisation.
+    verified: bool = True
+    # If set, the Anthropic key belongs to no workspace, and each request must name this one.
+    workspace_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -18,6 +26,20 @@ class Asked:
     headers: Mapping[str, str]
     # None if nothing is declared under the request's name for it.
     model: Model | None
+    account: Account
+    # It asks only for the number of tokens.
+    counts: bool
+
+    def efforts_without(self, effort: str | None) -> tuple[str, ...] | None:
+        """The model's efforts, if they are known and this is not one of them."""
+        if effort and self.model and effort not in self.model.efforts:
+            return self.model.efforts or (() if self.model.name in KNOWN_MODELS else None)
+        return None
+
+    def output_below(self, cap: int | None) -> int | None:
+        """The most that the model can write, if that is known and less than this."""
+        most = self.model and self.model.max_output_tokens
+        return most if most and cap and most < cap else None
 
 
 class Vendor(ABC):

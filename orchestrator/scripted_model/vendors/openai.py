@@ -1,13 +1,13 @@
-"""OpenAI's rules and errors, on both of its wires."""
+"""What OpenAI's two wires share: errors, and the rules for fields, tools and efforts."""
 
 import re
+from collections.abc import Iterator
 from typing import ClassVar
 
-from orchestrator.scripted_model import images
 from orchestrator.scripted_model.conversation import Json
-from orchestrator.scripted_model.prompt import Image
 from orchestrator.scripted_model.refusal import Refusal
-from orchestrator.scripted_model.vendors import Asked, Vendor
+from orchestrator.scripted_model.shapes import Fault, indexed
+from orchestrator.scripted_model.vendors import Asked, Vendor, schemas
 
 ERROR_TYPES = {
     "insufficient_quota": "insufficient_quota",
@@ -41,61 +41,62 @@ class OpenAI(Vendor):
         return Refusal(429, words, "insufficient_quota")
 
 
-class Responses(OpenAI):
-    def too_long(self, tokens: int, window: int) -> Refusal:
-        words = "Your input exceeds the context window of this model. Please adjust your input and try again."
-        return Refusal(400, words, "context_length_exceeded", "input", in_stream=True)
-
-    def check_image(self, image: Image) -> None:
-        if images.media_type(image.encoded) is None:
-            words = (
-                "The image data you provided does not represent a valid image. Please check your input and try again."
-            )
-            raise Refusal(400, words, "invalid_value", "input")
-
-    def check(self, asked: Asked) -> None:
-        items = asked.body["input"]
-        self._check_tools(asked.body, "")
-        for index, item in enumerate([] if isinstance(items, str) else items):
-            self._check_tools(item, f"input[{index}].")
-            if item.get("type") in ("function_call", "custom_tool_call"):
-                _check_name(item["name"], f"input[{index}].name")
-
-    def _check_tools(self, holder: Json, place: str) -> None:
-        for index, tool in enumerate(holder.get("tools") or []):
-            if tool["type"] in ("function", "custom", "namespace"):
-                _check_name(tool["name"], f"{place}tools[{index}].name")
-                self._check_tools(tool, f"{place}tools[{index}].")
+def check_shape(faults: Iterator[Fault]) -> None:
+    for fault in faults:
+        place, expected = indexed(fault.place), ", ".join(map(repr, fault.expected))
+        words, code = {
+            "unknown": (f"Unknown parameter: '{place}'.", "unknown_parameter"),
+            "missing": (f"Missing required parameter: '{place}'.", "missing_required_parameter"),
+            "value": (f"Invalid value: {fault.value!r:.100}. Supported values are: {expected}.", "invalid_value"),
+            "type": (f"Invalid type for '{place}': expected one of {expected}.", "invalid_type"),
+        }[fault.kind]
+        raise Refusal(400, words, code, place)
 
 
-class Chat(OpenAI):
-    def too_long(self, tokens: int, window: int) -> Refusal:
-        words = (
-            f"This model's maximum context length is {window} tokens. However, your messages resulted in {tokens} "
-            "tokens. Please reduce the length of the messages."
-        )
-        return Refusal(400, words, "context_length_exceeded", "messages")
-
-    def check_image(self, image: Image) -> None:
-        if images.media_type(image.encoded) is None:
-            words = "You uploaded an unsupported image. Please make sure your image is valid."
-            raise Refusal(400, words, "image_parse_error")
-
-    def check(self, asked: Asked) -> None:
-        for index, tool in enumerate(asked.body.get("tools") or []):
-            _check_name(tool[tool["type"]]["name"], f"tools[{index}].{tool['type']}.name")
-        for index, message in enumerate(asked.body["messages"]):
-            for number, call in enumerate(message.get("tool_calls") or []):
-                place = f"messages[{index}].tool_calls[{number}].{call['type']}.name"
-                _check_name(call[call["type"]]["name"], place)
+def unsupported(place: str, advice: str = "") -> Refusal:
+    words = f"Unsupported parameter: '{place}' is not supported with this model. {advice}"
+    return Refusal(400, words.strip(), "unsupported_parameter", place)
 
 
-def _check_name(name: str, place: str) -> None:
+def check_effort(asked: Asked, effort: str | None, place: str) -> None:
+    if (efforts := asked.efforts_without(effort)) is None:
+        return
+    if not efforts:
+        raise unsupported(place)
+    words = f"Unsupported value: '{effort}' is not supported with the '{asked.body['model']}' model."
+    raise Refusal(400, f"{words} Supported values are: {', '.join(map(repr, efforts))}.", "unsupported_value", place)
+
+
+def check_name(name: str, place: str) -> None:
     if not re.fullmatch(NAME, name):
         words = f"string does not match pattern. Expected a string that matches the pattern '{NAME}'."
         raise Refusal(400, f"Invalid '{place}': {words}", "invalid_value", place)
     if len(name) > LONGEST_NAME:
-        words = (
-            f"Expected a string with maximum length {LONGEST_NAME}, but got a string with length {len(name)} instead."
-        )
-        raise Refusal(400, f"Invalid '{place}': string too long. {words}", "string_above_max_length", place)
+        words = f"Expected a string with maximum length {LONGEST_NAME}, but got a string with length {len(name)}"
+        raise Refusal(400, f"Invalid '{place}': string too long. {words} instead.", "string_above_max_length", place)
+
+
+def check_tool(tool: Json, place: str) -> None:
+    check_name(tool["name"], f"{place}.name")
+    if tool.get("parameters") and (words := _schema_fault(tool["parameters"], strict=bool(tool.get("strict")))):
+        words = f"Invalid schema for function '{tool['name']}': {words}."
+        raise Refusal(400, words, "invalid_function_parameters", f"{place}.parameters")
+
+
+def _schema_fault(schema: Json, *, strict: bool) -> str | None:
+    if words := schemas.invalid(schema):
+        return words
+    if schema.get("type") != "object":
+        return f"schema must be a JSON Schema of 'type: \"object\"', got 'type: \"{schema.get('type')}\"'"
+    if schema.keys() & {*schemas.COMBINATORS, "enum", "not"}:
+        return "schema must have type 'object' and not have 'oneOf'/'anyOf'/'allOf'/'enum'/'not' at the top level"
+    for context, each in schemas.walk(schema):
+        if "array" in schemas.types(each) and "items" not in each:
+            return f"In context={context}, array schema missing items"
+        if strict and "object" in schemas.types(each):
+            if each.get("additionalProperties") is not False:
+                return f"In context={context}, 'additionalProperties' is required to be supplied and to be false"
+            if each.get("properties", {}).keys() - set(each.get("required", ())):
+                words = "'required' is required to be supplied and to be an array including every key in properties"
+                return f"In context={context}, {words}"
+    return None

@@ -1,8 +1,10 @@
 """Anthropic Messages."""
 
+import json
 import re
 from collections.abc import Iterator
 
+from orchestrator.scripted_model import signatures
 from orchestrator.scripted_model.conversation import CONTINUATIONS, Conversation, Json, Result, Tool, texts
 from orchestrator.scripted_model.prompt import Image, Input, Segment
 from orchestrator.scripted_model.reply import Block, Reply
@@ -24,7 +26,8 @@ DELTAS = {
 }
 # Claude Code's first system block, which the API takes as a header and not as part of the prompt.
 ATTRIBUTION = "x-anthropic-billing-header:"
-SIGNATURE = "c2NyaXB0ZWQ="
+# From version 5.1, a thinking block is bound to all that came before it.
+BINDING_MODELS = re.compile(r"claude-[a-z]+-(5-[1-9]\b|[6-9])")
 REMINDER = re.compile(r"<system-reminder>.*?(?:</system-reminder>|\Z)", re.DOTALL)
 
 
@@ -61,6 +64,20 @@ def _unmarked(block: Json) -> Json:
     return {key: block[key] for key in sorted(block) if key != "cache_control"}
 
 
+def bindings(body: Json) -> Iterator[str]:
+    """What a thinking block is bound to in each message, and then in the reply. Empty if the model binds none."""
+    if not BINDING_MODELS.match(body["model"]):
+        yield from [""] * (len(body["messages"]) + 1)
+        return
+    binding = signatures.sign(json.dumps([each.value for each in segments(body | {"messages": []})]))
+    for message in body["messages"]:
+        yield binding
+        for block in blocks(message.get("content")):
+            if block["type"] != "thinking":
+                binding = signatures.sign(binding + json.dumps(_segment(message["role"], block, "").value))
+    yield binding
+
+
 def read(body: Json) -> Conversation:
     conversation = Conversation(body.get("max_tokens"), str(body.get("metadata")))
     conversation.tools = [Tool(tool["name"], tool.get("input_schema") or {}) for tool in body.get("tools") or []]
@@ -85,7 +102,7 @@ def whole(reply: Reply, request: Json, used: Input) -> Json:
         "type": "message",
         "role": "assistant",
         "model": request["model"],
-        "content": [_content(block) for block in reply.blocks],
+        "content": [_content(block, request) for block in reply.blocks],
         "stop_reason": STOP_REASONS.get(reply.stop, reply.stop),
         "stop_sequence": None,
         "usage": {
@@ -109,7 +126,7 @@ def stream(reply: Reply, request: Json, used: Input) -> Iterator[Frame]:
         for delta in block.deltas:
             yield event("content_block_delta", {"index": index, "delta": {"type": kind, key: delta}}, is_delta=True)
         if block.kind == "thinking":
-            signature = {"type": "signature_delta", "signature": SIGNATURE}
+            signature = {"type": "signature_delta", "signature": content["signature"]}
             yield event("content_block_delta", {"index": index, "delta": signature})
         yield event("content_block_stop", {"index": index})
     ending = {"stop_reason": message["stop_reason"], "stop_sequence": None}
@@ -121,9 +138,10 @@ def interrupt(sent: list[Frame], error: Json) -> Iterator[Frame]:
     yield event("error", error)
 
 
-def _content(block: Block) -> Json:
+def _content(block: Block, request: Json) -> Json:
     if block.call:
         return {"type": "tool_use", "id": new_id("toolu_"), "name": block.call.tool.name, "input": block.call.arguments}
     if block.kind == "thinking":
-        return {"type": "thinking", "thinking": block.text, "signature": SIGNATURE}
+        *_, binding = bindings(request)
+        return {"type": "thinking", "thinking": block.text, "signature": signatures.sign(block.text) + binding}
     return {"type": "text", "text": block.text}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from orchestrator.scripted_model.conversation import CONTINUATIONS, Conversation, Json, Result, Tool, texts
 from orchestrator.scripted_model.prompt import Input, Segment
-from orchestrator.scripted_model.reply import Reply
+from orchestrator.scripted_model.reply import Block, Reply
 from orchestrator.scripted_model.wires import Frame, data, inline_image, new_id
 
 OPENING_FRAMES = 1
@@ -49,7 +49,7 @@ def read(body: Json) -> Conversation:
 
 def whole(reply: Reply, request: Json, used: Input) -> Json:
     message: Json = {"role": "assistant", "content": None if reply.blocks else ""}
-    for block in reply.blocks:
+    for block in _shown(reply, request):
         if block.call:
             message["tool_calls"] = [_tool_call(block.call.tool, block.text)]
         else:
@@ -65,13 +65,14 @@ def stream(reply: Reply, request: Json, used: Input) -> Iterator[Frame]:
         return envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
 
     yield data(chunk({"role": "assistant", "content": ""}))
-    for block in reply.blocks:
+    for block in _shown(reply, request):
         if block.call:
             yield data(chunk({"tool_calls": [{"index": 0, **_tool_call(block.call.tool, "")}]}))
         for text in block.deltas:
             arguments = [{"index": 0, "function": {"arguments": text}}]
             yield data(chunk({"tool_calls": arguments} if block.call else {FIELDS[block.kind]: text}), is_delta=True)
-    yield data(chunk({}, FINISH_REASONS.get(reply.stop, reply.stop)))
+    ending = chunk({}, FINISH_REASONS.get(reply.stop, reply.stop))
+    yield data(ending | {"usage": _usage(reply, used)} if is_mistral(request) else ending)
     if (request.get("stream_options") or {}).get("include_usage"):
         yield data(envelope | {"choices": [], "usage": _usage(reply, used)})
     yield Frame("data: [DONE]\n\n")
@@ -79,6 +80,15 @@ def stream(reply: Reply, request: Json, used: Input) -> Iterator[Frame]:
 
 def interrupt(sent: list[Frame], error: Json) -> Iterator[Frame]:
     yield data(error)
+
+
+def is_mistral(request: Json) -> bool:
+    return str(request.get("model")).startswith("mistral")
+
+
+def _shown(reply: Reply, request: Json) -> list[Block]:
+    """Mistral refuses `reasoning_content` in the history, so it sends none."""
+    return [block for block in reply.blocks if block.kind != "thinking" or not is_mistral(request)]
 
 
 def _envelope(kind: str, request: Json) -> Json:

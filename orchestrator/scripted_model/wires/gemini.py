@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 
+from orchestrator.scripted_model import shapes, signatures
 from orchestrator.scripted_model.conversation import Conversation, Json, Result, Tool
 from orchestrator.scripted_model.prompt import Image, Input, Segment
 from orchestrator.scripted_model.reply import Block, Reply
@@ -18,7 +19,6 @@ FINISH_REASONS = {
     "other": "OTHER",
 }
 BLOCKED = "blockReason:"
-ONLY_FOR_PROMPTS = ("JAILBREAK", "BLOCKED_REASON_UNSPECIFIED")
 
 
 def segments(body: Json) -> Iterator[Segment]:
@@ -67,13 +67,14 @@ def interrupt(sent: list[Frame], error: Json) -> Iterator[Frame]:
 
 
 def _block_reason(reply: Reply) -> str | None:
-    return reply.stop.removeprefix(BLOCKED) if reply.stop.startswith((BLOCKED, *ONLY_FOR_PROMPTS)) else None
+    is_blocked = reply.stop.startswith(BLOCKED) or reply.stop in shapes.table()["prompt blocks"]
+    return reply.stop.removeprefix(BLOCKED) if is_blocked else None
 
 
 def _part(block: Block, text: str) -> Json:
     if block.call:
         call = {"id": new_id("call_"), "name": block.call.tool.name, "args": block.call.arguments}
-        return {"functionCall": call, "thoughtSignature": "c2NyaXB0ZWQ="}
+        return {"functionCall": call, "thoughtSignature": signatures.sealed()}
     return {"text": text, "thought": True} if block.kind == "thinking" else {"text": text}
 
 

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterator
 
+from orchestrator.scripted_model import shapes, signatures
 from orchestrator.scripted_model.conversation import Conversation, Json, Result, Tool, texts
 from orchestrator.scripted_model.prompt import Input, Segment
 from orchestrator.scripted_model.reply import Block, Reply
@@ -95,6 +96,8 @@ def _ending(stop: str) -> Json:
     ending: Json = {"status": "completed", "error": None, "incomplete_details": None}
     if stop in ("end", "call"):
         return ending
+    if stop in shapes.table()["response errors"]:
+        return ending | {"status": "failed", "error": {"code": stop, "message": f"The response failed: {stop}."}}
     return ending | {"status": "incomplete", "incomplete_details": {"reason": INCOMPLETE_REASONS.get(stop, stop)}}
 
 
@@ -139,7 +142,7 @@ def _tools(holder: Json, namespace: str | None = None) -> Iterator[Tool]:
 def _item(block: Block) -> Json:
     if block.kind == "thinking":
         summary = [{"type": "summary_text", "text": block.text}]
-        return {"type": "reasoning", "id": new_id("rs_"), "summary": summary, "encrypted_content": "c2NyaXB0ZWQ="}
+        return {"type": "reasoning", "id": new_id("rs_"), "summary": summary, "encrypted_content": signatures.sealed()}
     if not block.call:
         content = [{"type": "output_text", "text": block.text, "annotations": []}]
         return {"type": "message", "id": new_id("msg_"), "role": "assistant", "status": "completed", "content": content}
