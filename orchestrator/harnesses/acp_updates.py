@@ -22,6 +22,7 @@ class Updates(BaseModel):
     dialect: AcpDialect = AcpDialect()
     servers: list[str] = Field(default=[])
     error: str = ""  # The CLI reported this as text, and the model has not been heard since.
+    aside: str = ""  # The id of a message that is not for the user, such as a summary. A profile's plugin names it.
     block: int = 0
     kind: TextKind | None = None
     announced: dict[str, str] = Field(default={})  # Call id to name, until the arguments are known.
@@ -29,6 +30,10 @@ class Updates(BaseModel):
     printed: dict[str, str] = Field(default={})  # Call id to output, from CLIs that stream it as a terminal's.
 
     def read(self, update: Message) -> list[AgentEvent]:
+        if update["sessionUpdate"] == "fumehood_aside":
+            self.aside = turns.identifier(update["messageId"])
+        if self.aside and update.get("messageId") == self.aside:
+            return []
         if kind := _CHUNKS.get(update["sessionUpdate"]):
             return self._text(kind, update["content"].get("text", ""))
         return self._tool(update) if update["sessionUpdate"] in ("tool_call", "tool_call_update") else []

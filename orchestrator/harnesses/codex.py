@@ -49,8 +49,8 @@ class Codex(turns.TurnTaker):
 
     def launch(self, profile: Profile, setup: Setup, *, resume: bool) -> Launch:
         launch = templates.launch(profile, setup)
-        can_patch = "apply_patch" not in tools.switched_off(profile, setup)
-        argv = codex_start.command(launch.argv, with_apply_patch=can_patch, with_agents_md=setup.project_instructions)
+        off = tools.switched_off(profile, setup)
+        argv = codex_start.command(launch.argv, switched_off=off, with_agents_md=setup.project_instructions)
         client = {"name": "fumehood", "version": "1"}
         capabilities = {"experimentalApi": True, "optOutNotificationMethods": _UNWANTED}
         initialize = _request("initialize", clientInfo=client, capabilities=capabilities)

@@ -31,11 +31,9 @@ _LINK_AGENTS_MD = f'ln -s {layout.WORKSPACE}/AGENTS.override.md {layout.WORKSPAC
 _START_SERVER = f'[ "$SSL_CERT_FILE" != {_KEPT}/nobody.pem ] || unset SSL_CERT_FILE; exec "$@"'
 
 
-def command(
-    argv: tuple[str, ...], *, with_apply_patch: bool, with_agents_md: bool, with_web_search: bool = False
-) -> tuple[str, ...]:
-    edits = _CATALOGUE_EDITS | ({} if with_apply_patch else {"apply_patch_tool_type": "null"})
-    if with_web_search:  # The "lite" form of a request has no place for a tool that the provider runs.
+def command(argv: tuple[str, ...], *, switched_off: list[str], with_agents_md: bool) -> tuple[str, ...]:
+    edits = _CATALOGUE_EDITS | ({"apply_patch_tool_type": "null"} if "apply_patch" in switched_off else {})
+    if "web_search" not in switched_off:  # The "lite" form of a request has no place for a tool that the provider runs.
         edits["use_responses_lite"] = "false"
     script = ";".join(rf's/"{key}":("[^"]*"|true|\[[^]]*\])/"{key}":{value}/g' for key, value in edits.items())
     return ("sh", "-c", (_LINK_AGENTS_MD if with_agents_md else "") + _START, "sh", script, *argv)

@@ -34,10 +34,11 @@ def _facts(setup: Setup, name: str) -> Values:
     model = setup.declared.get(name) or Model(name="undeclared")
     window = model.context_window or USUAL_WINDOW
     # CLIs keep this much of the window free, and some providers refuse a request that does not.
-    output = min(model.max_output_tokens or USUAL_OUTPUT, window // 4)
+    output = min(model.max_output_tokens or USUAL_OUTPUT, USUAL_OUTPUT, window // 4)
     return {
         "context_window": window,
         "declared_window": model.context_window,
+        "declared_input": model.context_window and window - output,
         "window_share": model.context_window and min(window / 2**20, 1) / 2,
         "max_output_tokens": output,
         "low_output_cap": output if output < USUAL_OUTPUT else None,
@@ -100,12 +101,18 @@ def _has_values(template: Any, values: Values) -> bool:
 
 def _repeats(template: Any, values: Values) -> Iterator[Values]:
     """A key or list entry that holds an `each_` placeholder appears once for each item, which may be several values."""
-    for text in template.values() if isinstance(template, dict) else [template]:
-        for name in PLACEHOLDER.findall(text) if isinstance(text, str) else ():
-            if name.startswith("each_") and isinstance(values[name], list):
-                yield from ({**values, **(item if isinstance(item, dict) else {name: item})} for item in values[name])
-                return
+    for name in _names(template):
+        if name.startswith("each_") and isinstance(values[name], list):
+            yield from ({**values, **(item if isinstance(item, dict) else {name: item})} for item in values[name])
+            return
     yield values
+
+
+def _names(template: Any) -> list[str]:
+    """Those in a text, or in a table's values. A list, or a key that repeats, answers for its own."""
+    if isinstance(template, dict):
+        return [name for key, item in template.items() if not PLACEHOLDER.search(key) for name in _names(item)]
+    return PLACEHOLDER.findall(template) if isinstance(template, str) else []
 
 
 def _text(value: Any) -> str:

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from orchestrator.scripted_model import summaries
+
 Json = dict[str, Any]
 
 # The server's context quotes earlier turns, which may quote its closing tag, so it runs to the last one.
@@ -39,6 +41,9 @@ CLI_NOTICES = (
     "This is the Gemini CLI.",
     "This is the Qwen Code.",
     "System: Please continue.",
+    "What did we do so far?",
+    "Continue if you have next steps",
+    "The previous request exceeded the provider's size limit",
 )
 
 
@@ -74,16 +79,51 @@ class Conversation:
     request: Json = field(default_factory=dict)
     # The start of this reply, which the CLI already has.
     said: str = ""
+    # The form of the summary that the CLI asks for, in place of a reply.
+    summary_form: summaries.Form | None = None
+    # Whether the instruction came from a summary. Some CLIs then repeat it, which does not start it again.
+    is_resumed: bool = False
 
     def hear(self, text: str) -> None:
         """Take the next piece of user-role text, which may be the user's, the server's or the CLI's."""
+        if form := summaries.form_asked_for(text):
+            self.summary_form = form
+            return
+        if self.resume(text):
+            return
         # Some CLIs join a prompt that got no answer to the next one, with only the server's context between them.
         unanswered, _, text = WRAPPED.sub(self._unwrap, text).rpartition(_BOUNDARY)
         if unanswered.strip():
             self.earlier.insert(-1, unanswered.replace(_BOUNDARY, "").strip())
         text = text.strip().removeprefix("\ufeff")
-        if text and not text.startswith(CLI_NOTICES):
+        if self.is_resumed and text == self.instruction:
+            self.is_resumed = False
+        elif text and not text.startswith(CLI_NOTICES):
             self._begin(text)
+
+    def resume(self, text: str) -> bool:
+        """Take the place that a summary in this text gives, if there is one."""
+        if not (place := summaries.place_in(text)):
+            return False
+        if place.instruction:
+            self._begin(place.instruction)
+            self.is_resumed = True
+        self.results += [Result("")] * place.results
+        return True
+
+    def summary(self) -> str | None:
+        """The answer to a request for a summary."""
+        if not self.summary_form:
+            return None
+        history = self if self.instruction or self.results else Conversation()
+        for role, text in summaries.quoted_messages(self.request) if history is not self else ():
+            if role == "result":
+                history.results.append(Result(""))
+            elif role == "user":
+                history.hear(text)
+            else:
+                history.resume(text)
+        return summaries.write(summaries.Place(history.instruction, len(history.results)), self.summary_form)
 
     def _unwrap(self, block: re.Match[str]) -> str:
         if block["context"]:
@@ -99,6 +139,7 @@ class Conversation:
             self.earlier.append(self.instruction)
         self.instruction = instruction
         self.results = []
+        self.summary_form, self.is_resumed = None, False
 
 
 def texts(content: str | list[Json] | None) -> list[str]:

@@ -19,6 +19,9 @@ RELAY_DELTAS = 4
 
 def plan(conversation: Conversation) -> Reply:
     reply = Reply()
+    if summary := conversation.summary():
+        reply.add("text", words(summary))
+        return reply
     try:
         reply = _play(conversation)
     except ScriptError as error:

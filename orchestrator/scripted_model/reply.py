@@ -81,7 +81,7 @@ class Reply:
             self.blocks.append(Block(kind, deltas))
 
     def add_call(self, call: Call) -> None:
-        text = call.arguments if call.tool.kind == "custom" else json.dumps(call.arguments)
+        text = call.arguments if call.tool.kind == "custom" else json.dumps(call.arguments, separators=(",", ":"))
         self.blocks.append(Block("call", pieces(str(text), 2), call))
 
     def skip(self, said: str) -> None:

@@ -26,7 +26,7 @@ Table = dict[str, JsonValue]
 PLACEHOLDER = re.compile(r"\$\{([a-z_]+)\}")
 _LAUNCH_VALUES = (
     "gateway home model system_prompt mcp_servers each_model each_disabled_tool each_enabled_tool "
-    "context_window declared_window window_share max_output_tokens low_output_cap helper_model"
+    "context_window declared_window declared_input window_share max_output_tokens low_output_cap helper_model"
 )
 _SERVER_VALUES = "name url command args argv env"
 _LISTED_FIRST = ("claude-code", "codex")

@@ -25,7 +25,8 @@ def segments(body: Json) -> Iterator[Segment]:
     for index, message in enumerate(body["messages"]):
         parts = message["content"] if isinstance(message.get("content"), list) else []
         urls = [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
-        yield Segment(message, [image for url in urls for image in inline_image(f"messages[{index}]", url)])
+        said = {key: value for key, value in message.items() if value is not None}
+        yield Segment(said, [image for url in urls for image in inline_image(f"messages[{index}]", url)])
 
 
 def read(body: Json) -> Conversation:
@@ -37,6 +38,7 @@ def read(body: Json) -> Conversation:
         content = texts(message.get("content"))
         if message["role"] == "assistant":
             conversation.said += "".join(content)
+            conversation.resume("".join(content))
         elif not "".join(content).startswith(CONTINUATIONS):
             conversation.said = ""
         if message["role"] == "user":

@@ -38,7 +38,7 @@ def test_manual_lists_every_key():
 
 
 def test_manuals_providers_are_valid(load):
-    toml = manual.blocks("harnesses.md", "Your own provider")["toml"]
+    toml = manual.blocks("providers.md", "Your own provider")["toml"]
     assert load(toml).providers.keys() == tomllib.loads(toml)["providers"].keys()
 
 
