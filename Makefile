@@ -6,14 +6,8 @@ WITH_TESTBED := . ./.testbed/env &&
 .PHONY: run test test-full lint testbed testbed-full testbed-stop conformance conformance-dind bench lock
 .NOTPARALLEL:
 
-run: testbed
-	@$(WITH_TESTBED) \
-	if [ -n "$$FUMEHOOD_ANTHROPIC_API_KEY$$FUMEHOOD_OPENAI_API_KEY$$FUMEHOOD_GEMINI_API_KEY" ]; then \
-		exec $(BIN)/fumehood serve --sample; \
-	fi; \
-	echo "No provider key is set, so answers come from the scripted model, not a real one."; \
-	echo "For a real model, set FUMEHOOD_ANTHROPIC_API_KEY, FUMEHOOD_OPENAI_API_KEY or FUMEHOOD_GEMINI_API_KEY."; \
-	exec $(BIN)/fumehood serve --sample --scripted-model
+run: $(INSTALLED)
+	@exec $(BIN)/python -m tests.testbed run
 
 test: testbed lint
 	$(WITH_TESTBED) $(BIN)/pytest -m "not slow" -n 3 --dist loadfile $(ARGS)

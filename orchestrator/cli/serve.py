@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from orchestrator.app.serving import Started
 
 SAMPLE_TASK = "Run this command: `id; ls /sys/class/net`"
+SAMPLE_SECONDS = 300  # The log is held back for no longer.
 
 
 def serve(
@@ -32,32 +33,37 @@ def serve(
         if started.minted_key:
             say(f"API key, shown only this once: {started.minted_key}")
         if sample:
-            await _run_sample(started)
+            with logs.held():
+                await _run_sample(started, min(SAMPLE_SECONDS, settings.limits.turn_seconds))
+                say(f"Still serving {started.url}. Ctrl-C stops the server.\n")
 
     with configured(config) as settings:
         logs.configure()
         uvloop.run(serving.serve(settings, scripted=scripted_model, on_start=greet))
 
 
-async def _run_sample(started: "Started") -> None:
+async def _run_sample(started: "Started", seconds: int) -> None:
     import httpx
+
+    from orchestrator.cli.client.display import Display
 
     say(f"\nSample task: {SAMPLE_TASK}")
     headers = {"authorization": f"Bearer {started.local_key}"}
+    task = {"input": SAMPLE_TASK, "stream": True, "timeout_seconds": seconds}
+    display = Display(with_text=True)
     # This process is the server, so its certificate, which may be for a public name, proves nothing here.
     async with (
         httpx.AsyncClient(headers=headers, timeout=None, trust_env=False, verify=False) as client,
-        client.stream("POST", f"{started.url}/v1/responses", json={"input": SAMPLE_TASK, "stream": True}) as reply,
+        client.stream("POST", f"{started.url}/v1/responses", json=task) as reply,
     ):
         if reply.is_error:
             complain(f"The sample task was refused: {json.loads(await reply.aread())['error']['message']}")
             return
         async for line in reply.aiter_lines():
-            match json.loads(line.removeprefix("data:")) if line.startswith("data:") else None:
-                case {"type": "response.output_text.delta", "delta": text}:
-                    say(text, end="")
-                case {"type": "response.function_call_arguments.done", "name": name, "arguments": arguments}:
-                    say(f"[{name} in the sandbox] {arguments}")
-                case {"response": {"status": status, "error": error}} if status != "in_progress":
-                    say(f"\n\nThe sample task ended {status}." + (f" {error['message']}" if error else ""))
-    say(f"Still serving {started.url}. Ctrl-C stops the server.")
+            event = json.loads(line.removeprefix("data:")) if line.startswith("data:") else {}
+            display.show(event)
+            match event:
+                case {"response": {"status": status, "model": model, "error": error}} if status != "in_progress":
+                    say(f"\nThe sample task ended {status}, on {model}." + (f" {error['message']}" if error else ""))
+                    if error and error["code"] == "provider_error":
+                        say("`fumehood providers check` says what to set.")

@@ -1,6 +1,7 @@
-"""python -m tests.testbed [all | stop | IMAGE...]
+"""python -m tests.testbed [all | run | stop | IMAGE...]
 
 Finds or starts an engine, builds the images, and writes .testbed/env. `stop` stops the private engine.
+`run` builds only what the providers in the settings can use, and then serves.
 """
 
 import fcntl
@@ -17,7 +18,8 @@ from docker.errors import APIError
 
 from orchestrator.sandbox import images
 from orchestrator.settings.build import BuildSettings
-from tests.testbed import USUAL_IMAGES, debian
+from orchestrator.settings.server import SettingsError
+from tests.testbed import USUAL_IMAGES, debian, first_run
 from tests.testbed.engine import Engine, SetupError, answers
 
 ENV_FILE = Path(__file__).parents[2] / ".testbed" / "env"
@@ -101,6 +103,7 @@ def write_env(engine, settings):
     draft = ENV_FILE.with_suffix(".new")
     draft.write_text("".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()))
     draft.replace(ENV_FILE)
+    return variables
 
 
 def show_step(line):
@@ -109,13 +112,21 @@ def show_step(line):
 
 
 def set_up(names):
+    """Returns the variables of .testbed/env."""
     engine = find_engine() or start_engine()
     client = docker.from_env(environment=engine, timeout=600)
     settings = build_settings(client, private=engine["DOCKER_HOST"] == PRIVATE.host)
-    write_env(engine, settings)
+    variables = write_env(engine, settings)
     for name in (images.BASE, *names):
         images.build(client, name, settings, show_step)
-    print(f"Ready on {engine['DOCKER_HOST']}: {', '.join(names)}")
+    print(f"Ready on {engine['DOCKER_HOST']}: {', '.join(names)}", flush=True)
+    return variables
+
+
+def run():
+    names = first_run.images_for_providers()
+    variables = set_up(names or USUAL_IMAGES)
+    first_run.serve(variables, scripted=not names)
 
 
 def main(arguments):
@@ -124,6 +135,8 @@ def main(arguments):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if arguments == ["stop"]:
             stop_engine()
+        elif arguments == ["run"]:
+            run()  # The lock goes when the server takes this process's place.
         else:
             set_up(images.shipped() if arguments == ["all"] else arguments or USUAL_IMAGES)
 
@@ -131,5 +144,5 @@ def main(arguments):
 if __name__ == "__main__":
     try:
         main(sys.argv[1:])
-    except (SetupError, images.ImageError) as error:
+    except (SetupError, SettingsError, images.ImageError) as error:
         sys.exit(str(error))
