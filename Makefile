@@ -44,6 +44,10 @@ lock: | $(BIN)/pip
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --generate-hashes \
 		--quiet --custom-compile-command "make lock" --output-file requirements-dev.txt $(ARGS)
+	for tool in tests/providers/tools/*.in; do \
+		$(BIN)/uv pip compile $$tool --universal --python-version 3.11 --generate-hashes \
+			--quiet --custom-compile-command "make lock" --output-file $${tool%.in}.txt $(ARGS) || exit; \
+	done
 
 $(INSTALLED): requirements-dev.txt pyproject.toml | $(BIN)/pip
 	@echo "Installing Python packages in .venv"
