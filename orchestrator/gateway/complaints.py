@@ -23,6 +23,9 @@ _BAD_REQUEST = re.compile(r"invalid_|INVALID_ARGUMENT|context_length|image|_poli
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)|prompt is too long|input (is too long|token count)", re.I
 )
+# Google, Anthropic and LiteLLM say these with a 400.
+_BAD_KEY = re.compile(r"API_KEY_INVALID|anthropic-workspace-id|No connected db")
+_NO_MODEL = re.compile(r"model_not_found|Invalid model name")
 # llama.cpp answers 500 to content that its model cannot take.
 _CANNOT_TAKE = re.compile(r"(image|audio) input is not supported")
 
@@ -65,9 +68,9 @@ def of_reply(status: int, headers: Mapping[str, str], body: bytes) -> Complaint:
     retry_after = _retry_after(headers, text)
     if status == 402 or (status < 500 and _SPENT.search(text)):
         return Complaint(status, text, "quota_spent")
-    if status in (401, 403) or "API_KEY_INVALID" in text or (status == 400 and "anthropic-workspace-id" in text):
+    if status in (401, 403) or (status == 400 and _BAD_KEY.search(text)):
         return Complaint(status, text, "not_allowed")
-    if status == 404 or "model_not_found" in text:
+    if status == 404 or (status == 400 and _NO_MODEL.search(text)):
         return Complaint(status, text, "not_found")
     if (status < 500 and status not in (408, 409, 429)) or _CANNOT_TAKE.search(text):
         return Complaint(status, text, "request_refused")

@@ -93,7 +93,8 @@ class ModelRelay:
         if effort:
             wire.set_effort(body, effort)
         refused = self._refused_fields.setdefault(exchange.sandbox, {})
-        mender = Mender(body, turn.wire, model, refused.get((model, effort), ()), turn.left_out)
+        fields = refused.get((model, effort)) or offer.provider.refuses(offer.model, turn.wire)
+        mender = Mender(body, turn.wire, model, fields, turn.left_out)
         endpoint = self.endpoints.of(offer, turn.wire, route, exchange.headers, body)
         request = Call(route, endpoint, mender, screen.names, len(raw), helper, effort, _hint(exchange, offer, screen))
         call = ProviderCall(self.settings, self.network, exchange, turn, request, memory)

@@ -40,6 +40,7 @@ KNOWN_MODELS = {
     "gemini-4-hydrogen": _facts(1_048_576, 65_536, "low medium high xhigh"),
 }
 NO_TOOLS_ON_CHAT = {"gpt-6.2-sol"}
+REFUSED_ON_CHAT = {"gpt-5.5": ("max_tokens", "reasoning_effort")}
 CLOUDS = ("bedrock", "vertex", "azure")
 VERTEX_WIRES: dict[str, tuple[Wire, ...]] = {"claude": ("anthropic",), "gemini": ("gemini",)}
 
@@ -94,9 +95,8 @@ class Provider(Section):
             return model.wires
         if self.vertex and len(self.wires) > 1:
             return next((wires for word, wires in VERTEX_WIRES.items() if word in (model.id or model.name)), ())
-        # A provider with no Responses API that lists such a model can only be one that translates.
-        is_direct = model.name in NO_TOOLS_ON_CHAT and "responses" in self.wires
-        return tuple(wire for wire in self.wires if wire != "chat" or not is_direct)
+        lacks_chat = model.name in NO_TOOLS_ON_CHAT and self._is_direct
+        return tuple(wire for wire in self.wires if wire != "chat" or not lacks_chat)
 
     def with_key(self, key: SecretStr) -> "Provider":
         """As a tenant has it: without the operator's key or cloud identity, and the models that need the latter."""

@@ -111,3 +111,12 @@ def test_each_base_is_offered_the_models_that_take_tools_on_its_wire(client):
     assert (backends["codex"]["default"], backends["goose"]["default"]) == ("gpt-6.2-sol", "gpt-5.5")
     refused = client.post_task("say a", harness=client.ready_made("goose"), model="gpt-6.2-sol")
     assert "gpt-5.5" in refusal(refused, 422, "model_unavailable")["detail"]["available"]
+
+
+def test_an_unverified_organisation_and_a_key_without_a_workspace(start_server):
+    with ScriptedProvider(verified=False, workspace_id="wrkspc_1") as provider:
+        client = start_server(provider=provider, anthropic_workspace_id="wrkspc_1").client()
+        for base in HELPERS:
+            assert text_of(client.run("think first\nsay taken", harness=client.ready_made(base))).strip() == "taken"
+    summaries = ["summary" in each.body["reasoning"] for each in provider.requests if each.path == "/v1/responses"]
+    assert summaries == [True, False]

@@ -145,6 +145,7 @@ async def test_a_wait_that_the_turn_cannot_outlast_is_not_begun(rig):
         (429, [error("Quota", details=[{"violations": [{"quotaId": "RequestsPerDayPerProject"}]}])], "quota_spent"),
         (403, error("Country, region, or territory not supported"), "not_allowed"),
         (400, error("This key needs the header anthropic-workspace-id"), "not_allowed"),
+        (400, error("Invalid model name passed in model=m"), "not_found"),
         (404, error("The model m does not exist"), "not_found"),
     ],
 )

@@ -207,3 +207,11 @@ async def test_a_cap_that_is_too_large_is_lowered_to_the_models_or_else_reported
     for model in (Model(name="m", max_output_tokens=100), "m"):
         await call(await rig.sandbox(turn=FakeTurn("chat", models=[model])), max_tokens=500)
     assert [body["max_tokens"] for body in bodies(seen)] == [100, 500]
+
+
+async def test_what_openai_refuses_on_chat_is_right_at_the_first_call(rig):
+    seen = await rig.upstream("provider.test", answer("chat"))
+    box = await rig.sandbox(turn=FakeTurn("chat", model="gpt-5.5", wires=("responses", "chat")))
+    await call(box, model="gpt-5.5", max_tokens=9, reasoning_effort="low")
+    [body] = bodies(seen)
+    assert body["max_completion_tokens"] == 9 and not body.keys() & {"max_tokens", "reasoning_effort"}
