@@ -15,6 +15,9 @@ from sandbox_agent import layout
 MAX_RESENDS = 4
 _RESEND = "Your last reply was lost to a broken connection. Give it again from its start."
 _UNFINISHED = "<fumehood-context>The last turn ended early. Follow the user's next message.</fumehood-context>"
+# Qwen Code's extension: asked at the start, it lists each session's unfinished work whenever that changes.
+_ASK_FOR_WORK = {"qwen.daemon.activeWorkHeartbeat": {"v": 1, "intervalMs": 60_000}}
+_ACTIVE_WORK = "qwen/notify/channel/active-work"
 
 
 class Acp(turns.TurnTaker):
@@ -28,6 +31,9 @@ class Acp(turns.TurnTaker):
     unfinished: bool = False  # Some CLIs then join the last prompt to the next, as if they were one.
     resends: int = 0
     held: list[Message] = Field(default=[])  # The prompt, while the model is being switched.
+    replayed: bool = False  # Loading the session showed some of its history.
+    has_background_work: bool = False
+    is_over: bool = False  # The prompt has been answered, and only that work keeps the turn open.
     updates: Updates = Field(default_factory=Updates)
 
     def launch(self, profile: Profile, setup: Setup, *, resume: bool) -> Launch:
@@ -54,7 +60,8 @@ class Acp(turns.TurnTaker):
             if dialect.keeps_first_system_prompt and heard != self.digest:
                 self.new_system_prompt = turns.replacement(setup.system_prompt)
         capabilities = {"fs": {"readTextFile": False, "writeTextFile": False}, "terminal": False}
-        return Step(send=[_request("initialize", protocolVersion=1, clientCapabilities=capabilities)])
+        extensions = {"_meta": _ASK_FOR_WORK} if dialect.reports_active_work else {}
+        return Step(send=[_request("initialize", protocolVersion=1, clientCapabilities=capabilities, **extensions)])
 
     def _start(self, prompt: Prompt) -> Step:
         notes = [self.new_system_prompt, prompt.instructions and turns.turn_instructions(prompt)]
@@ -63,7 +70,7 @@ class Acp(turns.TurnTaker):
         # A CLI would take a prompt that starts like this for one of its own commands.
         if context or prompt.text.lstrip().startswith(("/", "!")):
             before.append((context or "<fumehood-context></fumehood-context>") + "\n")
-        self.resends, self.unfinished = 0, True
+        self.resends, self.unfinished, self.is_over = 0, True, False
         if self.conversation:  # In case the CLI is killed before it answers.
             self.conversation = f"{self.conversation.rpartition(' ')[0]} unfinished"
         parts: list[Message] = [{"type": "text", "text": text} for text in before]
@@ -87,6 +94,8 @@ class Acp(turns.TurnTaker):
 
     def _stop(self) -> Step:
         cancel = {"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": self.session}}
+        if self.is_over:  # No answer will come.
+            return Step(self._prompt_over("cancelled", "").events, [cancel])
         return Step(send=[] if self.held else [cancel])
 
     def retrying(self) -> Step:
@@ -104,7 +113,12 @@ class Acp(turns.TurnTaker):
             return Step(send=[{"jsonrpc": "2.0", "id": message["id"], **self._answer(message)}])
         if method == stdio_watch.METHOD:
             return self._unavailable(message["params"]["server"], turns.reason(message["params"]["reason"]))
+        if method == _ACTIVE_WORK:
+            self.has_background_work = any(session["holds"] for session in message["params"]["sessions"])
+            return self._prompt_over("end_turn", "") if self.running and self.is_over else Step()
         # Updates outside a turn replay the history.
+        if method == "session/update" and not self.ready:
+            self.replayed |= message["params"]["update"]["sessionUpdate"].endswith("_message_chunk")
         if method == "session/update" and self.running and not self.held:
             params = message["params"]
             if params["sessionId"] == self.session:
@@ -150,6 +164,8 @@ class Acp(turns.TurnTaker):
             return Step(send=[_request("session/new", **place)])
         if request == "session/new":
             self.session = turns.identifier(result["sessionId"])
+        if request == "session/load" and not (result or self.replayed):  # Hermes gives no error.
+            return self._handshake_over("The CLI no longer has the session")
         if request in ("session/new", "session/load"):
             # Some CLIs ignore the model in their settings, and some bring back the one they last used.
             return Step(send=[self._switch()])
@@ -158,7 +174,10 @@ class Acp(turns.TurnTaker):
     def _prompt_over(self, stop_reason: object, error: str) -> Step:
         error = error or self.updates.error
         completed = stop_reason == "end_turn" and not error and not self.interrupting
-        self.unfinished, self.new_system_prompt = not completed, ""
+        if completed and self.has_background_work:  # Between turns the gateway would refuse its model calls.
+            was_over, self.is_over = self.is_over, True
+            return Step([] if was_over else self.updates.end_block())
+        self.unfinished, self.new_system_prompt, self.is_over = not completed, "", False
         self.conversation = f"{self.session} {self.digest} {'finished' if completed else 'unfinished'}"
         events = self.updates.close(completed=completed)
         cut = self.updates.dialect.cut_pattern

@@ -27,6 +27,7 @@ class Updates(BaseModel):
     kind: TextKind | None = None
     announced: dict[str, str] = Field(default={})  # Call id to name, until the arguments are known.
     started: list[str] = Field(default=[])
+    mcp_calls: list[str] = Field(default=[])  # Those of `started` that went to an MCP server.
     printed: dict[str, str] = Field(default={})  # Call id to output, from CLIs that stream it as a terminal's.
 
     def read(self, update: Message) -> list[AgentEvent]:
@@ -45,7 +46,7 @@ class Updates(BaseModel):
         events = self.end_block() if completed else self.abandon()
         if completed:  # Some CLIs never report the end of a call.
             events += [ToolResult(call, "") for call in self.started]
-        self.announced, self.started, self.printed, self.error = {}, [], {}, ""
+        self.announced, self.started, self.mcp_calls, self.printed, self.error = {}, [], [], {}, ""
         return events
 
     def _text(self, kind: TextKind, text: str) -> list[AgentEvent]:
@@ -84,6 +85,7 @@ class Updates(BaseModel):
             if "rawInput" not in update and "title" in update:
                 arguments = {"summary": update["title"]}
             self.started.append(call)
+            self.mcp_calls += [call] if name.startswith("mcp__") else []
             self.error = ""
             events.append(ToolCall(call, name or "tool", turns.to_json(arguments)))
         if terminal := (update.get("_meta") or {}).get("terminal_output"):
@@ -91,7 +93,11 @@ class Updates(BaseModel):
         if finished:
             self.started.remove(call)
             printed = self.printed.pop(call, "")
-            events.append(ToolResult(call, _output(update) or printed))
+            output = _output(update) or printed
+            if call in self.mcp_calls:
+                self.mcp_calls.remove(call)
+                output = _mcp_output(update)
+            events.append(ToolResult(call, output))
         return events
 
     def _print(self, call: str, data: str) -> None:
@@ -123,3 +129,12 @@ def _output(update: Message) -> str:
         return turns.text_of(blocks)
     raw = update.get("rawOutput") or ""
     return raw if isinstance(raw, str) else turns.to_json(raw)
+
+
+def _mcp_output(update: Message) -> str:
+    """Copilot names a result's media only in the server's own blocks, which it passes on under `contents`."""
+    raw, output = update.get("rawOutput"), _output(update)
+    if isinstance(raw, dict) and isinstance(blocks := raw.get("contents"), list):
+        media = turns.text_of([block for block in blocks if block["type"] in ("image", "audio", "resource_link")])
+        output = "\n".join(filter(None, (output, media)))
+    return turns.as_failure(output) if update["status"] == "failed" else output

@@ -115,8 +115,7 @@ class ClaudeCode(turns.TurnTaker):
         if kind == "assistant":
             return Step(self._confirmed(message["message"]))
         if kind == "user" and isinstance(blocks := message["message"]["content"], list):
-            results = [block for block in blocks if block["type"] == "tool_result"]
-            return Step([ToolResult(block["tool_use_id"], turns.text_of(block.get("content"))) for block in results])
+            return Step([_tool_result(block) for block in blocks if block["type"] == "tool_result"])
         return Step()
 
     def _answered(self, response: Message) -> Step:
@@ -193,6 +192,11 @@ class ClaudeCode(turns.TurnTaker):
 
 def _request(subtype: str, **fields: Any) -> Message:
     return {"type": "control_request", "request_id": subtype, "request": {"subtype": subtype, **fields}}
+
+
+def _tool_result(block: Message) -> ToolResult:
+    output = turns.text_of(block.get("content"))
+    return ToolResult(block["tool_use_id"], turns.as_failure(output) if block.get("is_error") else output)
 
 
 def _answer(message: Message) -> Step:

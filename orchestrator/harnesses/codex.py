@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from orchestrator.harnesses import codex_start, templates, tools, turns
+from orchestrator.harnesses.codex_subagents import Subagents
 from orchestrator.harnesses.interface import Launch, McpServer, Message, Prompt, Setup, Step
 from orchestrator.protocol.events import AgentEvent, TextAbandoned, TextDelta, TextDone, TextKind, ToolCall, ToolResult
 from orchestrator.settings.bases import Profile
@@ -38,6 +39,7 @@ class Codex(turns.TurnTaker):
 
     starts_before_restore: ClassVar[bool] = True
     prefers_one_core: ClassVar[bool] = True
+    max_prompt_chars: ClassVar[int] = 1 << 20
 
     thread: str = ""
     turn: str = ""
@@ -45,7 +47,8 @@ class Codex(turns.TurnTaker):
     digest: str = ""
     new_system_prompt: str = ""  # A resumed thread keeps its first one, so a change goes in with the next prompt.
     starting: list[str] = Field(default=[])  # MCP servers that are neither up nor failed.
-    has_subagents: bool = False
+    subagents: Subagents = Field(default_factory=Subagents)
+    is_over: bool = False  # The thread has ended its turn, and only subagents keep ours open.
 
     def launch(self, profile: Profile, setup: Setup, *, resume: bool) -> Launch:
         launch = templates.launch(profile, setup)
@@ -88,11 +91,14 @@ class Codex(turns.TurnTaker):
     def _start(self, prompt: Prompt) -> Step:
         step = Step()
         notes = [self.new_system_prompt, prompt.instructions and turns.turn_instructions(prompt)]
-        if parts := [{"type": "input_text", "text": note} for note in notes if note]:
-            item = {"type": "message", "role": "developer", "content": parts}
-            step.send.append(_request("thread/inject_items", threadId=self.thread, items=[item]))
-        self.new_system_prompt = self.turn = ""
+        items = [_message("developer", notes)] if any(notes) else []
         content = [{"type": "text", "text": prompt.context}] if prompt.context else []
+        if len(prompt.context) + len(prompt.text) > self.max_prompt_chars:  # Its limit is only on a turn's input.
+            items, content = [*items, _message("user", [prompt.context])], []
+        if items:
+            step.send.append(_request("thread/inject_items", threadId=self.thread, items=items))
+        self.new_system_prompt = self.turn = ""
+        self.is_over, self.subagents.awaited = False, {}
         content += [{"type": "image", "url": f"data:{i.media_type};base64,{i.base64}"} for i in prompt.images]
         if prompt.text:
             content.append({"type": "text", "text": prompt.text})
@@ -102,7 +108,8 @@ class Codex(turns.TurnTaker):
         return step
 
     def _stop(self) -> Step:
-        return Step(send=[_request("turn/interrupt", threadId=self.thread, turnId=self.turn)] if self.turn else [])
+        at_work = {self.thread: "" if self.is_over else self.turn} | self.subagents.working
+        return Step(send=[_interrupt(thread, turn) for thread, turn in at_work.items() if turn])
 
     def receive(self, message: Message) -> Step:
         method = message.get("method")
@@ -116,14 +123,19 @@ class Codex(turns.TurnTaker):
         params = message.get("params") or {}
         if method == "mcpServer/startupStatus/updated":
             return self._server_status(params)
-        if params.get("threadId") != self.thread:
-            self.has_subagents |= method == "turn/started"
-            return Step()
+        answers = self.subagents.read(method, params, self.thread)
         if not self.running:
             return Step()
+        step = self._notified(method, params) if params.get("threadId") == self.thread else Step()
+        if method == "turn/started" and self.interrupting:
+            step.send.append(_interrupt(params["threadId"], params["turn"]["id"]))
+        ending = self._end_or_wait() if self.is_over else Step()
+        return Step(answers + step.events + ending.events, step.send + ending.send)
+
+    def _notified(self, method: str, params: Message) -> Step:
         if method == "turn/started":
-            self.turn = turns.identifier(params["turn"]["id"])
-            return self._stop() if self.interrupting else Step()
+            self.turn, self.is_over = turns.identifier(params["turn"]["id"]), False
+            return Step()
         if method == "turn/completed":
             return self._completed(params["turn"])
         if params.get("turnId") != self.turn:  # A command left running by an earlier turn.
@@ -167,20 +179,32 @@ class Codex(turns.TurnTaker):
 
     def _completed(self, turn: Message) -> Step:
         self.conversation = f"{self.thread} {self.digest}"
-        if self.interrupting:
-            # Commands outlive an interrupt, and so do subagents. With those the turn stays open, so that the
-            # server kills every process.
-            if self.has_subagents:
-                return Step()
-            clean = _request("thread/backgroundTerminals/clean", threadId=self.thread)
-            return Step(self._end("interrupted").events, [clean])
-        if turn["status"] == "completed":
-            return self._end("completed")
+        self.is_over = self.interrupting or turn["status"] == "completed"
+        if self.is_over:
+            return Step()
         return self._end("failed", (turn.get("error") or {}).get("message") or f"The turn was {turn['status']}")
+
+    def _end_or_wait(self) -> Step:
+        """Between turns the gateway would refuse a subagent's model calls, and its files would not be saved."""
+        if self.subagents.working:
+            return Step([] if self.interrupting else self.subagents.wait())
+        if not self.interrupting:
+            return self._end("completed")
+        threads = (self.thread, *self.subagents.idle)  # Commands outlive an interrupt.
+        cleaning = [_request("thread/backgroundTerminals/clean", threadId=thread) for thread in threads]
+        return Step(self._end("interrupted").events, cleaning)
+
+
+def _interrupt(thread: str, turn: str) -> Message:
+    return _request("turn/interrupt", threadId=thread, turnId=turn)
 
 
 def _request(method: str, **params: Any) -> Message:
     return {"id": method, "method": method, "params": params}
+
+
+def _message(role: str, texts: list[str]) -> Message:
+    return {"type": "message", "role": role, "content": [{"type": "input_text", "text": t} for t in texts if t]}
 
 
 def _server(server: McpServer, setup: Setup) -> Message:
@@ -233,8 +257,8 @@ def _finished(item: Message) -> list[AgentEvent]:
             return [ToolResult(item["id"], f"Exit code {code}\n{output}" if code else output)]
         case "mcpToolCall":
             error = item.get("error")
-            output = error["message"] if error else turns.text_of((item.get("result") or {}).get("content"))
-            return [ToolResult(item["id"], output)]
+            output = error["message"] if error else turns.mcp_text(item.get("result") or {})
+            return [ToolResult(item["id"], turns.as_failure(output) if item.get("status") == "failed" else output)]
     if not (call := _call(item)):
         return []
     result = ToolResult(item["id"], item.get("status", "completed"))

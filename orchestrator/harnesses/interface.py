@@ -111,6 +111,8 @@ class Adapter(BaseModel, ABC):
     starts_before_restore: ClassVar[bool] = False
     # Whether it acts on a prompt or an interrupt sooner on one core. It may start no command before its model call.
     prefers_one_core: ClassVar[bool] = False
+    # The longest `Prompt.text` that the CLI takes, if it has a limit.
+    max_prompt_chars: ClassVar[int | None] = None
 
     conversation: str | None = None  # The CLI's name for the conversation, set once there is one to resume.
     ready: bool = False  # The handshake is over.

@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import re
 from abc import abstractmethod
+from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import Field
 
-from orchestrator.harnesses.interface import Adapter, Prompt, Step
+from orchestrator.harnesses.interface import Adapter, Message, Prompt, Step
 from orchestrator.protocol.events import McpUnavailable, TurnEnded
 
 MCP_START_SECONDS = 20
@@ -76,7 +78,33 @@ def text_of(content: Any) -> str:
     """A tool's output, given as a string or as MCP-style blocks."""
     if isinstance(content, str):
         return content
-    return "\n".join(block["text"] if block["type"] == "text" else f"[{block['type']}]" for block in content or ())
+    return "\n".join(map(_block, content or ()))
+
+
+def _block(block: Message) -> str:
+    """Bytes are named and not copied: a result is text."""
+    if block["type"] == "text":
+        return block["text"]  # type: ignore[no-any-return]
+    inner = block.get("resource") or block.get("source") or block
+    facts = [inner[key] for key in ("name", "uri", "mimeType", "media_type") if inner.get(key)]
+    label = f"[{block['type']}: {' '.join(facts)}]" if facts else f"[{block['type']}]"
+    return f"{label}\n{inner['text']}" if inner.get("text") else label
+
+
+def mcp_text(result: Message) -> str:
+    """Servers are asked to repeat their structured content as text, and not all do."""
+    text, structured = text_of(result.get("content")), result.get("structuredContent")
+    if structured is None:
+        return text
+    with suppress(ValueError, RecursionError):
+        if json.loads(text) == structured:
+            return text
+    return "\n".join(filter(None, (text, to_json(structured))))
+
+
+def as_failure(output: str) -> str:
+    """A result has no field that says it is an error, so its text has to."""
+    return output if re.search("error|fail|^exit code", output[:200], re.IGNORECASE) else f"Error: {output}"
 
 
 def turn_instructions(prompt: Prompt) -> str:

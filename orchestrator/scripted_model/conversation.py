@@ -33,6 +33,8 @@ CLI_NOTICES = (
     "[The model provider refused this",
     "[Request interrupted by user",
     "[Image: source:",
+    "Attached media from tool result:",
+    "(attached media from previous tool call)",
     "Image file at path /",
     "Your response above was cut off",
     "Continue from where you left off",

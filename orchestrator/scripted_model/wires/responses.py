@@ -49,6 +49,8 @@ def read(body: Json) -> Conversation:
         if kind == "message" and item["role"] == "user":
             for text in texts(item["content"]):
                 conversation.hear(text)
+        elif kind == "agent_message" and item["recipient"].startswith(f"{item['author']}/"):  # A subagent's task.
+            conversation.hear("".join(part.get("text") or part["encrypted_content"] for part in item["content"]))
         elif kind == "tool_search_output":
             conversation.results.append(Result("", is_search=True))
         elif kind.endswith("_call_output"):
