@@ -1,7 +1,7 @@
 """A running sandbox and what is in it: perhaps a CLI, perhaps a session's files, perhaps a turn."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -26,12 +26,16 @@ from orchestrator.sessions.replicas import Replicas
 from orchestrator.settings.bases import Profile
 from orchestrator.settings.server import Settings
 from orchestrator.store import rows
+from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.site import Store
 from orchestrator.store.tables import SandboxRow, SessionRow
 from orchestrator.tenants.audit import Audit
 from orchestrator.tenants.budgets import Account
-from orchestrator.workspace.checkpoint import Checkpoint, Checkpointer
+from orchestrator.workspace import manifest
+from orchestrator.workspace.checkpoint import TRANSFER_SECONDS, Checkpoint, Checkpointer
 from orchestrator.workspace.listing import CheckpointError
+from orchestrator.workspace.manifest import Entry
+from orchestrator.workspace.restore import entry_records, send_records
 from sandbox_agent import layout
 
 SPOOL_SLACK_BYTES = 4 << 20
@@ -232,6 +236,25 @@ class LiveSandbox:
     def forget_conversation(self) -> None:
         self.forget_cli()
         self._conversation = None
+
+    async def back_to_saved_conversation(self) -> None:
+        """Puts the CLI's transcripts back as the last checkpoint has them. Failing that, it has no conversation."""
+        assert self._checkpointer
+        self.forget_conversation()
+        last, session_id, blobs = self._checkpointer.last, self.session_id, self._services.store.blobs
+        if not (last.conversation and self.blueprint and session_id):
+            return
+
+        def transcripts() -> Iterator[Entry]:
+            for entry in manifest.load(blobs, session_id, last.home.snapshot):
+                if not entry.path.startswith(layout.PLUGIN_DATA.removeprefix(f"{layout.HOME}/").encode()):
+                    yield entry
+
+        with suppress(ConnectionError, StoreUnavailable, TimeoutError):
+            async with asyncio.timeout(TRANSFER_SECONDS):
+                await self._clear(self.blueprint, keep=[layout.PLUGIN_DATA])
+                await send_records(self.sandbox, entry_records(blobs, session_id, layout.HOME, transcripts()))
+            self._conversation = last.conversation
 
     def record(self, tx: Transaction, session_id: str) -> None:
         handle = asdict(self.sandbox.handle)

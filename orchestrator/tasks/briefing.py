@@ -2,7 +2,6 @@
 
 import json
 
-from orchestrator.protocol.response import answer_text
 from orchestrator.store.tables import ResponseRow
 from orchestrator.tasks.plan import Attached, Json
 from sandbox_agent import layout
@@ -23,19 +22,6 @@ def context(notes: list[str]) -> str:
 def attached(attachments: list[Attached]) -> list[str]:
     paths = [f"- {layout.WORKSPACE}/{file.name}{'/' * file.is_folder}" for file in attachments if not file.media_type]
     return ["\n".join(["The user attached these files:", *paths])] if paths else []
-
-
-def transcript(turns: list[ResponseRow], max_bytes: int) -> tuple[str, int]:
-    """For a CLI that has no conversation of its own to resume. Also returns how many old turns did not fit."""
-    lines: list[str] = []
-    for turn in reversed(turns):
-        line = json.dumps({"user": turn.user_text, "assistant": answer_text(turn.body)}, ensure_ascii=False)
-        if (max_bytes := max_bytes - len(line.encode(errors="replace"))) < 0:
-            break
-        lines.append(line.replace("</fumehood-context", "<\\/fumehood-context"))
-    left_out = len(turns) - len(lines)
-    heading = "The conversation so far, one turn to a line" + (f", without its first {left_out}:" if left_out else ":")
-    return "\n".join([heading, *reversed(lines)]), left_out
 
 
 def asked(question: Json) -> str:

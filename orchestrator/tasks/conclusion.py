@@ -15,7 +15,7 @@ from orchestrator.sessions.live import LiveSandbox, Services
 from orchestrator.store import rows
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.tables import PlanRow, ProgressRow, ResponseRow, SessionRow
-from orchestrator.tasks import attachments, check, endings
+from orchestrator.tasks import attachments, check, endings, fresh_start
 from orchestrator.tasks.erasure import erase_response
 from orchestrator.tasks.journal import Journal
 from orchestrator.tasks.meter import usage_json
@@ -69,6 +69,7 @@ class Conclusion:
         if (live := self._live) is None:
             return None
         try:
+            await fresh_start.settle(self._journal, live, self._ending)
             checkpoint = await self._services.store.outlast(lambda: held.enter_async_context(live.checkpoint()))
         except SandboxLost as lost:
             problem = endings.loss(lost)

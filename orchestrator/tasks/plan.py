@@ -86,6 +86,8 @@ class Progress(BaseModel):
     spending: Spending = Spending()
     attached: dict[str, str] = {}  # Path to SHA-256.
     unpacked: Snapshot | None = None  # The workspace just after folders were attached.
+    stand_in_bytes: int | None = None  # How much of the stored turns went with the prompt, if they had to.
+    stand_in_room: int | None = None  # The most that may, once a longer stand-in has been refused.
     used_tools: bool = False
     decisions: int = 0
     metadata: Json = {}  # Joins the response's at the end.

@@ -9,7 +9,7 @@ from orchestrator.sessions.blueprint import Blueprint
 from orchestrator.sessions.cli import Cli
 from orchestrator.sessions.live import LiveSandbox, Services
 from orchestrator.store.tables import SessionRow
-from orchestrator.tasks import attachments, briefing, repository
+from orchestrator.tasks import attachments, briefing, fresh_start, repository, stand_in
 from orchestrator.tasks.journal import Journal
 from orchestrator.tasks.plan import Plan
 from orchestrator.tasks.records import turns_of
@@ -39,18 +39,30 @@ async def prepare(
         session = await store.db.read(lambda tx: tx.get_one(SessionRow, plan.session_id))
     files = plan.attachments and await asyncio.to_thread(attachments.named, store.blobs, session, plan.attachments)
     await attachments.deliver(store.blobs, live, files, progress)
+    had_conversation = live.conversation is not None
     await live.make_ready(blueprint)
+    if had_conversation and live.conversation is None:
+        progress.metadata[fresh_start.KEY] = "transcript_lost"
     secrets = store.unseal(session.sealed_answers)
     live.redactor = Redactor(secrets.values(), progress.held_back)
     if secrets:
         await live.sandbox.put({briefing.secret_path(name): (text.encode(), 0o600) for name, text in secrets.items()})
     notes = [*plan.notes, *briefing.attached(files)]
     if live.conversation is None and plan.number > 1:
-        earlier = await store.db.read(lambda tx: turns_of(tx, session.id, plan.number - 1))
-        # Twice what may be imported, since the transcript's own notation takes room too.
-        transcript, left_out = briefing.transcript(earlier, 2 * services.settings.limits.history_bytes)
-        notes.insert(0, transcript)
-        if left_out:
-            progress.metadata["fumehood_turns_left_out"] = left_out
+        notes.insert(0, await _earlier_turns(services, journal, blueprint))
     images = await attachments.images(store.blobs, plan.attachments)
     return Prompt(plan.text, plan.model, briefing.context(notes), plan.instructions, images)
+
+
+async def _earlier_turns(services: Services, journal: Journal, blueprint: Blueprint) -> str:
+    plan, progress, setup = journal.plan, journal.progress, blueprint.setup
+    turns = await services.store.db.read(lambda tx: turns_of(tx, plan.session_id, plan.number - 1))
+    # Twice what may be imported, since the transcript's own notation takes room too.
+    most = 2 * services.settings.limits.history_bytes if progress.stand_in_room is None else progress.stand_in_room
+    taken = sum(len(text.encode(errors="replace")) for text in (plan.text, plan.instructions, setup.system_prompt))
+    model = setup.declared.get(plan.model)
+    earlier = stand_in.transcript(turns, stand_in.room(model.context_window if model else None, most, taken))
+    progress.stand_in_bytes = earlier.size
+    if earlier.left_out:
+        progress.metadata[fresh_start.TURNS_LEFT_OUT] = earlier.left_out
+    return earlier.text

@@ -1,11 +1,14 @@
 """A task that is being admitted: its plan, its first Response, and the rows that record it."""
 
 import json
+import re
 import time
+from itertools import chain, islice
 
 from sqlmodel import Session as Transaction
 from sqlmodel import select
 
+from orchestrator.harnesses import new_adapter
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.redaction import Redactor
@@ -22,6 +25,9 @@ from orchestrator.tasks.plan import LEFT_OUT, Attached, Json, Plan, Repository
 from orchestrator.tenants import shared_budgets
 
 TITLE_LENGTH = 80
+# A text has at least about as many tokens as it has of these, whatever the tokenizer. Most have far more.
+_TOKEN = re.compile(r"\w{1,12}")
+_AS_A_FILE = "Send the bulk of it as an input_file, which the agent can read in parts."
 
 
 class Proposal:
@@ -61,6 +67,7 @@ class Proposal:
         if self._instructions and "instructions" in unsupported:
             self._ignored.append("instructions")
             self._instructions = ""
+        _require_fit(opening.text, self._instructions, self.model, blueprint)
         if request.store is False:  # A session cannot go on without its turns.
             self._ignored.append("store")
         history_bytes = sum(len(text.encode()) for turn in self.history for text in turn)
@@ -171,3 +178,16 @@ class Proposal:
         }
         kept = {key: value for key, value in sent.items() if key not in own}
         return kept | {key: value for key, value in added.items() if value}
+
+
+def _require_fit(text: str, instructions: str, model: str, blueprint: Blueprint) -> None:
+    """Refuses only a prompt that cannot work. One that might fit is left for the provider to judge."""
+    if (limit := new_adapter(blueprint.profile).max_prompt_chars) and len(text) > limit:
+        message = f"The prompt has {len(text)} characters, and {blueprint.base} takes at most {limit}."
+        raise invalid("input", f"{message} {_AS_A_FILE}")
+    declared = blueprint.setup.declared.get(model)
+    if declared and (window := declared.context_window) and len(text) + len(instructions) > window:
+        tokens = chain(_TOKEN.finditer(text), _TOKEN.finditer(instructions))
+        if any(islice(tokens, window, None)):
+            message = f"The prompt is longer than the {window} tokens that {model} takes (its context_window)."
+            raise invalid("input", f"{message} {_AS_A_FILE}")

@@ -23,7 +23,7 @@ from orchestrator.sessions.fleet import Fleet
 from orchestrator.sessions.live import CliExited, LiveSandbox, Services
 from orchestrator.store.database import StoreOutage, StoreUnavailable
 from orchestrator.store.tables import SessionRow
-from orchestrator.tasks import check, endings
+from orchestrator.tasks import check, endings, fresh_start
 from orchestrator.tasks.attachments import DeliveryError
 from orchestrator.tasks.journal import Journal
 from orchestrator.tasks.oversight import Oversight
@@ -132,6 +132,8 @@ class Turn:
             await self._converse(self.live, self.live.cli)
         except CliError as error:
             self.oversight.stop(failed(str(error)))
+        if await fresh_start.begin(self._services, self._journal, self.live):
+            return await self._work()
         judged = await self._check(self.live) if self._is_check_due and not self._progress.stop else None
         await self.oversight.close()
         self._show_last_words(self.live)
