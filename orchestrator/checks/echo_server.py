@@ -15,6 +15,20 @@ _TOOLS = [
     {"name": name, "description": "Reverses a text.", "inputSchema": _SCHEMA}
     for name in ("mirror", "withheld", LONG_NAME)
 ]
+_KIND = {"type": "object", "properties": {"kind": {"type": "string"}}, "required": ["kind"]}
+_TOOLS.append({"name": "sample", "description": "Answers with one kind of result.", "inputSchema": _KIND})
+
+PNG = "iVBORw0KGgoAAAANSUhEUgAAACAAAAAgAQAAAABbAUdZAAAADElEQVR4nGNgGNwAAACgAAGwBmIYAAAAAElFTkSuQmCC"
+WAV = "UklGRiYAAABXQVZFZm10IBAAAAABAAEAQB8AAEAfAAABAAgAZGF0YQIAAACAgA=="
+SAMPLES: dict[str, dict[str, Any]] = {
+    "structured": {"content": [], "structuredContent": {"word": "seen-structured"}},
+    "both": {"content": [{"type": "text", "text": "seen-summary"}], "structuredContent": {"word": "seen-detail"}},
+    "image": {"content": [{"type": "image", "mimeType": "image/png", "data": PNG}]},
+    "audio": {"content": [{"type": "audio", "mimeType": "audio/wav", "data": WAV}]},
+    "resource": {"content": [{"type": "resource", "resource": {"uri": "note:///a", "text": "seen-resource"}}]},
+    "link": {"content": [{"type": "resource_link", "uri": "note:///seen-link", "name": "b"}]},
+    "error": {"content": [{"type": "text", "text": "seen-fault"}], "isError": True},
+}
 
 
 def answer(request: dict[str, Any]) -> str:
@@ -28,6 +42,8 @@ def answer(request: dict[str, Any]) -> str:
             reply["result"] = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": identity}
         case "tools/list":
             reply["result"] = {"tools": _TOOLS}
+        case "tools/call" if request["params"]["name"] == "sample":
+            reply["result"] = SAMPLES[request["params"]["arguments"]["kind"]]
         case "tools/call":
             reply["result"] = {"content": [{"type": "text", "text": request["params"]["arguments"]["text"][::-1]}]}
         case "ping":
