@@ -98,6 +98,15 @@ class Provider(Section):
         lacks_chat = model.name in NO_TOOLS_ON_CHAT and self._is_direct
         return tuple(wire for wire in self.wires if wire != "chat" or not lacks_chat)
 
+    def refuses(self, model: Model, wire: Wire) -> tuple[str, ...]:
+        """The fields that need no refused request to find out about."""
+        return REFUSED_ON_CHAT.get(model.name, ()) if wire == "chat" and self._is_direct else ()
+
+    @property
+    def _is_direct(self) -> bool:
+        """One with no Responses API that lists OpenAI's models can only be translating for them."""
+        return "responses" in self.wires
+
     def with_key(self, key: SecretStr) -> "Provider":
         """As a tenant has it: without the operator's key or cloud identity, and the models that need the latter."""
         cloud = {self.cloud.NAME: self.cloud.anonymous()} if self.cloud else {}
