@@ -11,6 +11,13 @@ from tests.harnesses.alone import run_alone
 from tests.support import manual
 
 QUICK = ("claude-code", "codex")
+# Each base on its default model, and the models for which a CLI writes another kind of request.
+CASES = [
+    *(pytest.param(name, None, marks=() if name in QUICK else pytest.mark.slow) for name in shipped_profiles()),
+    pytest.param("claude-code", "claude-opus-5-6", marks=pytest.mark.slow),
+    pytest.param("claude-code", "claude-haiku-4-5", marks=pytest.mark.slow),
+    pytest.param("codex", "gpt-5.5", marks=pytest.mark.slow),
+]
 JOB = ("think A command will tell.\nsay Looking.\nrun echo found", "say That was all.")
 # What differs between any two runs: ids, signatures, times, and the numbers of processes.
 VOLATILE = re.compile(
@@ -62,14 +69,12 @@ def differences(alone, relayed):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(
-    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in shipped_profiles()]
-)
-def test_the_gateway_changes_only_what_the_manual_lists(name, server, provider, tmp_path_factory):
+@pytest.mark.parametrize(("name", "model"), CASES)
+def test_the_gateway_changes_only_what_the_manual_lists(name, model, server, provider, tmp_path_factory):
     before = len(provider.requests)
     with server.client() as client:
-        first = client.run(JOB[0], harness=client.ready_made(name))
-        client.run(JOB[1], after=first)
+        first = client.run(JOB[0], harness=client.ready_made(name), model=model)
+        client.run(JOB[1], after=first, model=model)
     relayed = provider.requests[before:]
     alone = run_alone(name, first["model"], JOB, tmp_path_factory.mktemp("alone"))
     assert len(alone) >= 3 and first["output"][-1]["content"][0]["text"].count("found")
