@@ -124,7 +124,7 @@ def test_a_tenants_own_provider_key_replaces_the_operators(shared, provider):
         # The scripted model knows only the operator's key, and the refusal must not be answered by trying that one.
         response = api.run(mark, harness=api.ready_made("claude-code"), status="failed")
         refusal(api.post_task(mark, harness=api.new_harness("codex")), 422, "model_unavailable")
-    assert "refused the API key" in response["error"]["message"]
+    assert "HTTP 401: invalid x-api-key" in response["error"]["message"]
     sent = [request.headers["x-api-key"] for request in provider.requests if mark in str(request.body)]
     assert sent == ["the-tenants-own-provider-key"]
 

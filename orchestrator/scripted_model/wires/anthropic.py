@@ -86,13 +86,16 @@ def read(body: Json) -> Conversation:
             conversation.said += "".join(texts(message["content"]))
         if message["role"] != "user":
             continue
-        if not any(text.startswith(CONTINUATIONS) for text in texts(message["content"])):
-            conversation.said = ""
+        earlier = len(conversation.earlier)
         for block in blocks(message["content"]):
             if block["type"] == "text":
                 conversation.hear(block["text"])
             elif block["type"] == "tool_result":
                 conversation.results.append(Result(REMINDER.sub("", "\n".join(texts(block.get("content"))))))
+        # A request for the rest that got no answer shares its message with the next prompt.
+        is_new_prompt = len(conversation.earlier) > earlier
+        if is_new_prompt or not any(text.startswith(CONTINUATIONS) for text in texts(message["content"])):
+            conversation.said = ""
     return conversation
 
 
