@@ -33,7 +33,7 @@ class Responses(openai.OpenAI):
     def check(self, asked: Asked) -> None:
         body = asked.body
         shape = "responses count" if asked.counts else "responses"
-        openai.check_shape(Shapes(extra=CODEX_FIELDS, optional=OPTIONAL).faults(shape, _without_agent_messages(body)))
+        openai.check_shape(Shapes(extra=CODEX_FIELDS, optional=OPTIONAL).faults(shape, body))
         if (cap := body.get("max_output_tokens")) is not None and cap < LEAST_OUTPUT:
             words = f"integer below minimum value. Expected a value >= {LEAST_OUTPUT}, but got {cap} instead."
             raise Refusal(400, f"Invalid 'max_output_tokens': {words}", "integer_below_min_value", "max_output_tokens")
@@ -51,14 +51,6 @@ class Responses(openai.OpenAI):
             elif item.get("type") == "reasoning":
                 _check_reasoning(item)
         _check_pairs(history)
-
-
-def _without_agent_messages(body: Json) -> Json:
-    """Codex's subagents talk in items that only the SDK's beta types have. Each counts as a plain message."""
-    if not isinstance(history := body.get("input"), list):
-        return body
-    plain = {"role": "user", "content": ""}
-    return body | {"input": [plain if isinstance(i, dict) and i.get("type") == "agent_message" else i for i in history]}
 
 
 def _check_tools(holder: Json, place: str) -> None:

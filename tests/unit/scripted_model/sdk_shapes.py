@@ -12,6 +12,7 @@ import typing_extensions
 from anthropic.types import AnthropicBetaParam
 from anthropic.types.beta import message_count_tokens_params, message_create_params
 from google.genai import types as google
+from openai.types.beta.beta_response_input_param import AgentMessage
 from openai.types.chat import completion_create_params
 from openai.types.responses import ResponseError, input_token_count_params, response_create_params
 
@@ -48,7 +49,7 @@ REQUESTS = {
 
 def literals(hint):
     if typing.get_origin(hint) in (typing.Literal, typing_extensions.Literal):
-        return list(typing.get_args(hint))
+        return sorted(typing.get_args(hint))
     return [value for argument in typing.get_args(hint) for value in literals(argument)]
 
 
@@ -71,6 +72,12 @@ def _name(kind):
 
 
 def _forms(hint, named):
+    """Sorted, since `typing` caches a union in the order in which any module first wrote it."""
+    distinct = {json.dumps(form): form for form in _unsorted_forms(hint, named)}
+    return [distinct[key] for key in sorted(distinct)]
+
+
+def _unsorted_forms(hint, named):
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Literal, typing_extensions.Literal):
         return [f"={value}" if isinstance(value, str) else SCALARS[type(value)] for value in arguments]
@@ -80,7 +87,7 @@ def _forms(hint, named):
         forms = [form for argument in arguments if argument is not types.NoneType for form in _forms(argument, named)]
         if "string" in forms:
             forms = [form for form in forms if form[0] != "="]
-        return [form for index, form in enumerate(forms) if form not in forms[:index]]
+        return forms
     if origin in (dict, collections.abc.Mapping):
         return [{"*": _forms(arguments[1], named)}]
     if arguments:
@@ -109,6 +116,9 @@ def derive():
 
         assert name not in table, name
         table[name] = {field + "!" * needed: _forms(hint, named) for field, hint, needed in _fields(kind)}
+        if name.startswith("responses") and not depth:
+            # Codex's subagents talk in these, which the SDK has only among its beta types.
+            table[name]["input"][-1].append(named(AgentMessage))
     words = {
         "betas": literals(AnthropicBetaParam),
         "response errors": literals(ResponseError.model_fields["code"].annotation),

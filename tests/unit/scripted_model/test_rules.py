@@ -133,7 +133,7 @@ def test_an_unknown_field_is_refused(http, wire, words):
         ("anthropic", [], "must have non-empty content"),
         ("anthropic", [{"type": "text", "text": "a", "cache_control": {"type": "ephemeral"}}] * 5, "Found 5"),
         ("responses", [{"type": "input_text", "text": "a", "odd": 1}], "'input[0].content[0].odd'"),
-        ("responses", [{"type": "text", "text": "a"}], "Invalid value: 'text'. Supported values are: 'input_text'"),
+        ("responses", [{"type": "text", "text": "a"}], "Invalid value: 'text'. Supported values are: 'input_"),
         ("chat", [{"type": "odd"}], "Invalid value: 'odd'"),
         ("gemini", [{"text": "a", "odd": 1}], "Unknown name \"odd\" at 'contents[0].parts[0]'"),
         ("gemini", [], "parts must not be empty"),
