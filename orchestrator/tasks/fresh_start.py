@@ -7,13 +7,13 @@ newest, then with none. If even that is turned down the conversation was not to 
 
 from sqlmodel import select
 
+from orchestrator.protocol.events import TurnEnded
 from orchestrator.protocol.response import Ending
 from orchestrator.sessions.live import LiveSandbox, Services
 from orchestrator.store.tables import ResponseRow
 from orchestrator.tasks import endings
 from orchestrator.tasks.journal import Journal
-from orchestrator.tasks.plan import Json
-from orchestrator.tasks.stand_in import was_refused
+from orchestrator.tasks.stand_in import was_refused, was_turned_down
 
 KEY = "fumehood_new_conversation"
 TURNS_LEFT_OUT = "fumehood_turns_left_out"
@@ -23,14 +23,15 @@ NEWEST_BYTES = 16 * 1024
 async def begin(services: Services, journal: Journal, live: LiveSandbox) -> bool:
     """Whether a turn whose CLI has come to an end is to be prepared and prompted again."""
     plan, progress, store = journal.plan, journal.progress, services.store
-    went_well = progress.spending.answered and not progress.spending.ending
+    went_well = progress.verdict == TurnEnded("completed") and progress.spending.answered
+    went_well &= not progress.spending.ending
     if went_well or progress.stop or progress.stand_in_bytes == 0:
         return False
     if not _got_nowhere(journal, endings.judge(journal, await live.sandbox.status())):
         return False
     query = select(ResponseRow).where(ResponseRow.session_id == plan.session_id, ResponseRow.number == plan.number - 1)
     before = await store.outlast(lambda: store.db.read(lambda tx: tx.exec(query).first()))
-    if progress.stop or not (before and _turned_down(before.body.get("error"))):
+    if progress.stop or not (before and was_turned_down(before.body.get("error"))):
         return False
     if progress.stand_in_bytes is not None:
         progress.stand_in_room = NEWEST_BYTES if progress.stand_in_bytes > NEWEST_BYTES else 0
@@ -55,11 +56,7 @@ async def settle(journal: Journal, live: LiveSandbox, ending: Ending) -> None:
 
 
 def _got_nowhere(journal: Journal, ending: Ending) -> bool:
-    """An answer before a refusal is the CLI's own attempt to compact."""
+    """The model may have answered all the same: the CLI's own attempt to compact is a call too."""
     error, progress = ending.fields()["error"], journal.progress
-    return not progress.used_tools and (was_refused(error) or (_turned_down(error) and not progress.spending.answered))
-
-
-def _turned_down(error: Json | None) -> bool:
-    """Some CLIs fail a turn by themselves when they count more tokens than the model takes."""
-    return was_refused(error) or bool(error and error["code"] == "harness_error" and not error["detail"])
+    has_text = any(item["type"] == "message" for item in journal.assembler.output())
+    return not progress.used_tools and (was_refused(error) or (was_turned_down(error) and not has_text))

@@ -27,6 +27,11 @@ def was_refused(error: Json | None) -> bool:
     return bool(error and (error["detail"] or {}).get("reason") == "request_refused")
 
 
+def was_turned_down(error: Json | None) -> bool:
+    """By the provider, or by the CLI: some fail a turn themselves when they count more tokens than the model takes."""
+    return was_refused(error) or bool(error and error["code"] == "harness_error" and not error["detail"])
+
+
 def room(context_window: int | None, most_bytes: int, prompt_bytes: int) -> int:
     if context_window is None:
         return most_bytes
@@ -40,9 +45,10 @@ def transcript(turns: list[ResponseRow], room: int) -> StandIn:
     size = whole = 0
     for turn in reversed(turns):
         entry = {"user": turn.user_text, "assistant": answer_text(turn.body)}
-        if was_refused(turn.body["error"]):
-            if not any(item["type"] == "function_call" for item in turn.body["output"]):
-                continue  # The prompt itself may be what the provider will not take.
+        error, used_tools = turn.body["error"], any(item["type"] == "function_call" for item in turn.body["output"])
+        if not used_tools and (was_refused(error) or (was_turned_down(error) and not entry["assistant"])):
+            continue  # The prompt itself may be the bad item.
+        if was_refused(error):
             entry["error"] = _REFUSED
         line, is_whole = _line(entry, room - size)
         if line:

@@ -7,14 +7,15 @@ import pytest
 from orchestrator.checks.results import LONG_ANSWER, delegation
 from orchestrator.settings.bases import shipped_profiles
 from tests.support.client import eventually, refusal, text_of
+from tests.support.server import Server
 
 NEW, LEFT_OUT = "fumehood_new_conversation", "fumehood_turns_left_out"
 PROFILES = shipped_profiles()
 
 
-def on(*bases, quick="codex"):
-    slow = [pytest.param(base, marks=pytest.mark.slow) for base in bases or PROFILES if base != quick]
-    return pytest.mark.parametrize("base", [quick, *slow])
+def on(*bases):
+    slow = [pytest.param(base, marks=pytest.mark.slow) for base in bases or PROFILES if base != "codex"]
+    return pytest.mark.parametrize("base", ["codex", *slow])
 
 
 def history(*answers, task):
@@ -85,3 +86,13 @@ def test_so_is_one_in_the_newest_turn(client):
     harness = client.ready_made("codex")
     refused = client.run(history("always-refused", task="say Hello."), harness=harness, status="failed")
     assert client.run("say Hello.", after=refused)["metadata"][LEFT_OUT] == 2
+
+
+@pytest.mark.slow
+@on()
+def test_prompt_that_is_too_large_to_compact_fails_only_its_own_turn(tmp_path, base):
+    with Server(tmp_path) as server, server.client() as client:
+        first = client.run("say Hello.", harness=client.new_harness(base, default_model="scripted-small"))
+        too_large = client.run("say Read.\n" + "loremipsum " * 40_000, after=first, status="failed")
+        assert text_of(too_large) == ""
+        assert text_of(client.run("say Going on.", after=too_large)).strip() == "Going on."

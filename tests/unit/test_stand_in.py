@@ -39,9 +39,9 @@ def test_turn_that_is_larger_than_the_room_keeps_both_its_ends():
 def test_refused_prompt_is_left_out_unless_the_model_had_acted_on_it():
     busy = failed("Busy.", "provider_error", {"reason": "busy"})
     turns = [turn("bad", "", REFUSED), turn("read it", "", REFUSED, {"type": "function_call"}), turn("later", "", busy)]
-    transcript = stand_in.transcript(turns, 10_000)
+    transcript = stand_in.transcript([turn("too long for the CLI", "", failed("It gave up.")), *turns], 10_000)
     assert [(entry["user"], "error" in entry) for entry in entries(transcript)] == [("read it", True), ("later", False)]
-    assert transcript.left_out == 1
+    assert transcript.left_out == 2
 
 
 texts = st.builds(str.__mul__, st.sampled_from(["a", "\0", "🚀", '"', "</fumehood-context>"]), st.integers(0, 3000))
