@@ -18,6 +18,8 @@ MAX_MENDS = 16
 MAX_SINGLE_TRIALS = 6
 # Chat servers take one name for the output cap or the other.
 RENAMED = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+# Among the fields, it stands for an effort of "none": on chat, some models take tools with no other, given or not.
+NO_EFFORT = "no_effort"
 _UNKNOWN = re.compile(r"not (supported|permitted)|unsupported|unknown|unrecognized|extra", re.IGNORECASE)
 _ABOUT_REASONING = re.compile(r"signature|encrypted.content|thinking.? blocks?|Item .{0,20}rs_", re.IGNORECASE)
 
@@ -44,7 +46,7 @@ class Mender:
         body = history.without(self._body, self._wire, [*self._known, *self.left_out])
         for path in self.fields:
             body = _without(body, path.split("."))
-        return body
+        return body | {"reasoning_effort": "none"} if NO_EFFORT in self.fields else body
 
     def mend(self, complaint: Complaint) -> bool:
         """Whether there is anything else to try."""
@@ -60,6 +62,9 @@ class Mender:
         self.fields.discard("store")
         if named:
             self.fields |= named - {"store"}
+            return True
+        if self._wire == "chat" and NO_EFFORT not in self.fields and _names(complaint, "reasoning_effort"):
+            self.fields.add(NO_EFFORT)
             return True
         items = history.items(request)
         reasoning = [item for item in items if item.kind == "reasoning"]

@@ -215,3 +215,10 @@ async def test_what_openai_refuses_on_chat_is_right_at_the_first_call(rig):
     await call(box, model="gpt-5.5", max_tokens=9, reasoning_effort="low")
     [body] = bodies(seen)
     assert body["max_completion_tokens"] == 9 and not body.keys() & {"max_tokens", "reasoning_effort"}
+
+
+async def test_a_model_whose_default_effort_rules_out_tools_is_given_none(rig):
+    refusal = http(400, error("Function tools with reasoning_effort are not supported. Set it to 'none'."))
+    box, seen = await start(rig, refusal, refusal, answer("chat"), wire="chat")
+    assert [(await call(box, reasoning_effort="low")).status_code for _ in range(2)] == [200, 200]
+    assert [body.get("reasoning_effort") for body in bodies(seen)] == ["low", None, "none", "none"]
