@@ -35,12 +35,13 @@ def _work(subject: Subject, steps: range, **fields: Any) -> Json:
 
 def cached_prefix(subject: Subject) -> None:
     with subject.new_session():
-        # A system prompt may describe the repository. The new AGENTS.md starts the CLI again, so that it sees one.
+        # A system prompt may describe the repository. The new rules start the CLI again, so that it sees one.
         subject.run(f"run git init -q; echo Be brief. | tee AGENTS.md > GEMINI.md; {_COMMIT}")
-        subject.run(f"run touch committed.py; {_COMMIT}; touch untracked.py")
-        first = subject.run("think Counting.\nsay one")
+        first = subject.run("say one")
         second = subject.run("say two")
         _expect_cached(first, second, "in the next turn")
+        # It comes last because some CLIs send a call in another form once they have read it from their transcript.
+        subject.run(f"run touch committed.py; {_COMMIT}; touch untracked.py")
         with subject.new_session():
             subject.run("say parked")
         _expect_cached(second, subject.run("say three"), "after parking")

@@ -85,6 +85,8 @@ class Conversation:
     summary_form: summaries.Form | None = None
     # Whether the instruction came from a summary. Some CLIs then repeat it, which does not start it again.
     is_resumed: bool = False
+    # The checksum of a result that the summary has counted, and that may come once more.
+    summarised_output: int | None = None
 
     def hear(self, text: str) -> None:
         """Take the next piece of user-role text, which may be the user's, the server's or the CLI's."""
@@ -111,7 +113,18 @@ class Conversation:
             self._begin(place.instruction)
             self.is_resumed = True
         self.results += [Result("")] * place.results
+        self.summarised_output = place.last_output
         return True
+
+    def take(self, result: Result) -> None:
+        if (
+            self.results
+            and self.summarised_output is not None
+            and summaries.checksum(result.output) == self.summarised_output
+        ):
+            self.results.pop()
+        self.results.append(result)
+        self.summarised_output = None
 
     def summary(self) -> str | None:
         """The answer to a request for a summary."""
@@ -125,7 +138,7 @@ class Conversation:
                 history.hear(text)
             else:
                 history.resume(text)
-        return summaries.write(summaries.Place(history.instruction, len(history.results)), self.summary_form)
+        return summaries.write(history.instruction, [result.output for result in history.results], self.summary_form)
 
     def _unwrap(self, block: re.Match[str]) -> str:
         if block["context"]:

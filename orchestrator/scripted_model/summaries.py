@@ -18,7 +18,7 @@ class Form(NamedTuple):
     """The answer that a CLI can parse."""
 
     template: str = "%s"
-    repeated_results: int = 0  # It shows these to be summarised, and then keeps them as well.
+    may_repeat: bool = False  # The last result that it shows may follow the summary as well.
 
 
 # By words that only such a request has.
@@ -33,7 +33,7 @@ FORMS = {
     "You are a summarization agent creating a context checkpoint": Form(),  # Hermes
     "Create a new anchored summary": Form(),  # OpenCode and Kilo Code
     "Construct a new summary that combines both": Form(),  # Their later ones.
-    "Then, produce the <state_snapshot> XML": Form(_SNAPSHOT, repeated_results=1),  # Qwen Code
+    "Then, produce the <state_snapshot> XML": Form(_SNAPSHOT, may_repeat=True),  # Qwen Code
 }
 _WRITTEN = re.compile(rf"{MARK}((?:[0-9a-f]{{2}})+)")
 # Some CLIs send the history as one text, with a label before each message. goose drops results to make that fit, so its
@@ -51,28 +51,33 @@ class Place:
 
     instruction: str
     results: int
+    last_output: int | None = None  # A checksum of the last of them, if it may come again.
+
+
+def checksum(output: str) -> int:
+    return zlib.crc32(output.encode(errors="replace"))
 
 
 def form_asked_for(text: str) -> Form | None:
     return next((form for words, form in FORMS.items() if words in text), None)
 
 
-def write(place: Place, form: Form) -> str:
+def write(instruction: str, outputs: list[str], form: Form) -> str:
     """It is one word, which no CLI reflows and in which no line is taken for a step."""
-    text = place.instruction
+    text = instruction
     if len(text) > LONGEST_PROSE:
         steps = [line for line in text.split("\n") if line.strip().partition(" ")[0] in GRAMMAR]
         text = "\n".join(steps) or text[:LONGEST_PROSE]
-    results = max(place.results - form.repeated_results, 0)
-    return form.template % (MARK + zlib.compress(json.dumps([text, results]).encode()).hex())
+    last = checksum(outputs[-1]) if outputs and form.may_repeat else None
+    return form.template % (MARK + zlib.compress(json.dumps([text, len(outputs), last]).encode()).hex())
 
 
 def place_in(text: str) -> Place | None:
     if not (found := _WRITTEN.search(text)):
         return None
     try:
-        instruction, results = json.loads(zlib.decompressobj().decompress(bytes.fromhex(found[1]), 1 << 24))
-        return Place(str(instruction), min(int(results), 1 << 16))
+        instruction, results, last = json.loads(zlib.decompressobj().decompress(bytes.fromhex(found[1]), 1 << 24))
+        return Place(str(instruction), min(int(results), 1 << 16), last)
     except (zlib.error, ValueError, TypeError):
         return None
 

@@ -25,7 +25,7 @@ def segments(body: Json) -> Iterator[Segment]:
     for index, message in enumerate(body["messages"]):
         parts = message["content"] if isinstance(message.get("content"), list) else []
         urls = [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
-        said = {key: value for key, value in message.items() if value is not None}
+        said = {key: value for key, value in sorted(message.items()) if value is not None}  # As the model is fed it.
         yield Segment(said, [image for url in urls for image in inline_image(f"messages[{index}]", url)])
 
 
@@ -45,7 +45,7 @@ def read(body: Json) -> Conversation:
             for text in content:
                 conversation.hear(text)
         elif message["role"] == "tool":
-            conversation.results.append(Result("\n".join(content)))
+            conversation.take(Result("\n".join(content)))
     return conversation
 
 

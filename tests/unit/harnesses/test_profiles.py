@@ -7,8 +7,9 @@ from dataclasses import replace
 import pytest
 
 from orchestrator.harnesses import blocked_names, has_shell, new_adapter, unblockable
-from orchestrator.harnesses.templates import fill
+from orchestrator.harnesses.templates import fill, launch, suits
 from orchestrator.settings.bases import AcpDialect, Profile, WithoutInstructions
+from orchestrator.settings.providers import Model
 from orchestrator.settings.server import SettingsError, load_settings
 from tests.support import manual
 from tests.unit.harnesses.dialogues import PROFILES, SETUP
@@ -123,3 +124,41 @@ def test_shell_counts_as_disabled_under_the_clis_own_name_too(name):
 def test_instruction_paths_never_overlap(load):
     toml = '[bases.codex]\ninstruction_paths = ["A.md", ".x/skills", ".x", "./A.md", ".xy"]'
     assert load(toml).bases["codex"].instruction_paths == ("A.md", ".x", ".xy")
+
+
+def told(template, **declared):
+    profile = PROFILES["goose"].model_copy(update={"files": {"a": template}})
+    models = {name: Model(name=name, **facts) for name, facts in declared.items()}
+    setup = replace(SETUP, models=tuple(models), declared=models)
+    return json.loads(launch(profile, setup).files["/home/agent/a"])
+
+
+@pytest.mark.parametrize(
+    ("facts", "figures"),
+    [
+        ({}, [128_000, 32_000]),
+        ({"context_window": 2**20, "max_output_tokens": 65_536}, [2**20, 32_000, 2**20, 2**20 - 32_000, 0.5]),
+        ({"context_window": 2**16, "max_output_tokens": 8000}, [2**16, 8000, 2**16, 2**16 - 8000, 1 / 32, 8000]),
+        ({"context_window": 2**13}, [2**13, 2048, 2**13, 6144, 1 / 256, 2048]),
+    ],
+)
+def test_figure_that_is_not_declared_is_left_out_or_safe(facts, figures):
+    names = "context_window max_output_tokens declared_window declared_input window_share low_output_cap"
+    assert told({"all": [f"${{{name}}}" for name in names.split()]}, one=facts) == {"all": figures}
+
+
+def test_repeated_entry_has_its_own_models_figures():
+    template = {"all": [{"id": "${each_model}", "limit": {"window": "${declared_window}"}}]}
+    assert told(template, one={}, two={"context_window": 9000})["all"] == [
+        {"id": "one", "limit": {}},
+        {"id": "two", "limit": {"window": 9000}},
+    ]
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_cli_is_started_again_only_if_what_it_was_told_no_longer_holds(name):
+    windows = {"one": 200_000, "alike": 200_000, "larger": 400_000}
+    declared = {model: Model(name=model, context_window=window) for model, window in windows.items()}
+    setup = replace(SETUP, models=tuple(declared), declared=declared, helper_models=("one",))
+    assert suits(PROFILES[name], setup, "alike")
+    assert suits(PROFILES[name], setup, "larger") == (name in ("kilo", "opencode", "qwen-code"))
