@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from orchestrator.app.scripted import OWN_MODELS
 from orchestrator.checks.contract import check_base
-from orchestrator.settings.providers import Model
 from orchestrator.settings.server import Settings
 from tests.support import manual
 from tests.support.client import text_of
@@ -67,13 +67,16 @@ def test_the_harness_contract(tmp_path, kind, base, model):
     @contextmanager
     def fronts(settings):
         served = (provider.serves(settings.bases[base].wire) for provider in settings.all_providers().values())
-        front.serve([*(model for models in served for model in models), Model(name="scripted")])
+        front.serve([*(model for models in served for model in models), *OWN_MODELS])
         with front:
             yield {"cloud": front.provider()}
 
     settings = Settings(bases={base: {"default_model": model}})
     trusting = settings.model_copy(update={"gateway": settings.gateway.model_copy(update={"ca_file": front.ca_file})})
-    findings = list(check_base(trusting, base, fronts))
+    findings = []
+    for finding in check_base(trusting, base, fronts):
+        findings.append(finding)
+        print(finding)
 
     assert [finding for finding in findings if finding.result == "broken"] == []
     assert {finding.behaviour for finding in findings} == {

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, quote, unquote
 
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
-from tests.support.clouds.front import Front, Refused, is_stream
+from tests.support.clouds.front import Front, Refused, is_stream, waits
 
 REGION = "eu-central-1"
 ROLE = "arn:aws:iam::123456789012:role/fumehood"
@@ -57,9 +57,9 @@ def framed(event):
     return frame(payload, event_type="chunk", content_type="application/json", message_type="event")
 
 
-def refused(status, message, kind=None):
+def refused(status, message, kind=None, **headers):
     kind = kind or EXCEPTIONS.get(status, "InternalServer")
-    return Refused(status, {"message": message}, x_amzn_errortype=f"{kind}Exception")
+    return Refused(status, {"message": message}, x_amzn_errortype=f"{kind}Exception", **headers)
 
 
 class Bedrock(Front):
@@ -170,7 +170,7 @@ class Bedrock(Front):
         if reply.is_error:
             said = reply.json()["error"]["message"]
             said = "Input is too long for requested model." if "prompt is too long" in said else said
-            raise refused({401: 403, 529: 503}.get(reply.status_code, reply.status_code), said)
+            raise refused(503 if reply.status_code == 529 else reply.status_code, said, **waits(reply))
         return JSONResponse({"inputTokens": reply.json()["input_tokens"]}) if counting else self.relay(reply)
 
     async def _frames(self, reply):

@@ -176,8 +176,12 @@ class Front:
 
         if is_stream(reply):
             return StreamingResponse(stream(), media_type="text/event-stream")
-        waits = {name: value for name, value in reply.headers.items() if name.startswith("retry-after")}
-        return Response(reply.content, reply.status_code, waits, "application/json")
+        return Response(reply.content, reply.status_code, waits(reply), "application/json")
+
+
+def waits(reply):
+    """The clouds need not name a wait. They do when the script asks for one."""
+    return {name: value for name, value in reply.headers.items() if name.startswith("retry-after")}
 
 
 def is_stream(reply):

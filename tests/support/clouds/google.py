@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from starlette.responses import JSONResponse
 
-from tests.support.clouds.front import Front, Refused
+from tests.support.clouds.front import Front, Refused, waits
 
 PROJECT, REGION = "made-up-project", "europe-west1"
 ACCOUNT = f"fumehood@{PROJECT}.iam.gserviceaccount.com"
@@ -90,9 +90,9 @@ class Vertex(Front):
             raise Refused(400, {"error": "invalid_scope", "error_description": "Invalid OAuth scope or claims."})
 
     async def model(self, request, seen):
-        def refused(status, message):
+        def refused(status, message, **headers):
             error = {"error": {"code": status, "message": message, "status": STATUSES[status]}}
-            return Refused(status, [error] if ":stream" in seen.path else error)
+            return Refused(status, [error] if ":stream" in seen.path else error, **headers)
 
         token = seen.headers.get("authorization", "").removeprefix("Bearer ")
         has_key = seen.headers.get("x-goog-api-key") == self.key and "/publishers/google/" in seen.path and not token
@@ -114,7 +114,7 @@ class Vertex(Front):
         headers = {"anthropic_version": VERSIONS[body.pop("anthropic_version")], "anthropic_beta": betas}
         reply = await self.ask(request, "/v1/messages" + "/count_tokens" * counting, body | {"model": name}, **headers)
         if reply.status_code == 429:
-            raise refused(429, reply.json()["error"]["message"])
+            raise refused(429, reply.json()["error"]["message"], **waits(reply))
         return self.relay(reply)
 
 
