@@ -42,10 +42,10 @@ def test_instructions_count_against_the_window(client):
 
 @on()
 def test_branch_of_a_long_session_has_its_newest_turns(client, harness):
-    last = client.run(history("mark-oldest", task=f"{LONG_ANSWER}\nshow model"), harness=harness)
+    last = client.run(history("mark-oldest mark-tail", task=f"{LONG_ANSWER}\nfind mark-t"), harness=harness)
     assert len(text_of(last)) > 2**20
-    branch = client.run("recall", after=last, branch=True)
-    assert f'{last["model"]}"}}' in text_of(branch) and "mark-oldest" not in text_of(branch)
+    branch = client.run("find mark-", after=last, branch=True)
+    assert "mark-tail" in text_of(branch) and "mark-oldest" not in text_of(branch)
     assert branch["metadata"][LEFT_OUT] == 2
 
 
