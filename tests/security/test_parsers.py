@@ -16,6 +16,7 @@ from orchestrator.workspace.capture import Capture, Captured
 from orchestrator.workspace.listing import CheckpointError, Tree
 from orchestrator.workspace.restore import snapshot_records
 from sandbox_agent import link, records
+from sandbox_agent.channels import CALL_WINDOW
 from sandbox_agent.link import Kind, Violation
 from tests.security.stand_in import FILE, FOLDER, SYMLINK
 from tests.unit.gateway.test_parsers import damaged
@@ -74,7 +75,7 @@ def test_frames_in_any_order_are_handled_or_a_violation():
         with suppress(Violation):
             await connection.run(lambda: None)
         for stream in (call, *streams):  # Nobody is left waiting, and nobody got more than a window.
-            assert stream.channel.closed is not None and stream.channel.credit <= stream.channel._window
+            assert stream.channel.closed is not None and stream.channel.credit <= CALL_WINDOW
             assert len(stream.channel.received) <= stream.channel._window
 
     async def rounds(rng):

@@ -20,6 +20,7 @@ SAFE = {
 }
 GUARDED = {"web_search_options": "web_search", "moderation": None}
 PARTS = {"text", "refusal", "input_audio", "image_url", "file"}
+RESULT_KEYS = {"role", "content", "tool_call_id", "cache_control"}
 TOOL_NAME = responses.TOOL_NAME
 OPTIONAL: tuple[str, ...] = (
     *("store", "stream_options", "reasoning_effort", "verbosity", "parallel_tool_calls", "temperature", "top_p"),
@@ -53,7 +54,9 @@ def check(body: Json, route: Route, screen: Screen) -> Json:
         for call in tables(message.get("tool_calls")):
             screen.names.fit(_named(call))
         if message.get("role") == "tool":
-            screen.names.fit(message)
+            # CLIs add or lose other keys when they resume, which would void the provider's cache.
+            for key in message.keys() - RESULT_KEYS:
+                del message[key]
         for part in parts(message.get("content"), "content"):
             if kind_of(part) not in PARTS:
                 raise screen.denial(f"content of type '{kind_of(part)}'")

@@ -222,3 +222,11 @@ async def test_a_model_whose_default_effort_rules_out_tools_is_given_none(rig):
     box, seen = await start(rig, refusal, refusal, answer("chat"), wire="chat")
     assert [(await call(box, reasoning_effort="low")).status_code for _ in range(2)] == [200, 200]
     assert [body.get("reasoning_effort") for body in bodies(seen)] == ["low", None, "none", "none"]
+
+
+async def test_a_tool_result_is_the_same_however_a_cli_read_it_back(rig):
+    box, seen = await start(rig, answer("chat"), wire="chat")
+    result = {"role": "tool", "tool_call_id": "1", "content": "ok"}
+    for extra in ({}, {"name": "run"}, {"__source": {}}):
+        await call(box, messages=[result | extra])
+    assert [body["messages"] for body in bodies(seen)] == [[result]] * 3
