@@ -81,7 +81,7 @@ def harness_json(row: HarnessRow, base_label: str, base_model: str) -> Json:
         "base": row.base,
         "baseLabel": base_label,
         "defaultModel": config.default_model or base_model,
-        "reasoningEffort": config.reasoning_effort,
+        **({"reasoningEffort": config.reasoning_effort} if config.reasoning_effort else {}),
         "systemPrompt": config.system_prompt,
         "mcpServers": [server.model_dump(exclude_defaults=True) for server in config.mcp_servers],
         "skills": [{"name": s.name, "enabled": s.enabled, "blob": s.bundle.handle} for s in config.skills],
