@@ -52,6 +52,12 @@ class Channel:
             self._taken = 0
         return data
 
+    def lend(self, count: int) -> None:
+        """Lets the peer send this much past its window, once. What is taken pays it back."""
+        if count + self._taken >= self._window // 4:
+            self._emit(Kind.CREDIT, _NUMBER.pack(count + self._taken))
+            self._taken = -count
+
     def grant_window(self) -> None:
         self._emit(Kind.CREDIT, _NUMBER.pack(self._window))
 

@@ -17,6 +17,7 @@ T = TypeVar("T")
 MAX_VALUES = 1_000_000  # No context window holds more, and each costs memory that its two bytes of text do not show.
 BYTES_PER_VALUE = 64
 THREAD_BYTES = 256 * 1024  # Smaller documents take less time than the switch to a thread.
+_NOT_BEFORE_A_VALUE = bytes(set(range(256)) - set(b",[{"))
 _SURROGATES = re.compile(rb"(\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
 
 
@@ -63,7 +64,7 @@ def tables(value: object) -> list[Json]:
 
 def most_values(raw: bytes) -> int:
     """Counts without parsing, so punctuation inside strings counts too."""
-    return raw.count(b",") + raw.count(b"[") + raw.count(b"{")
+    return len(raw.translate(None, _NOT_BEFORE_A_VALUE))
 
 
 def admit(raw: bytes, memory: Share) -> int:

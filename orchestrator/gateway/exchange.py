@@ -18,6 +18,7 @@ Headers = Iterable[tuple[str, str]] | Iterable[tuple[bytes, bytes]]
 JSON = ("content-type", "application/json")
 EVENTS = ("content-type", "text/event-stream")
 MAX_HEAD = 64 * 1024
+READ_AHEAD = 1024 * 1024
 DRAIN_SECONDS = 5
 HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"expect"}
 HOP_BY_HOP |= {b"proxy-authorization", b"proxy-authenticate", b"proxy-connection"}
@@ -109,11 +110,20 @@ class Exchange:
                 yield bytes(event.data)
 
     async def body(self, limit: int, memory: Share) -> bytes:
-        if int(self.headers.get("content-length", 0)) > limit:
+        if (length := int(self.headers.get("content-length", 0))) > limit:
             raise too_large(limit)
         if self.headers.get("content-encoding", "identity") != "identity":
             raise Reject(415, "the gateway takes no compressed request")
-        return await gather(self.chunks(), limit, memory)
+        memory.add(ahead := min(length // 2, READ_AHEAD))
+        body = await gather(self._expecting(length, ahead), limit, memory)
+        memory.add(-ahead)
+        return body
+
+    async def _expecting(self, length: int, ahead: int) -> AsyncIterator[bytes]:
+        async for chunk in self.chunks():
+            length -= len(chunk)
+            self.stream.expect(max(min(length, ahead), 0))
+            yield chunk
 
     async def no_body(self) -> None:
         async for _ in self.chunks():

@@ -40,6 +40,9 @@ class Stream(Protocol):
     async def read(self) -> bytes:
         """The next bytes, or b"" at the end."""
 
+    def expect(self, count: int) -> None:
+        """There is room for this much more, so the sandbox need not wait for each part to be read."""
+
     async def write(self, data: bytes) -> None:
         """Waits while the sandbox is not reading."""
 

@@ -40,6 +40,9 @@ class Stream:
             await self._change()
         return self.channel.take(limit)
 
+    def expect(self, count: int) -> None:
+        self.channel.lend(count)
+
     async def accepted(self) -> None:
         """The agent says so only after it has taken the call's first step."""
         while not self.channel.accepted:

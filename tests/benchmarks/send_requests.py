@@ -30,6 +30,7 @@ path, fields = ("messages", {"messages": history}) if wire == "anthropic" else (
 body = json.dumps({"model": "sink", "stream": True, **fields}, ensure_ascii=False).encode()
 connection, times = http.client.HTTPConnection(origin.netloc), []
 for _ in range(8):
+    time.sleep(0.05)  # As while a tool runs.
     began = time.perf_counter()
     connection.request("POST", f"{origin.path}/v1/{path}", body, {"content-type": "application/json"})
     reply = connection.getresponse()

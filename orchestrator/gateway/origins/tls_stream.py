@@ -42,6 +42,9 @@ class TlsStream:
             raise ConnectionResetError("TLS failed") from None
         await self._flush()
 
+    def expect(self, count: int) -> None:
+        self._stream.expect(count)
+
     def write_eof(self) -> None:
         self._stream.write_eof()
 

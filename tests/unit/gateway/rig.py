@@ -122,6 +122,9 @@ class SocketStream:
         self.writer.write(data)
         await self.writer.drain()
 
+    def expect(self, count):
+        pass
+
     def write_eof(self):
         self.writer.write_eof()
 

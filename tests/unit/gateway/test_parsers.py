@@ -84,6 +84,9 @@ class Recorded:
         self.answer += data
         self.answered.set()
 
+    def expect(self, count):
+        pass
+
     def write_eof(self):
         pass
 
