@@ -42,6 +42,10 @@ class Mender:
         """What this call has added. The last piece of reasoning stands for all before it."""
         return [LeftOut(item.kind, item.digest, self._model) for item in (*self._media, *self._reasoning[-1:])]
 
+    @property
+    def leaves_out(self) -> bool:
+        return bool(self._known or self.left_out)
+
     def request(self) -> Json:
         body = history.without(self._body, self._wire, [*self._known, *self.left_out])
         for path in self.fields:

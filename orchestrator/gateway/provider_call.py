@@ -119,7 +119,10 @@ class ProviderCall:
         return True  # The next attempt says why there is none.
 
     async def _payload(self) -> bytes:
-        return await compute(self._call.size, lambda: serialise(self._endpoint.shape(self._call.mender.request())))
+        mender = self._call.mender
+        # Writing JSON holds the interpreter's lock, so only the search for what is left out gains from a thread.
+        request = await compute(self._call.size * mender.leaves_out, mender.request)
+        return serialise(self._endpoint.shape(request))
 
     async def _wait(self, patience: Patience, complaint: Complaint, message: str) -> None:
         try:

@@ -91,7 +91,8 @@ def check(body: Json, route: Route, screen: Screen) -> Json:
 
 
 def _cache(holder: Json) -> None:
-    table(holder.get("cache_control")).pop("ttl", None)  # A longer life costs more.
+    if "cache_control" in holder:
+        table(holder["cache_control"]).pop("ttl", None)  # A longer life costs more.
 
 
 def _keeps(tool: Json, screen: Screen) -> bool:

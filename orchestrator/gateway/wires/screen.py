@@ -147,7 +147,10 @@ def many(value: object, where: str) -> list[Json]:
         return []
     if not isinstance(value, list):
         raise Reject(400, f"{where} must be a list")
-    return [one(item, f"each entry of {where}") for item in value]
+    for item in value:
+        if not isinstance(item, dict):
+            raise Reject(400, f"each entry of {where} must be an object")
+    return value
 
 
 def parts(value: object, where: str) -> list[Json]:

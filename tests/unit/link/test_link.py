@@ -221,3 +221,14 @@ def test_an_agent_that_breaks_the_rules_is_caught(wire, frames, complaint):
     with pytest.raises(Violation, match=complaint):
         wire.exchange()
         wire.server.step()
+
+
+def test_credit_that_is_lent_is_paid_back():
+    channel = Channels(Link(MARKER, 1), is_server=True, on_open=lambda *_: None)._add(2)
+    for _ in range(3):  # It does not add up.
+        channel.lend(4 * TUNNEL_WINDOW)
+    channel.handle(Frame(Kind.DATA, 2, bytes(5 * TUNNEL_WINDOW)))
+    assert len(channel.take()) == 5 * TUNNEL_WINDOW
+    channel.handle(Frame(Kind.DATA, 2, bytes(TUNNEL_WINDOW)))
+    with pytest.raises(Violation, match="credit"):
+        channel.handle(Frame(Kind.DATA, 2, b"x"))
