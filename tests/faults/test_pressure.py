@@ -32,11 +32,12 @@ def stalled_reader(server, response):
 
 def test_a_client_that_stops_reading_holds_up_nobody(server, client):
     size = 3 * MIB  # Five events repeat the text, which is more than a connection's buffers hold.
-    with client.streaming(f"say {{bytes:{size}}}") as unread:
+    roomy = "claude-sonnet-5-6"  # Its window holds that much.
+    with client.streaming(f"say {{bytes:{size}}}", model=roomy) as unread:
         response = next(unread)["response"]
         final = client.finished(response)
         assert len(text_of(final)) == size
-        assert text_of(client.run("say next", after=final)) == "next"
+        assert text_of(client.run("say next", after=final, model=roomy)) == "next"
         assert list(unread)[-1]["response"] == final
 
 

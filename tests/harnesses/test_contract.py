@@ -9,7 +9,11 @@ from tests.support import manual
 from tests.support.server import Server
 from tests.testbed import USUAL_IMAGES
 
-CHECK_OF = {"images": "image input", "plain_mentions": "plain mentions", "ignoring_instructions": "ignored rules"}
+CHECKS_OF = {
+    "images": ("image input", "refused image"),
+    "plain_mentions": ("plain mentions",),
+    "ignoring_instructions": ("ignored rules",),
+}
 
 
 @pytest.mark.timeout(1500)
@@ -20,7 +24,7 @@ CHECK_OF = {"images": "image input", "plain_mentions": "plain mentions", "ignori
 def test_base_does_what_the_manual_says(name, tmp_path):
     [refuses] = [row[-1].split() for row in manual.table("harnesses.md", "Bases") if row[0] == name]
     promised = {row[0]: "works" for row in manual.table("harnesses.md", "The contract")}
-    promised |= {CHECK_OF[feature]: "unsupported" for feature in refuses}
+    promised |= {check: "unsupported" for feature in refuses for check in CHECKS_OF[feature]}
 
     done = Server(tmp_path).command("images", "check", name, "--json", timeout=1400)
 
