@@ -3,7 +3,9 @@
 CLIs drop such text, or add a notice of their own as if the model had said it. The gateway's copy settles both.
 """
 
-from orchestrator.protocol.assembler import Output
+import json
+
+from orchestrator.protocol.assembler import Json, Output
 from orchestrator.protocol.events import TextAbandoned, TextDelta, TextDone
 from orchestrator.protocol.redaction import Redactor
 
@@ -18,6 +20,12 @@ class LastWords:
             case TextDelta("message", _, text) | TextDone("message", _, str(text)):
                 return _squeezed(text) in self._squeezed
         return not isinstance(event, TextAbandoned)
+
+    def are_kept_in(self, request: Json) -> bool:
+        """Whether the CLI asks the model to go on from them, and not to start that reply again."""
+        history = request.get("messages") or request.get("input") or request.get("contents")
+        end = json.dumps(self._text.strip()[-40:])[1:-1]
+        return not isinstance(history, list) or end in json.dumps(history[-4:])
 
     def missing(self, shown: list[str], redactor: Redactor) -> str:
         """What the turn's last messages lack of it."""

@@ -80,6 +80,9 @@ class Oversight:
             await asyncio.sleep(0.001)
 
     async def requested(self, body: Json) -> None:
+        goes_on = not (self._progress.stop or self._progress.due) and body.get("model", self.model) == self.model
+        if goes_on and self.last_words and not self.last_words.are_kept_in(body):
+            self._last_was_cut = True
         await self._watcher.show_refusals(body)
 
     async def reserve(self, input_tokens: int, output_tokens: int | None, minimum_output: int) -> Reservation:
