@@ -53,9 +53,9 @@ def check(body: Json, route: Route, screen: Screen) -> Json:
         message.pop("tools", None)  # Some servers read tools from a developer message.
         for call in tables(message.get("tool_calls")):
             screen.names.fit(_named(call))
-        if message.get("role") == "tool":
-            # CLIs add or lose other keys when they resume, which would void the provider's cache.
-            for key in message.keys() - RESULT_KEYS:
+        # A CLI that resumes adds keys of its own, or loses some. That voids the provider's cache, or is refused.
+        for key in message.keys() - RESULT_KEYS:
+            if message.get("role") == "tool" or key.startswith("_"):
                 del message[key]
         for part in parts(message.get("content"), "content"):
             if kind_of(part) not in PARTS:

@@ -230,3 +230,5 @@ async def test_a_tool_result_is_the_same_however_a_cli_read_it_back(rig):
     for extra in ({}, {"name": "run"}, {"__source": {}}):
         await call(box, messages=[result | extra])
     assert [body["messages"] for body in bodies(seen)] == [[result]] * 3
+    await call(box, messages=[{"role": "user", "content": "hi", "name": "ann", "__source": {}}])
+    assert bodies(seen)[-1]["messages"] == [{"role": "user", "content": "hi", "name": "ann"}]
