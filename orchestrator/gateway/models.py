@@ -93,7 +93,9 @@ class ModelRelay:
         if effort:
             wire.set_effort(body, effort)
         refused = self._refused_fields.setdefault(exchange.sandbox, {})
-        fields = refused.get((model, effort)) or offer.provider.refuses(offer.model, turn.wire)
+        # An effort of "none" is the one that goes with tools.
+        known = {name for name in offer.provider.refuses(offer.model, turn.wire) if body.get(name) != "none"}
+        fields = refused.get((model, effort)) or known
         mender = Mender(body, turn.wire, model, fields, turn.left_out)
         endpoint = self.endpoints.of(offer, turn.wire, route, exchange.headers, body)
         request = Call(route, endpoint, mender, screen.names, len(raw), helper, effort, _hint(exchange, offer, screen))
