@@ -30,5 +30,5 @@ def test_a_secret_stays_out_of_what_is_added():
 
 
 def test_going_on_is_told_from_starting_again():
-    asked, said = {"role": "user", "content": "Write."}, {"role": "assistant", "content": 'Up to "here",\n\nand é'}
+    asked, said = ({"role": role, "content": 'Up to "here",\n\nand é'} for role in ("user", "assistant"))
     assert WORDS.are_kept_in({"messages": [asked, said, asked]}) and not WORDS.are_kept_in({"messages": [asked]})
