@@ -1,4 +1,7 @@
-"""What the server can ask of the agent. A call is a channel: a JSON request opens it, and its end is the answer."""
+"""What the server can ask of the agent. A call is a channel: a JSON request opens it, and its end is the answer.
+
+The server makes a short call again if the link is cut under it, so each of those has to be safe to repeat.
+"""
 
 import json
 import os
@@ -26,9 +29,9 @@ class Calls:
         arguments: dict[str, Any] = json.loads(request)
         match arguments.pop("call"):
             case "scan":
-                yield from saving.scan(channel, **arguments)
+                yield from saving.unlocker.run(saving.scan(channel, **arguments))
             case "read":
-                yield from saving.read(channel, **arguments)
+                yield from saving.unlocker.run(saving.read(channel, **arguments))
             case "write":
                 yield from restoring.write(channel)
             case "kill":
@@ -47,9 +50,9 @@ class Calls:
                 yield from command.relay()
             case "spawn":
                 launch = json.loads((yield from jobs.read_to_end(channel)))
-                if self.process:
+                self.process = self.process or process.Process(**launch)
+                if self.process.name != launch["name"]:
                     raise ValueError("a process is already running")
-                self.process = process.Process(**launch)
             case "stdio":
                 if self.process and self.process.name == arguments["name"]:
                     self.process.attach(channel)
@@ -61,7 +64,7 @@ class Calls:
             case "ping":
                 pass  # Any frame shows that the server is still there.
             case "status":
-                yield from jobs.write(channel, json.dumps(self._status()).encode())
+                yield from jobs.write(channel, json.dumps(self._status(**arguments)).encode())
             case unknown:
                 raise ValueError(f"unknown call {unknown}")
         channel.end()
@@ -85,9 +88,9 @@ class Calls:
             self._commands.popitem()[1].exited(-signal.SIGKILL)
         yield from process.kill_all()
 
-    def _status(self) -> dict[str, Any]:
+    def _status(self, id: str) -> dict[str, Any]:
         return {
-            "exhausted": self._pressure.exhausted(),
+            "exhausted": self._pressure.exhausted(id),
             "exit_code": self.process and self.process.exit_code,
             "stderr": self.process.stderr_tail.decode(errors="replace") if self.process else "",
         }

@@ -1,6 +1,7 @@
 """Which of the sandbox's limits the workload has run into, so that a failure can name it."""
 
 import os
+from collections import deque
 from contextlib import suppress
 
 from sandbox_agent import layout
@@ -16,12 +17,15 @@ _DISKS = {"workspace": layout.WORKSPACE, "home": layout.HOME, "tmp": "/tmp"}
 class Pressure:
     def __init__(self) -> None:
         self._seen = dict.fromkeys(_COUNTERS, 0)
+        self._reported: deque[tuple[str, list[str]]] = deque(maxlen=8)
 
-    def exhausted(self) -> list[str]:
-        """Limits that were hit since the last call, and disks that are full now."""
+    def exhausted(self, call: str) -> list[str]:
+        """Limits that were hit since the last call, and disks that are full now. A repeated call loses none."""
         counts = {limit: _count(key, files) for limit, (key, files) in _COUNTERS.items()}
         hit = [limit for limit, count in counts.items() if count > self._seen[limit]]
+        hit += [limit for earlier, limits in self._reported if earlier == call for limit in limits if limit not in hit]
         self._seen = counts
+        self._reported.append((call, list(hit)))
         for limit, path in _DISKS.items():
             disk = os.statvfs(path)
             if disk.f_blocks and not disk.f_bavail:

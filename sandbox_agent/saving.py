@@ -6,14 +6,17 @@ import os
 import stat
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import TypeVar
 
 from sandbox_agent import jobs, records
 from sandbox_agent.channels import Channel
 from sandbox_agent.jobs import Job
+from sandbox_agent.unlocking import Unlocker
 
 T = TypeVar("T")
+
+unlocker = Unlocker()  # `scan` and `read` have to run under it.
 
 # File times advance in kernel ticks, so a file touched this recently can change again and keep its times.
 UNSETTLED_NS = 20_000_000
@@ -136,27 +139,11 @@ def _entries(prefix: bytes, folder: bytes) -> list[tuple[bytes, os.stat_result]]
 
 def _if_there(action: Callable[[bytes], T], path: bytes) -> T | None:
     try:
-        return _despite_permissions(action, path)
+        return unlocker.attempt(action, path)
     except OSError as error:
         if error.errno in _OUT_OF_REACH:
             return None
         raise
-
-
-def _despite_permissions(action: Callable[[bytes], T], path: bytes) -> T:
-    """The workload may take away its own right to read, and those files have to be saved too."""
-    try:
-        return action(path)
-    except PermissionError:
-        parts = path.split(b"/")
-        with ExitStack() as undo:
-            for depth in range(2, len(parts) + 1):
-                step = b"/".join(parts[:depth])
-                mode = os.lstat(step).st_mode
-                if mode & 0o500 != 0o500:
-                    os.chmod(step, stat.S_IMODE(mode) | 0o500)
-                    undo.callback(os.chmod, step, stat.S_IMODE(mode))
-            return action(path)
 
 
 def _mapped_inodes(prefix: bytes) -> set[int]:

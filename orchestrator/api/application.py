@@ -3,7 +3,7 @@
 import asyncio
 from functools import cache
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 
 from orchestrator.api import (
     audit,
@@ -22,8 +22,9 @@ from orchestrator.api import (
     workspaces,
 )
 from orchestrator.api.bodies import JsonResponse
-from orchestrator.api.context import Parts
+from orchestrator.api.context import Doors, Parts
 from orchestrator.api.envelope import Envelope, handle_errors
+from orchestrator.api.queries import refuse_unknown_of_ours
 
 ROUTERS = tuple(
     module.router
@@ -47,8 +48,9 @@ ROUTERS = tuple(
 
 def create_api(parts: Parts) -> FastAPI:
     settings = parts.services.settings
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app = FastAPI(openapi_url=None, redirect_slashes=False, dependencies=[Depends(refuse_unknown_of_ours)])
     app.state.parts = parts
+    app.state.doors = Doors(settings, parts.services.store.db.read_threads)
     app.state.readiness = health.Readiness(parts)
     app.state.metrics = metrics.Metrics(parts)
     for router in ROUTERS:

@@ -2,42 +2,43 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query
 from sqlmodel import Session as Transaction
+from starlette.responses import Response
 
-from orchestrator.api.bodies import JsonResponse
 from orchestrator.api.context import Authenticated, Caller
+from orchestrator.api.listings import JsonStream
+from orchestrator.api.queries import refuse_unknown
 from orchestrator.protocol.errors import UhpError
+from orchestrator.store.tables import Json
 from orchestrator.tenants.audit import tenant_chain, to_json
 
-router = APIRouter(tags=["audit"])
+router = APIRouter(tags=["audit"], dependencies=[Depends(refuse_unknown)])
 
 After = Annotated[int, Query(ge=0, lt=2**31)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
 @router.get("/v1/audit")
-async def read_tenant_audit(caller: Authenticated, after: After = 0, limit: Limit = 1000) -> JsonResponse:
+async def read_tenant_audit(caller: Authenticated, after: After = 0, limit: Limit = 1000) -> Response:
     """What was done outside any session."""
     return await _entries(caller, tenant_chain(caller.tenant), after, limit)
 
 
 @router.get("/v1/sessions/{session_id}/audit")
-async def read_session_audit(
-    caller: Authenticated, session_id: str, after: After = 0, limit: Limit = 1000
-) -> JsonResponse:
+async def read_session_audit(caller: Authenticated, session_id: str, after: After = 0, limit: Limit = 1000) -> Response:
     return await _entries(caller, session_id, after, limit)
 
 
-async def _entries(caller: Caller, chain: str, after: int, limit: int) -> JsonResponse:
+async def _entries(caller: Caller, chain: str, after: int, limit: int) -> Response:
     audit = caller.parts.services.audit
     await audit.flush()
 
-    def read(tx: Transaction) -> JsonResponse:
+    def read(tx: Transaction) -> Json:
         owners = [row.tenant for row in audit.entries(tx, chain, limit=1)]
         if owners != [caller.tenant] and chain != tenant_chain(caller.tenant):
             raise UhpError("session_not_found", "There is no such session.")
         rows = list(audit.entries(tx, chain, after, limit + 1))
-        return JsonResponse({"object": "list", "data": list(map(to_json, rows[:limit])), "has_more": len(rows) > limit})
+        return {"object": "list", "data": list(map(to_json, rows[:limit])), "has_more": len(rows) > limit}
 
-    return await caller.read(read)
+    return JsonStream.of(caller, read)

@@ -2,33 +2,30 @@
 
 import asyncio
 import codecs
-import json
+import io
 import math
 from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-import pydantic_core
 from fastapi import Request
 from starlette.responses import JSONResponse
 
-from orchestrator.protocol.errors import UhpError
+from orchestrator.api.allowances import SMALL_BYTES
+from orchestrator.api.context import Caller
+from orchestrator.protocol import encoding, parsing
+from orchestrator.protocol.errors import UhpError, too_large
 from orchestrator.protocol.validation import invalid
-from orchestrator.settings.limits import Limits
+from orchestrator.store.blobs import CHUNK_BYTES
 
 T = TypeVar("T")
-# Below this, a thread would cost more than the parsing.
-INLINE_BYTES = 64 * 1024
+PARSED_PER_BYTE = 24  # A body of empty objects takes this much, and it cannot be weighed before it has come.
 
 
 class JsonResponse(JSONResponse):
     def render(self, content: Any) -> bytes:
-        """In ASCII, because an agent's text may hold half a surrogate pair, which UTF-8 cannot."""
-        return json.dumps(content, separators=(",", ":")).encode()
-
-
-def too_large(what: str, max_bytes: int, setting: str) -> UhpError:
-    message = f"{what} may have at most {max_bytes} bytes (limits.{setting})."
-    return UhpError("file_too_large", message, detail={"max_bytes": max_bytes})
+        """For what is small. `JsonStream` is for the rest."""
+        return encoding.dumps(content).encode()
 
 
 async def bounded(request: Request, max_bytes: int, refusal: UhpError) -> AsyncIterator[bytes]:
@@ -41,21 +38,46 @@ async def bounded(request: Request, max_bytes: int, refusal: UhpError) -> AsyncI
         yield chunk
 
 
-async def read_json(request: Request, limits: Limits, then: Callable[[Any], T], *, optional: bool = False) -> T:
-    """`then` turns the parsed body into what the route wants, off the event loop if the body is large."""
+async def take_room_for_chunks(caller: Caller, request: Request) -> None:
+    """For a body that is stored as it comes."""
+    size = min(int(request.headers.get("content-length", CHUNK_BYTES)), CHUNK_BYTES)
+    await caller.allowance.uploads.take(caller.visit, size)
+
+
+@asynccontextmanager
+async def json_body(
+    caller: Caller, request: Request, then: Callable[[Any], T], *, optional: bool = False
+) -> AsyncIterator[T]:
+    """`then` turns the parsed body into what the route wants, off the event loop if the body is large.
+
+    Within the block, the body counts against what the tenant may have in memory.
+    """
+    limits, body = caller.parts.services.settings.limits, io.BytesIO()
     refusal = too_large("A request", limits.request_bytes, "request_bytes")
-    raw = b"".join([chunk async for chunk in bounded(request, limits.request_bytes, refusal)])
 
-    def parse() -> T:
-        return then({} if optional and not raw.strip() else _parse(raw, limits.json_depth))
+    def parse() -> Any:
+        with body:
+            raw = body.getvalue().removeprefix(codecs.BOM_UTF8)
+        return {} if optional and not raw.strip() else _parse(raw, limits.json_depth)
 
-    return parse() if len(raw) < INLINE_BYTES else await asyncio.to_thread(parse)
+    try:
+        async for chunk in bounded(request, limits.request_bytes, refusal):
+            if body.tell() + len(chunk) > SMALL_BYTES:
+                size = int(request.headers.get("content-length", limits.request_bytes))
+                await caller.allowance.bodies.take(caller.visit, size * PARSED_PER_BYTE)
+            body.write(chunk)
+        yield then(parse()) if body.tell() <= SMALL_BYTES else await asyncio.to_thread(lambda: then(parse()))
+    finally:
+        caller.allowance.bodies.release(caller.visit)
 
 
 def _parse(raw: bytes, max_depth: int) -> Any:
     too_deep = invalid(None, f"The body is nested more than {max_depth} deep (limits.json_depth).")
     try:
-        value = pydantic_core.from_json(raw.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
+        parsing.weigh(raw)
+        value = parsing.load(raw, finite=True)
+    except parsing.TooHeavy as error:
+        raise UhpError("file_too_large", f"The body {error}.", detail={"max_values": parsing.MAX_VALUES}) from None
     except ValueError as error:
         raise (
             too_deep if "recursion" in str(error) else invalid(None, f"The body is not UTF-8 JSON: {error}.")

@@ -1,14 +1,16 @@
 """What a route works with: the server's parts, and who is calling."""
 
-import hmac
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, Header, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlmodel import Session as Transaction
 
+from orchestrator.api.allowances import Allowance, Strangers
+from orchestrator.api.visits import Visit
 from orchestrator.environments.lifecycle import Environments
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.validation import invalid
@@ -16,11 +18,13 @@ from orchestrator.sessions.catalog import Catalog
 from orchestrator.sessions.fleet import Fleet
 from orchestrator.sessions.harnesses import Harnesses
 from orchestrator.sessions.live import Services
-from orchestrator.settings.tenants import DEFAULT_TENANT
+from orchestrator.settings.server import Settings
 from orchestrator.tasks.admission import Admission
+from orchestrator.tasks.eraser import Eraser
 from orchestrator.tasks.ownership import Ownership
 from orchestrator.tasks.runner import Runner
-from orchestrator.tenants import keys, shared_budgets
+from orchestrator.tenants import shared_budgets
+from orchestrator.tenants.audit import Action
 from orchestrator.tenants.budgets import Account
 
 T = TypeVar("T")
@@ -35,30 +39,51 @@ class Parts:
     fleet: Fleet
     runner: Runner
     ownership: Ownership
+    eraser: Eraser
     admission: Admission
     environments: Environments
-    # Keys of the tenant `default` that are not in the store: from the hash to the name that the audit record gives.
-    unstored_keys: dict[str, str]
 
 
-@dataclass
-class Caller:
+@dataclass(kw_only=True)
+class Caller(Action):
     parts: Parts
     account: Account
-    key_id: str
-    # What the request acted on, for the audit record.
-    session_id: str | None = None
-    object_id: str | None = None
-
-    @property
-    def tenant(self) -> str:
-        return self.account.name
+    visit: Visit
+    allowance: Allowance
 
     async def read(self, query: Callable[[Transaction], T]) -> T:
-        return await self.parts.services.store.db.read(query)
+        async with self.allowance.reading:
+            return await self.parts.services.store.db.read(query)
 
     async def write(self, change: Callable[[Transaction], T]) -> T:
         return await self.parts.services.store.db.write(change)
+
+
+class Doors:
+    """Each tenant's allowance, another for those who open its links, and one for everybody else."""
+
+    def __init__(self, settings: Settings, read_threads: int) -> None:
+        limits = settings.limits
+        self.keyed = {
+            name: Allowance("This tenant", limits, "open_requests", read_threads - 1) for name in settings.tenants
+        }
+        self.linked = {
+            name: Allowance("A tenant's links", limits, "keyless_open_requests", 1) for name in settings.tenants
+        }
+        self.strangers = Strangers(limits)
+
+
+def address_of(request: Request) -> str:
+    return request.client.host if request.client else ""
+
+
+def let_in(request: Request, caller: Caller, ended: UhpError) -> Caller:
+    """Counts the request as open until it is answered, or its key's rights end."""
+    visit, keyring = caller.visit, caller.parts.services.keyring
+    visit.held.enter_context(caller.allowance.opened(visit))
+    visit.held.enter_context(keyring.ending_with(caller.key_id, lambda: visit.end(ended)))
+    request.state.caller = caller
+    return caller
 
 
 async def _parts(request: Request) -> Parts:
@@ -75,20 +100,33 @@ async def _caller(
     if bearer is None:
         raise UhpError("missing_credential", "Send an API key in the header Authorization: Bearer.")
     parts: Parts = request.app.state.parts
-    key, digest = bearer.credentials.strip(), keys.digest(bearer.credentials.strip())
-    tenant, key_id = DEFAULT_TENANT, None
-    for known, name in parts.unstored_keys.items():
-        key_id = name if hmac.compare_digest(known, digest) else key_id
-    if not key_id and (row := await parts.services.store.db.read(lambda tx: keys.find(tx, key))):
-        tenant, key_id = row.tenant, row.id
-    if not key_id or tenant not in parts.services.settings.tenants:
+    services, key = parts.services, bearer.credentials.strip()
+    doors: Doors = request.app.state.doors
+    find = partial(services.keyring.holder, key)
+    # A flood of wrong keys must not shut out the right ones, which may come from the same proxy.
+    if tenant := services.keyring.tenant_of(key):
+        async with doors.keyed[tenant].reading:
+            holder = await find()
+    else:
+        holder = await doors.strangers.look_up("keys", address_of(request), find)
+    if not holder:
         raise UhpError("invalid_credential", "The API key is not valid.")
-    caller = Caller(parts, parts.services.accounts[tenant], key_id)
-    caller.account.count_request()
-    if parts.services.replicas.shared and caller.account.settings.requests_per_minute:
-        await caller.write(lambda tx: shared_budgets.count_request(tx, caller.account))
-    request.state.caller = caller
-    return caller
+    account = services.accounts[holder.tenant]
+    account.count_request()
+    if services.replicas.shared and account.settings.requests_per_minute:
+        await services.store.db.write(lambda tx: shared_budgets.count_request(tx, account))
+    caller = Caller(
+        services.audit,
+        holder.tenant,
+        holder.name,
+        holder.key_id,
+        request.scope["route"].name,
+        parts=parts,
+        account=account,
+        visit=request.state.visit,
+        allowance=doors.keyed[holder.tenant],
+    )
+    return let_in(request, caller, UhpError("invalid_credential", "The API key has been revoked."))
 
 
 async def _idempotency_key(idempotency_key: Annotated[str | None, Header()] = None) -> str | None:

@@ -3,17 +3,20 @@
 import asyncio
 import mimetypes
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import nullcontext
 from urllib.parse import quote
 
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from orchestrator.api.context import Caller
 from orchestrator.protocol.errors import UhpError
-from orchestrator.store.blobs import Blobs
+from orchestrator.store.blobs import CHUNK_BYTES
 from orchestrator.store.tables import FileRow
+from orchestrator.workspace.manifest import Snapshot
 
+LOADED_PER_MANIFEST_BYTE = 20  # It is compressed, and each of its entries becomes several objects.
 _TYPES = mimetypes.MimeTypes()  # Python's own table, so that the answer does not depend on the host.
 _TYPES.add_type("text/markdown", ".md")
 _TYPES.add_type("text/x-diff", ".patch")
@@ -28,17 +31,27 @@ for _suffix, _kind in {
 class Download(StreamingResponse):
     """Reads its first bytes before it answers, so that a store that is away gives an error and not a cut body.
 
-    Content that takes computing is made under `one_at_a_time`, which is not held while the client is waited for.
+    Content that is worked out from `trees` is made under the tenant's lock, which is not held while the client is
+    waited for.
     """
 
     def __init__(
-        self, content: Iterator[bytes], status: int, headers: dict[str, str], one_at_a_time: asyncio.Lock | None = None
+        self,
+        caller: Caller,
+        content: Iterator[bytes],
+        status: int,
+        headers: dict[str, str],
+        trees: Collection[Snapshot] = (),
     ) -> None:
         super().__init__((), status, headers)
+        self._caller = caller
         self._content = content
-        self._lock = one_at_a_time or nullcontext()
+        self._lock = caller.account.computing if trees else nullcontext()
+        self._memory = min(int(headers.get("content-length", CHUNK_BYTES)), CHUNK_BYTES)
+        self._memory += sum(tree.size - tree.offset for tree in set(trees)) * LOADED_PER_MANIFEST_BYTE
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._caller.allowance.downloads.take(self._caller.visit, self._memory)
         self.body_iterator = self._chunks(await self._next())
         await super().__call__(scope, receive, send)
 
@@ -53,21 +66,22 @@ class Download(StreamingResponse):
 
 
 def attachment(
+    caller: Caller,
     content: Iterator[bytes],
     filename: str,
     headers: dict[str, str],
     status: int = 200,
-    one_at_a_time: asyncio.Lock | None = None,
+    trees: Collection[Snapshot] = (),
 ) -> StreamingResponse:
     name = filename.rpartition("/")[2]
     media_type = _TYPES.types_map[True].get("." + name.rpartition(".")[2].lower(), "application/octet-stream")
     fallback = re.sub(r"[^A-Za-z0-9._ -]", "_", name)
     disposition = f"attachment; filename=\"{fallback}\"; filename*=UTF-8''{quote(name, safe='')}"
     headers = {"content-type": media_type, "content-disposition": disposition, **headers}
-    return Download(content, status, headers, one_at_a_time)
+    return Download(caller, content, status, headers, trees)
 
 
-def download(blobs: Blobs, file: FileRow, wanted: str | None, if_range: str | None) -> StreamingResponse:
+def download(caller: Caller, file: FileRow, wanted: str | None, if_range: str | None) -> StreamingResponse:
     """A file id never changes its bytes, so it serves as the ETag."""
     headers = {"accept-ranges": "bytes", "etag": f'"{file.id}"'}
     part = _range(wanted, file.size) if if_range in (None, headers["etag"]) else None
@@ -75,8 +89,8 @@ def download(blobs: Blobs, file: FileRow, wanted: str | None, if_range: str | No
     headers["content-length"] = str(end - start)
     if part:
         headers["content-range"] = f"bytes {start}-{end - 1}/{file.size}"
-    content = blobs.read(file.owner, file.blob, file.offset + start, end - start)
-    return attachment(content, file.filename, headers, 206 if part else 200)
+    content = caller.parts.services.store.blobs.read(file.owner, file.blob, file.offset + start, end - start)
+    return attachment(caller, content, file.filename, headers, 206 if part else 200)
 
 
 def _range(header: str | None, size: int) -> tuple[int, int] | None:

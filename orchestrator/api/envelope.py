@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from orchestrator.api.bodies import JsonResponse
 from orchestrator.api.context import Caller
+from orchestrator.api.visits import Visit
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.validation import invalid
 from orchestrator.sandbox.engine import EngineError
@@ -94,28 +95,38 @@ class Envelope:
         structlog.contextvars.bind_contextvars(correlation_id=correlation_id)
         version = Headers(scope=scope).get("uhp-version", VERSIONS[0]).strip()
         started, began = False, time.monotonic()
+        visit = scope["state"]["visit"] = Visit(receive, send)
 
         async def send_with_headers(message: Message) -> None:
             nonlocal started
             if message["type"] == "http.response.start":
-                started, headers = True, MutableHeaders(scope=message)
+                headers = MutableHeaders(scope=message)
+                await _audit(scope, message["status"], headers)
+                if visit.ended_by and message["status"] < 400:
+                    raise visit.ended_by
+                started = True
                 headers["uhp-version"] = version if version in VERSIONS else VERSIONS[0]
                 headers["x-request-id"] = correlation_id
                 for name, value in self._headers.items():
                     headers.setdefault(name, value)
-                _audit(scope, message["status"], headers)
                 self._report(scope, message["status"], time.monotonic() - began)
-            await send(message)
+            await visit.send(message)
 
         try:
             if version not in VERSIONS:
                 message = "This server does not serve that UHP-Version."
                 raise UhpError("unsupported_protocol_version", message, detail={"supported": VERSIONS})
-            await self._app(scope, receive, send_with_headers)
+            with visit.held:
+                await self._app(scope, visit.receive, send_with_headers)
         except Exception as error:
-            if started:
+            if not started:
+                await _refuse(scope, visit.ended_by or error)(scope, receive, send_with_headers)
+            elif not visit.ended_by:  # Otherwise the connection just closes, with the answer unfinished.
                 raise
-            await _refuse(scope, error)(scope, receive, send_with_headers)
+        finally:
+            scope["state"].clear()  # Both are in cycles with all that the request holds.
+            if visit.ended_by:
+                visit.ended_by.__traceback__ = None
 
     def _report(self, scope: Scope, status: int, seconds: float) -> None:
         """By the route's name, because a path can hold a share link."""
@@ -127,9 +138,16 @@ class Envelope:
             log.info("request", route=route, status=status, ms=round(seconds * 1000), **facts)
 
 
-def _audit(scope: Scope, status: int, headers: Headers) -> None:
-    """Every attempt to change something, and every download. No text of the client's goes in."""
+async def _audit(scope: Scope, status: int, headers: Headers) -> None:
+    """Every attempt to change something, and every download. A change that was made has stored its own entry."""
     caller: Caller | None = scope["state"].get("caller")
-    if caller and (scope["method"] not in ("GET", "HEAD") or "content-disposition" in headers):
-        facts = {"action": scope["route"].name, "object": caller.object_id, "key": caller.key_id, "status": status}
-        caller.parts.services.audit.record(caller.tenant, caller.session_id, "api", **facts)
+    is_download = "content-disposition" in headers
+    if not caller or not (is_download or scope["method"] not in ("GET", "HEAD")):
+        return
+    if status != 200 or not caller.is_recorded:
+        caller.record(status)
+    if is_download:
+        try:
+            await caller.audit.flush(reserve=0.5)  # The other half is left for deleting.
+        except StoreUnavailable as error:
+            caller.visit.end(_as_refusal(error, scope["state"]["correlation_id"]))

@@ -3,19 +3,22 @@
 import asyncio
 import hashlib
 import time
+from functools import partial
 
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
-from orchestrator.api.bodies import JsonResponse, bounded, read_json, too_large
+from orchestrator.api.bodies import JsonResponse, bounded, json_body, take_room_for_chunks
 from orchestrator.api.context import Authenticated, Caller
 from orchestrator.api.downloads import attachment
 from orchestrator.api.environments import owned_environment
+from orchestrator.api.listings import JsonStream
 from orchestrator.environments import imports, source
 from orchestrator.protocol.environment import GitImport, NewDirectory, refusal, source_path
-from orchestrator.protocol.errors import UhpError
-from orchestrator.protocol.validation import parse
+from orchestrator.protocol.errors import UhpError, too_large
+from orchestrator.protocol.validation import M, parse
 from orchestrator.store.blobs import CHUNK_BYTES
+from orchestrator.store.tables import Json
 from orchestrator.workspace import manifest
 from orchestrator.workspace.artifacts import filename
 from orchestrator.workspace.manifest import Entry
@@ -25,34 +28,26 @@ router = APIRouter(prefix="/v1/environments/{environment_id}", tags=["environmen
 
 
 @router.get("/files")
-async def list_source_files(caller: Authenticated, environment_id: str) -> JsonResponse:
-    row, files = await caller.parts.environments.sources.read(caller.tenant, environment_id)
+async def list_source_files(caller: Authenticated, environment_id: str) -> Response:
+    def listing() -> Json:
+        row, files = caller.parts.environments.sources.read(caller.tenant, environment_id)
+        return {"entries": list(map(_entry_json, files.values())), "count": row.files, "bytes": row.size}
 
-    def listing() -> JsonResponse:
-        entries = [
-            {
-                "path": filename(entry.path),
-                "dir": not entry.has_content,
-                "bytes": entry.size,
-                "mtime": entry.mtime // 10**9,
-            }
-            for entry in files.values()
-        ]
-        return JsonResponse({"entries": entries, "count": row.files, "bytes": row.size})
-
-    return await asyncio.to_thread(listing)
+    return JsonStream(caller, listing)
 
 
 @router.get("/files/{path:path}")
 async def download_source_file(caller: Authenticated, environment_id: str, path: str) -> Response:
-    _, files = await caller.parts.environments.sources.read(caller.tenant, environment_id)
+    name, sources = source_path(path), caller.parts.environments.sources
+    async with caller.account.computing:
+        entry = await asyncio.to_thread(lambda: sources.read(caller.tenant, environment_id)[1].get(name))
     caller.object_id = environment_id
-    if not (entry := files.get(source_path(path))):
+    if not entry:
         raise UhpError("file_not_found", "The environment has no such file.")
     if not entry.has_content:
         raise refusal("That path is a folder.", "path")
     content = manifest.content(caller.parts.services.store.blobs, environment_id, entry)
-    return attachment(content, path, {"content-length": str(entry.size)})
+    return attachment(caller, content, path, {"content-length": str(entry.size)})
 
 
 @router.put("/files/{path:path}")
@@ -65,7 +60,7 @@ async def write_source_file(caller: Authenticated, environment_id: str, path: st
         # A PUT has no mode, so a program that was imported stays one.
         source.place(files, [entry._replace(path=name, mode=files.get(name, entry).mode)])
 
-    await caller.parts.environments.sources.edit(caller.tenant, environment_id, change, (entry.pack, entry.size))
+    await caller.parts.environments.sources.edit(caller, environment_id, change, (entry.pack, entry.size))
     return JsonResponse({"path": filename(name), "bytes": entry.size, "dir": False})
 
 
@@ -73,23 +68,16 @@ async def write_source_file(caller: Authenticated, environment_id: str, path: st
 async def delete_source_file(caller: Authenticated, environment_id: str, path: str) -> JsonResponse:
     await owned_environment(caller, environment_id)
     name = source_path(path)
-    await caller.parts.environments.sources.edit(
-        caller.tenant, environment_id, lambda files: source.remove(files, name)
-    )
+    await caller.parts.environments.sources.edit(caller, environment_id, lambda files: source.remove(files, name))
     return JsonResponse({"path": filename(name), "deleted": True})
 
 
 @router.post("/directories")
 async def create_source_directory(caller: Authenticated, environment_id: str, request: Request) -> JsonResponse:
     await owned_environment(caller, environment_id)
-    limits = caller.parts.services.settings.limits
-    wanted = await read_json(
-        request, limits, lambda body: parse(NewDirectory, body, status=422, code="environment_invalid")
-    )
-    entry = Entry(source_path(wanted.path), records.FOLDER, 0o755, time.time_ns())
-    await caller.parts.environments.sources.edit(
-        caller.tenant, environment_id, lambda files: source.place(files, [entry])
-    )
+    async with json_body(caller, request, partial(_parse, NewDirectory)) as wanted:
+        entry = Entry(source_path(wanted.path), records.FOLDER, 0o755, time.time_ns())
+    await caller.parts.environments.sources.edit(caller, environment_id, lambda files: source.place(files, [entry]))
     return JsonResponse({"path": filename(entry.path), "dir": True})
 
 
@@ -100,29 +88,38 @@ async def import_source(
     row, services = await owned_environment(caller, environment_id), caller.parts.services
     jobs, sources = caller.parts.environments.jobs, caller.parts.environments.sources
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() == "application/json":
-        wanted = await read_json(
-            request,
-            services.settings.limits,
-            lambda body: parse(GitImport, body, status=422, code="environment_invalid"),
-        )
-        return JsonResponse(
-            await imports.import_repository(jobs, sources, row, wanted.git, replace=replace or wanted.replace)
-        )
+        async with json_body(caller, request, partial(_parse, GitImport)) as wanted:
+            replace |= wanted.replace
+        return JsonResponse(await imports.import_repository(jobs, sources, caller, row, wanted.git, replace=replace))
     archive = await _receive(caller, environment_id, request)
     try:
         if not archive.size:
             raise refusal("The body is empty: send a ZIP or a tar archive.")
         return JsonResponse(
-            await imports.import_archive(jobs, sources, row, archive.pack, archive.size, replace=replace)
+            await imports.import_archive(jobs, sources, caller, row, archive.pack, archive.size, replace=replace)
         )
     finally:
         await asyncio.to_thread(services.store.blobs.remove, environment_id, [archive.pack])
+
+
+def _parse(model: type[M], body: object) -> M:
+    return parse(model, body, status=422, code="environment_invalid")
+
+
+def _entry_json(entry: Entry) -> Json:
+    return {
+        "path": filename(entry.path),
+        "dir": not entry.has_content,
+        "bytes": entry.size,
+        "mtime": entry.mtime // 10**9,
+    }
 
 
 async def _receive(caller: Caller, environment_id: str, request: Request) -> Entry:
     """Stores the body as a blob with no row yet."""
     services = caller.parts.services
     max_bytes, room = services.settings.limits.upload_bytes, await caller.account.storage_left()
+    await take_room_for_chunks(caller, request)
     digest, batch = hashlib.sha256(), bytearray()
     with services.store.blobs.draft(environment_id) as draft:
 

@@ -3,35 +3,39 @@
 from fastapi import APIRouter, Request
 from sqlmodel import Session as Transaction
 from sqlmodel import col, select
+from starlette.responses import Response
 
-from orchestrator.api.bodies import JsonResponse, read_json
+from orchestrator.api.bodies import JsonResponse, json_body
 from orchestrator.api.context import Authenticated, Caller
+from orchestrator.api.harnesses import each_harness
+from orchestrator.api.listings import JsonStream, each
 from orchestrator.environments.views import build_json, environment_json
 from orchestrator.protocol.environment import read_environment as read_write
 from orchestrator.protocol.errors import UhpError
 from orchestrator.sessions.harness_config import config_of
 from orchestrator.sessions.mounting import find_environment
-from orchestrator.store.tables import BuildRow, EnvironmentRow, Json
+from orchestrator.store.tables import BuildRow, EnvironmentRow, HarnessRow, Json
 
 router = APIRouter(prefix="/v1/environments", tags=["environments"])
 
 
 @router.post("")
 async def create_environment(caller: Authenticated, request: Request) -> JsonResponse:
-    write = await read_json(request, caller.parts.services.settings.limits, read_write)
-    created = await caller.parts.environments.create(caller.tenant, write)
-    caller.object_id = created["id"]
-    return JsonResponse(created)
+    async with json_body(caller, request, read_write) as write:
+        return JsonResponse(await caller.parts.environments.create(caller, write))
 
 
 @router.get("")
-async def list_environments(caller: Authenticated) -> JsonResponse:
-    query = (
-        select(EnvironmentRow).where(EnvironmentRow.tenant == caller.tenant).order_by(col(EnvironmentRow.created_at_ms))
+async def list_environments(caller: Authenticated) -> Response:
+    def load(tx: Transaction, environment_id: str) -> list[Json]:
+        return [environment_json(tx, row)] if (row := tx.get(EnvironmentRow, environment_id)) else []
+
+    ids = (
+        select(EnvironmentRow.id)
+        .where(EnvironmentRow.tenant == caller.tenant)
+        .order_by(col(EnvironmentRow.created_at_ms))
     )
-    return JsonResponse(
-        {"environments": await caller.read(lambda tx: [environment_json(tx, row) for row in tx.exec(query).all()])}
-    )
+    return JsonStream.of(caller, lambda tx: {"environments": each(caller, tx.exec(ids).all(), load)})
 
 
 @router.get("/runtimes")
@@ -55,21 +59,20 @@ async def read_environment(caller: Authenticated, environment_id: str) -> JsonRe
 @router.put("/{environment_id}")
 async def update_environment(caller: Authenticated, environment_id: str, request: Request) -> JsonResponse:
     row = await owned_environment(caller, environment_id)
-    write = await read_json(request, caller.parts.services.settings.limits, read_write)
-    return JsonResponse(await caller.parts.environments.update(row, write))
+    async with json_body(caller, request, read_write) as write:
+        return JsonResponse(await caller.parts.environments.update(caller, row, write))
 
 
 @router.delete("/{environment_id}")
 async def delete_environment(caller: Authenticated, environment_id: str) -> JsonResponse:
-    await caller.parts.environments.delete(caller.tenant, environment_id)
-    caller.object_id = environment_id
+    await caller.parts.environments.delete(caller, environment_id)
     return JsonResponse({"id": environment_id, "deleted": True})
 
 
 @router.post("/{environment_id}/build")
 async def start_build(caller: Authenticated, environment_id: str) -> JsonResponse:
     await owned_environment(caller, environment_id)
-    return JsonResponse(build_json(await caller.parts.environments.builds.start(caller.tenant, environment_id)))
+    return JsonResponse(build_json(await caller.parts.environments.builds.start(caller, environment_id)))
 
 
 @router.get("/{environment_id}/builds/{version}")
@@ -91,19 +94,17 @@ async def list_versions(caller: Authenticated, environment_id: str) -> JsonRespo
 @router.post("/{environment_id}/versions/{version}/activate")
 async def activate_version(caller: Authenticated, environment_id: str, version: int) -> JsonResponse:
     await owned_environment(caller, environment_id)
-    return JsonResponse(await caller.parts.environments.activate(caller.tenant, environment_id, version))
+    return JsonResponse(await caller.parts.environments.activate(caller, environment_id, version))
 
 
 @router.get("/{environment_id}/harnesses")
-async def list_environment_harnesses(caller: Authenticated, environment_id: str) -> JsonResponse:
+async def list_environment_harnesses(caller: Authenticated, environment_id: str) -> Response:
+    def if_a_user(row: HarnessRow) -> list[Json]:
+        config = config_of(row)
+        return [{"id": row.id, "name": config.name, "base": row.base}] if config.environment == environment_id else []
+
     await owned_environment(caller, environment_id)
-    rows = await caller.read(lambda tx: caller.parts.harnesses.listing(tx, caller.tenant))
-    users = [
-        {"id": row.id, "name": config.name, "base": row.base}
-        for row in rows
-        if (config := config_of(row)).environment == environment_id
-    ]
-    return JsonResponse({"id": environment_id, "harnesses": users})
+    return JsonStream(caller, lambda: {"id": environment_id, "harnesses": each_harness(caller, if_a_user)})
 
 
 async def owned_environment(caller: Caller, environment_id: str) -> EnvironmentRow:

@@ -1,30 +1,30 @@
 """Uploads and artifacts, under the protocol's routes and the OpenAI SDK's."""
 
 import asyncio
-import json
 import time
 from collections.abc import Iterator
-from itertools import islice
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Header, Query, Request
-from sqlalchemy import literal, tuple_
+from sqlalchemy import String, literal, literal_column, tuple_
 from sqlmodel import Session as Transaction
 from sqlmodel import col, select
 from sqlmodel.sql.expression import SelectOfScalar
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from orchestrator.api.bodies import JsonResponse
 from orchestrator.api.context import Authenticated, Caller
 from orchestrator.api.downloads import attachment, download
+from orchestrator.api.listings import JsonStream, read
 from orchestrator.api.sessions import owned_session
 from orchestrator.api.uploads import Upload
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.ids import container_of, new_id, session_of
 from orchestrator.protocol.validation import invalid
-from orchestrator.store.tables import BlobRow, FileRow, Json, SessionRow
+from orchestrator.store.tables import FILENAME_START, FILENAME_START_LENGTH, BlobRow, FileRow, Json, SessionRow
 from orchestrator.tasks.erasure import erase_upload
 from orchestrator.tasks.records import find_file, find_session
+from orchestrator.tenants import charges
 from orchestrator.workspace import artifacts
 from orchestrator.workspace.checkpoint import snapshot_of
 
@@ -33,7 +33,7 @@ router = APIRouter(tags=["files"])
 OptionalHeader = Annotated[str | None, Header()]
 PageSize = Annotated[int, Query(ge=1, le=10_000)]
 Order = Literal["asc", "desc"]
-_ROWS_AT_ONCE = 250
+_ROWS_AT_ONCE = 500
 
 
 @router.post("/v1/files")
@@ -43,7 +43,7 @@ async def upload_file(caller: Authenticated, request: Request) -> JsonResponse:
     try:
         with blobs.draft(file_id) as draft:
             upload = Upload(draft, services.settings.limits.upload_bytes)
-            await upload.receive(request, caller.account)
+            await upload.receive(request, caller)
         row = FileRow(
             id=file_id,
             tenant=caller.tenant,
@@ -55,26 +55,25 @@ async def upload_file(caller: Authenticated, request: Request) -> JsonResponse:
         )
 
         def record(tx: Transaction) -> None:
-            # Checked again here, where uploads that ran side by side come one at a time.
-            if row.size > caller.account.storage_left_in(tx):
-                raise caller.account.storage_refusal()
             tx.add_all([row, BlobRow(owner=file_id, name=row.blob, tenant=row.tenant, size=row.size)])
+            charges.put(tx, row.tenant, file_id, "names", charges.of_name(row.filename))
+            caller.account.require_storage_in(tx)
+            caller.append(tx, file_id)
 
         await caller.write(record)
     except Exception:
         await asyncio.to_thread(blobs.remove_owner, file_id)
         raise
-    caller.object_id = file_id
     return JsonResponse(file_json(row))
 
 
 @router.get("/v1/files")
 async def list_uploads(
     caller: Authenticated, limit: PageSize = 1000, after: str = "", order: Order = "desc", purpose: str = ""
-) -> JsonResponse:
+) -> Response:
     query = select(FileRow).where(FileRow.tenant == caller.tenant, col(FileRow.session_id).is_(None))
     query = query.where(FileRow.purpose == purpose) if purpose else query
-    return await caller.read(lambda tx: _page(tx, caller.tenant, query, limit, after, order))
+    return JsonStream.of(caller, lambda tx: _page(tx, caller.tenant, query, limit, after, order))
 
 
 @router.get("/v1/files/{file_id}")
@@ -86,38 +85,35 @@ async def read_file(caller: Authenticated, file_id: str) -> JsonResponse:
 async def download_file(
     caller: Authenticated, file_id: str, range: OptionalHeader = None, if_range: OptionalHeader = None
 ) -> Response:
-    return download(caller.parts.services.store.blobs, await _find(caller, file_id), range, if_range)
+    return download(caller, await _find(caller, file_id), range, if_range)
 
 
 @router.delete("/v1/files/{file_id}")
 async def delete_file(caller: Authenticated, file_id: str) -> JsonResponse:
     if (await _find(caller, file_id)).session_id:
         raise invalid("file_id", "This file belongs to a session, and goes when the session is deleted.")
-    await caller.write(lambda tx: erase_upload(tx, file_id))
-    await asyncio.to_thread(caller.parts.services.store.blobs.remove_owner, file_id)
+
+    def erase(tx: Transaction) -> None:
+        erase_upload(tx, file_id)
+        caller.append(tx)
+
+    await caller.parts.services.store.db.erase(erase)
+    await caller.parts.services.store.remove_content(file_id)
     return JsonResponse({"id": file_id, "object": "file", "deleted": True})
 
 
 @router.get("/v1/sessions/{session_id}/files")
 async def list_artifacts(caller: Authenticated, session_id: str) -> Response:
     """The newest version of each file that any turn wrote."""
-
-    def encode(tx: Transaction) -> list[bytes]:
-        # In pieces, because as one object a long listing would take several times its size.
-        files, pieces = artifacts_json(tx, session_id), [b'{"files":[']
-        while batch := list(islice(files, _ROWS_AT_ONCE)):
-            pieces.append(b"," * (len(pieces) > 1) + json.dumps(batch, separators=(",", ":"))[1:-1].encode())
-        return [*pieces, b"]}"]
-
     await owned_session(caller, session_id)
-    return StreamingResponse(await caller.read(encode), media_type="application/json")
+    return JsonStream(caller, lambda: {"files": artifacts_json(caller, session_id)})
 
 
 @router.get("/v1/sessions/{session_id}/files/archive")
 async def download_archive(caller: Authenticated, session_id: str) -> Response:
     snapshot = snapshot_of((await owned_session(caller, session_id)).turn_workspace)
     content = artifacts.archive(caller.parts.services.store.blobs, session_id, snapshot)
-    return attachment(content, f"{session_id}.zip", {})
+    return attachment(caller, content, f"{session_id}.zip", {}, trees=[snapshot])
 
 
 @router.get("/v1/containers/{container_id}")
@@ -130,9 +126,9 @@ async def read_container(caller: Authenticated, container_id: str) -> JsonRespon
 @router.get("/v1/containers/{container_id}/files")
 async def list_container_files(
     caller: Authenticated, container_id: str, limit: PageSize = 1000, after: str = "", order: Order = "desc"
-) -> JsonResponse:
+) -> Response:
     query = _listed((await _container(caller, container_id)).id)
-    return await caller.read(lambda tx: _page(tx, caller.tenant, query, limit, after, order, in_container=True))
+    return JsonStream.of(caller, lambda tx: _page(tx, caller.tenant, query, limit, after, order, in_container=True))
 
 
 @router.get("/v1/containers/{container_id}/files/{file_id}")
@@ -148,7 +144,7 @@ async def download_artifact(
     range: OptionalHeader = None,
     if_range: OptionalHeader = None,
 ) -> Response:
-    return download(caller.parts.services.store.blobs, await _find(caller, file_id, container_id), range, if_range)
+    return download(caller, await _find(caller, file_id, container_id), range, if_range)
 
 
 @router.get("/v1/containers/{container_id}/files/{file_id}/pdf")
@@ -169,9 +165,19 @@ def file_json(row: FileRow) -> Json:
     } | ({"container_id": container_of(row.session_id)} if row.session_id else {})
 
 
-def artifacts_json(tx: Transaction, session_id: str) -> Iterator[Json]:
-    query = _listed(session_id).order_by(FileRow.filename).execution_options(yield_per=_ROWS_AT_ONCE)
-    return map(file_json, tx.exec(query))
+def artifacts_json(caller: Caller, session_id: str) -> Iterator[list[Json]]:
+    """By name. Each part goes on from the last name, so a turn that ends meanwhile makes none come twice."""
+    start, last = literal_column(FILENAME_START, String), ""
+    query = _listed(session_id)
+
+    def part(tx: Transaction) -> list[Json]:
+        nonlocal last
+        later = query.where(start >= last[:FILENAME_START_LENGTH], FileRow.filename > last)
+        rows = tx.exec(later.order_by(start, FileRow.filename).limit(_ROWS_AT_ONCE)).all()
+        last = rows[-1].filename if rows else last
+        return list(map(file_json, rows))
+
+    return iter(lambda: read(caller, part), [])
 
 
 def _listed(session_id: str) -> SelectOfScalar[FileRow]:
@@ -192,7 +198,7 @@ def _page(
     order: Order,
     *,
     in_container: bool = False,
-) -> JsonResponse:
+) -> Json:
     columns = (col(FileRow.created_at), col(FileRow.id))
     if after:
         last = tuple_(literal(find_file(tx, tenant, after, "after").created_at), literal(after))
@@ -200,7 +206,7 @@ def _page(
     rows = tx.exec(query.order_by(*(c if order == "asc" else c.desc() for c in columns)).limit(limit + 1)).all()
     data = [(_container_file_json if in_container else file_json)(row) for row in rows[:limit]]
     ends = {"first_id": data[0]["id"], "last_id": data[-1]["id"]} if data else {}
-    return JsonResponse({"object": "list", "data": data, "has_more": len(rows) > limit, **ends})
+    return {"object": "list", "data": data, "has_more": len(rows) > limit, **ends}
 
 
 async def _container(caller: Caller, container_id: str) -> SessionRow:

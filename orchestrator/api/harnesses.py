@@ -1,55 +1,56 @@
 """Harnesses, with their skills and plugins."""
 
-import asyncio
+from collections.abc import Callable, Iterator
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Request
+from sqlmodel import Session as Transaction
 from starlette.responses import Response
 
 from orchestrator import plugins
-from orchestrator.api.bodies import JsonResponse, read_json
+from orchestrator.api.bodies import JsonResponse, json_body
 from orchestrator.api.context import Authenticated, Caller, IdempotencyKey
 from orchestrator.api.discovery import models_of
-from orchestrator.api.streams import feed_events
+from orchestrator.api.listings import JsonStream, each, read
+from orchestrator.api.streams import Reader
 from orchestrator.protocol.errors import UhpError
 from orchestrator.sessions.harness_config import StoredBundle, config_of, harness_json
 from orchestrator.sessions.harnesses import require_match
 from orchestrator.store.tables import HarnessRow, Json
-from orchestrator.tasks.feed import harness_feed
 
 router = APIRouter(prefix="/v1/harnesses", tags=["harnesses"])
 
 
 @router.get("")
-async def list_harnesses(caller: Authenticated) -> JsonResponse:
-    rows = await caller.read(lambda tx: caller.parts.harnesses.listing(tx, caller.tenant))
-    return JsonResponse({"harnesses": [_view(caller, row) for row in rows]})
+async def list_harnesses(caller: Authenticated) -> Response:
+    return JsonStream(caller, lambda: {"harnesses": each_harness(caller, lambda row: [_view(caller, row)])})
 
 
 @router.post("")
-async def create_harness(caller: Authenticated, request: Request, key: IdempotencyKey) -> JsonResponse:
-    body = await read_json(request, caller.parts.services.settings.limits, lambda value: value)
-    return _with_etag(caller, await caller.parts.harnesses.create(caller.account, body, key))
+async def create_harness(caller: Authenticated, request: Request, key: IdempotencyKey) -> Response:
+    async with json_body(caller, request, lambda value: value) as body:
+        return _with_etag(caller, await caller.parts.harnesses.create(caller, caller.account, body, key))
 
 
 @router.get("/{harness_id}")
-async def read_harness(caller: Authenticated, harness_id: str) -> JsonResponse:
+async def read_harness(caller: Authenticated, harness_id: str) -> Response:
     return _with_etag(caller, await _find(caller, harness_id))
 
 
 @router.put("/{harness_id}")
 async def update_harness(
     caller: Authenticated, harness_id: str, request: Request, if_match: Annotated[str | None, Header()] = None
-) -> JsonResponse:
+) -> Response:
     require_match(await _find(caller, harness_id), if_match)  # The protocol judges this before the body.
-    body = await read_json(request, caller.parts.services.settings.limits, lambda value: value)
-    return _with_etag(caller, await caller.parts.harnesses.update(caller.account, harness_id, body, if_match))
+    async with json_body(caller, request, lambda value: value) as body:
+        return _with_etag(
+            caller, await caller.parts.harnesses.update(caller, caller.account, harness_id, body, if_match)
+        )
 
 
 @router.delete("/{harness_id}")
 async def delete_harness(caller: Authenticated, harness_id: str) -> JsonResponse:
-    await caller.parts.harnesses.delete(caller.tenant, harness_id)
-    caller.object_id = harness_id
+    await caller.parts.harnesses.delete(caller, harness_id)
     return JsonResponse({"id": harness_id, "deleted": True, "sessions": "kept"})
 
 
@@ -63,11 +64,11 @@ async def list_harness_models(caller: Authenticated, harness_id: str) -> JsonRes
 @router.get("/{harness_id}/events")
 async def follow_harness(caller: Authenticated, harness_id: str) -> Response:
     await _find(caller, harness_id)
-    return feed_events(harness_feed(caller.parts.runner, harness_id))
+    return Reader(caller).feed_events(harness_id)
 
 
 @router.get("/{harness_id}/skills/{name}/files")
-async def read_skill_files(caller: Authenticated, harness_id: str, name: str) -> JsonResponse:
+async def read_skill_files(caller: Authenticated, harness_id: str, name: str) -> Response:
     for skill in config_of(await _find(caller, harness_id)).skills:
         if skill.name == name:
             return await _files(caller, skill.bundle)
@@ -75,7 +76,7 @@ async def read_skill_files(caller: Authenticated, harness_id: str, name: str) ->
 
 
 @router.get("/{harness_id}/plugins/{name}/files")
-async def read_plugin_files(caller: Authenticated, harness_id: str, name: str) -> JsonResponse:
+async def read_plugin_files(caller: Authenticated, harness_id: str, name: str) -> Response:
     for stored in config_of(await _find(caller, harness_id)).plugins:
         if stored.plugin.name == name:
             return await _files(caller, stored.bundle)
@@ -83,19 +84,28 @@ async def read_plugin_files(caller: Authenticated, harness_id: str, name: str) -
 
 
 @router.get("/{harness_id}/plugin")
-async def export_harness(caller: Authenticated, harness_id: str) -> JsonResponse:
+async def export_harness(caller: Authenticated, harness_id: str) -> Response:
     config, blobs = config_of(await _find(caller, harness_id)), caller.parts.services.store.blobs
 
-    def export() -> JsonResponse:
+    def export() -> Json:
         servers = [
             server.model_dump() | dict.fromkeys(server.fumehood_credentials, "withheld")
             for server in config.mcp_servers
             if server.enabled
         ]
         skills = {skill.name: skill.bundle.load(blobs) for skill in config.skills if skill.enabled}
-        return JsonResponse(plugins.export_plugin(config.name, harness_id, servers, skills))
+        return plugins.export_plugin(config.name, harness_id, servers, skills)
 
-    return await asyncio.to_thread(export)
+    return JsonStream(caller, export)
+
+
+def each_harness(caller: Caller, view: Callable[[HarnessRow], list[Json]]) -> Iterator[list[Json]]:
+    """Blocks."""
+
+    def load(tx: Transaction, harness_id: str) -> list[Json]:
+        return view(row) if (row := tx.get(HarnessRow, harness_id)) and row.config else []
+
+    return each(caller, read(caller, lambda tx: caller.parts.harnesses.listing(tx, caller.tenant)), load)
 
 
 async def _find(caller: Caller, harness_id: str) -> HarnessRow:
@@ -104,9 +114,9 @@ async def _find(caller: Caller, harness_id: str) -> HarnessRow:
     return row
 
 
-async def _files(caller: Caller, bundle: StoredBundle) -> JsonResponse:
+async def _files(caller: Caller, bundle: StoredBundle) -> Response:
     blobs = caller.parts.services.store.blobs
-    return await asyncio.to_thread(lambda: JsonResponse({"files": bundle.load(blobs).to_wire()}))
+    return JsonStream(caller, lambda: {"files": bundle.load(blobs).to_wire()})
 
 
 def _view(caller: Caller, row: HarnessRow) -> Json:
@@ -115,6 +125,6 @@ def _view(caller: Caller, row: HarnessRow) -> Json:
     return harness_json(row, label, catalog.default_model(row.tenant, row.base))
 
 
-def _with_etag(caller: Caller, row: HarnessRow) -> JsonResponse:
+def _with_etag(caller: Caller, row: HarnessRow) -> Response:
     caller.object_id = row.id
-    return JsonResponse(_view(caller, row), headers={"etag": f'"{row.etag}"'})
+    return JsonStream(caller, lambda: _view(caller, row), headers={"etag": f'"{row.etag}"'})

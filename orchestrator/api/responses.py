@@ -2,25 +2,27 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request
 from sqlmodel import Session as Transaction
 from starlette.responses import Response
 
-from orchestrator.api.bodies import JsonResponse, read_json
+from orchestrator.api.bodies import JsonResponse, json_body
 from orchestrator.api.context import Authenticated, Caller, IdempotencyKey
-from orchestrator.api.streams import response_events
+from orchestrator.api.listings import JsonStream
+from orchestrator.api.streams import Reader
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.task import read_task
+from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.tables import Json, ResponseRow
-from orchestrator.tasks.erasure import erase_response
 from orchestrator.tasks.records import find_response
 
 router = APIRouter(prefix="/v1/responses", tags=["responses"])
 
 # The protocol asks for an answer within a second, even if stopping takes longer.
-CANCEL_WAIT_SECONDS = 0.8
+CANCEL_WAIT_SECONDS, AUDIT_WAIT_SECONDS = 0.7, 0.2
 MAX_SEQUENCE = 2**31 - 2
 
 
@@ -32,25 +34,26 @@ async def create_response(
     last_event_id: Annotated[int, Header(ge=-1, le=MAX_SEQUENCE)] = -1,
 ) -> Response:
     runner = caller.parts.runner
-    task = await read_json(request, caller.parts.services.settings.limits, read_task)
-    response_id, caller.session_id = await caller.parts.admission.admit(caller.account, task, key)
-    caller.object_id, streams, waits = response_id, task.request.stream, not task.request.background
+    async with json_body(caller, request, partial(read_task, limits=caller.parts.services.settings.limits)) as task:
+        response_id, caller.session_id = await caller.parts.admission.admit(caller, task, key)
+        caller.object_id, streams, waits = response_id, task.request.stream, not task.request.background
     del task  # Its attachments are stored, and the wait may be long.
     journal = runner.journals.get(response_id)
     if journal is None:
         await _find(caller, response_id)
     if streams:
-        start = last_event_id + 1 if key else 0
-        return response_events(runner.follow(response_id, start), start)
-    if journal and not waits:
-        return JsonResponse(journal.events.final or journal.plan.response)
+        return Reader(caller).response_events(response_id, last_event_id + 1 if key else 0)
+    if journal and not (waits or journal.events.final):
+        return JsonResponse(journal.plan.response)
     if waits:
-        await (journal.events.wait_closed() if journal else runner.wait_for_end(response_id))
-    body = (journal and journal.events.final) or await _current(caller, response_id)
-    if waits and body["status"] == "in_progress":
+        async with caller.visit.waiting():
+            await (journal.events.wait_closed() if journal else runner.wait_for_end(response_id))
+    if journal and (final := journal.events.final):
+        return JsonStream(caller, lambda: final)
+    if waits and (await _find(caller, response_id)).status == "in_progress":
         message = "The server stopped waiting for the task: read the response later."
         raise UhpError("harness_unavailable", message, detail={"response_id": response_id}, retry_after=5)
-    return JsonResponse(body)
+    return await _current(caller, response_id)
 
 
 @router.get("/{response_id}")
@@ -61,57 +64,67 @@ async def read_response(
     starting_after: Annotated[int, Query(ge=-1, le=MAX_SEQUENCE)] = -1,
     last_event_id: Annotated[int, Header(ge=-1, le=MAX_SEQUENCE)] = -1,
 ) -> Response:
-    if not stream:
-        return JsonResponse(await _current(caller, response_id))
-    await _find(caller, response_id)
-    start = max(starting_after, last_event_id) + 1
-    return response_events(caller.parts.runner.follow(response_id, start), start)
+    await _find(caller, response_id, to_read=True)
+    if stream:
+        return Reader(caller).response_events(response_id, max(starting_after, last_event_id) + 1)
+    return await _current(caller, response_id)
 
 
 @router.get("/{response_id}/input_items")
-async def list_input_items(caller: Authenticated, response_id: str) -> JsonResponse:
-    items = (await _find(caller, response_id)).input_items
-    ends = {"first_id": items[0]["id"], "last_id": items[-1]["id"]} if items else {}
-    return JsonResponse({"object": "list", "data": items, "has_more": False, **ends})
+async def list_input_items(caller: Authenticated, response_id: str) -> Response:
+    def listing(tx: Transaction) -> Json:
+        items = find_response(tx, caller.tenant, response_id, whole=False).input_items
+        ends = {"first_id": items[0]["id"], "last_id": items[-1]["id"]} if items else {}
+        return {"object": "list", "data": items, "has_more": False, **ends}
+
+    await _find(caller, response_id, to_read=True)
+    return JsonStream.of(caller, listing)
 
 
 @router.post("/{response_id}/cancel")
-async def cancel_response(caller: Authenticated, response_id: str) -> JsonResponse:
+async def cancel_response(caller: Authenticated, response_id: str) -> Response:
     row = await _find(caller, response_id)
     if row.status == "in_progress":
         await cancel(caller, row.session_id, response_id)
-    return JsonResponse(await _current(caller, response_id))
+    return await _current(caller, response_id, with_output=row.status == "in_progress" or not row.unstored)
 
 
 @router.delete("/{response_id}")
 async def delete_response(caller: Authenticated, response_id: str) -> JsonResponse:
     """A running task goes on, and its content goes when it ends."""
-
-    def erase(tx: Transaction) -> str:
-        row = find_response(tx, caller.tenant, response_id)
-        row.deleted = True
-        if row.status != "in_progress":
-            erase_response(tx, row)
-        return row.session_id
-
-    caller.session_id, caller.object_id = await caller.write(erase), response_id
+    await caller.parts.eraser.delete_response(caller, response_id)
     return JsonResponse({"id": response_id, "object": "response", "deleted": True})
 
 
 async def cancel(caller: Caller, session_id: str, response_id: str | None = None) -> None:
+    caller.record(200)
+    with suppress(TimeoutError, StoreUnavailable):  # Work can always be stopped.
+        await asyncio.wait_for(caller.audit.flush(), AUDIT_WAIT_SECONDS)
     with suppress(TimeoutError):
         await asyncio.wait_for(caller.parts.ownership.cancel(session_id, response_id), CANCEL_WAIT_SECONDS)
 
 
-async def _find(caller: Caller, response_id: str) -> ResponseRow:
-    row = await caller.read(lambda tx: find_response(tx, caller.tenant, response_id))
+async def _find(caller: Caller, response_id: str, *, to_read: bool = False) -> ResponseRow:
+    """Without its content."""
+
+    def find(tx: Transaction) -> ResponseRow:
+        row = find_response(tx, caller.tenant, response_id, whole=False)
+        # Reading is the only way to the result of a task in the background.
+        if to_read and row.unstored and row.status != "in_progress" and not row.body.get("background"):
+            raise UhpError("response_not_found", "That response was not stored (store: false).")
+        return row
+
+    row = await caller.read(find)
     caller.session_id, caller.object_id = row.session_id, row.id
     return row
 
 
-async def _current(caller: Caller, response_id: str) -> Json:
+async def _current(caller: Caller, response_id: str, *, with_output: bool = True) -> Response:
     journal = caller.parts.runner.journals.get(response_id)
-    body = (await _find(caller, response_id)).body
-    if journal and body["status"] == "in_progress":
-        return body | {"output": await journal.stored_output()}
-    return body
+    so_far = {"output": await journal.stored_output()} if journal else {}
+
+    def body(tx: Transaction) -> Json:
+        stored = find_response(tx, caller.tenant, response_id, whole=False).body
+        return stored | (so_far if stored["status"] == "in_progress" else {} if with_output else {"output": []})
+
+    return JsonStream.of(caller, body)

@@ -1,21 +1,26 @@
 """Sessions and their turns."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 from sqlalchemy import literal, tuple_
 from sqlmodel import Session as Transaction
 from sqlmodel import col, select
+from starlette.responses import Response
 
 from orchestrator.api.bodies import JsonResponse
 from orchestrator.api.context import Authenticated, Caller
+from orchestrator.api.listings import JsonStream, each, read
 from orchestrator.api.responses import cancel
 from orchestrator.protocol.ids import container_of
 from orchestrator.protocol.response import answer_text, citations_of
 from orchestrator.store.tables import Json, ResponseRow, SessionRow
-from orchestrator.tasks.records import find_session, turns_of
+from orchestrator.tasks.records import find_session, listed_turns
 
 router = APIRouter(tags=["sessions"])
+
+_BYTES_AT_ONCE = 256 * 1024
 
 
 @router.get("/v1/sessions")
@@ -46,10 +51,9 @@ async def read_session(caller: Authenticated, session_id: str) -> JsonResponse:
 
 
 @router.get("/v1/sessions/{session_id}/turns")
-async def list_turns(caller: Authenticated, session_id: str) -> JsonResponse:
-    return await caller.read(
-        lambda tx: JsonResponse({"turns": turns_json(tx, find_session(tx, caller.tenant, session_id))})
-    )
+async def list_turns(caller: Authenticated, session_id: str) -> Response:
+    await owned_session(caller, session_id)
+    return JsonStream(caller, lambda: {"turns": turns_json(caller, session_id)})
 
 
 @router.post("/v1/sessions/{session_id}/cancel")
@@ -64,7 +68,7 @@ async def cancel_session(caller: Authenticated, session_id: str) -> JsonResponse
 async def delete_session(caller: Authenticated, session_id: str) -> JsonResponse:
     await caller.read(lambda tx: find_session(tx, caller.tenant, session_id, even_expired=True))
     caller.session_id = session_id
-    await caller.parts.ownership.delete(session_id)
+    await caller.parts.eraser.delete_session(caller, session_id)
     return JsonResponse({"id": session_id, "object": "session", "deleted": True})
 
 
@@ -95,8 +99,23 @@ def session_json(row: SessionRow) -> Json:
     )
 
 
-def turns_json(tx: Transaction, session: SessionRow) -> list[Json]:
-    return [_turn_json(row) for row in turns_of(tx, session.id, session.turns)]
+def turns_json(caller: Caller, session_id: str) -> Iterator[list[Json]]:
+    def batches(tx: Transaction) -> list[list[str]]:
+        query = select(ResponseRow.id, ResponseRow.size).where(listed_turns(session_id))
+        found: list[list[str]] = [[]]
+        total = 0
+        for response_id, size in tx.exec(query.order_by(col(ResponseRow.number))):
+            if (total := total + size) > _BYTES_AT_ONCE:
+                found.append([])
+                total = size
+            found[-1].append(response_id)
+        return found
+
+    def load(tx: Transaction, ids: list[str]) -> list[Json]:
+        query = select(ResponseRow).where(listed_turns(session_id), col(ResponseRow.id).in_(ids))
+        return list(map(_turn_json, tx.exec(query.order_by(col(ResponseRow.number)))))
+
+    return each(caller, read(caller, batches), load)
 
 
 def _turn_json(row: ResponseRow) -> Json:

@@ -8,10 +8,11 @@ from sqlmodel import Session as Transaction
 from sqlmodel import select
 from starlette.responses import Response
 
-from orchestrator.api.bodies import JsonResponse, read_json
-from orchestrator.api.context import Authenticated, Caller, Server
+from orchestrator.api.bodies import JsonResponse, json_body
+from orchestrator.api.context import Authenticated, Caller, Doors, Parts, Server, address_of, let_in
 from orchestrator.api.downloads import download
 from orchestrator.api.files import OptionalHeader, artifacts_json
+from orchestrator.api.listings import JsonStream
 from orchestrator.api.pages import page, prefers_html
 from orchestrator.api.sessions import owned_session, session_json, turns_json
 from orchestrator.protocol.errors import UhpError
@@ -32,14 +33,14 @@ class ShareRequest(BaseModel):
 @router.post("/v1/sessions/{session_id}/share")
 async def share_session(caller: Authenticated, session_id: str, request: Request) -> JsonResponse:
     await owned_session(caller, session_id)
-    limits = caller.parts.services.settings.limits
-    wanted = await read_json(request, limits, lambda body: parse(ShareRequest, body), optional=True)
-    return await _set(caller, session_id, enabled=wanted.enabled)
+    async with json_body(caller, request, lambda body: parse(ShareRequest, body), optional=True) as wanted:
+        return await _set(caller, session_id, enabled=wanted.enabled)
 
 
 @router.get("/v1/sessions/{session_id}/share")
 async def read_share(caller: Authenticated, session_id: str) -> JsonResponse:
-    if share_id := (await owned_session(caller, session_id)).share_id:
+    session = await owned_session(caller, session_id)
+    if share_id := await caller.read(lambda tx: _link(tx, caller.parts, session)):
         return _share_json(caller, share_id, enabled=True)
     raise UhpError("fumehood_not_found", "The session is not shared.")
 
@@ -53,60 +54,87 @@ async def revoke_share(caller: Authenticated, session_id: str) -> JsonResponse:
 @router.get("/v1/shares/{share_id}")
 async def view_share(parts: Server, share_id: str, request: Request) -> Response:
     """A page for a client that prefers text/html, and JSON for any other."""
-    db = parts.services.store.db
-    if not prefers_html(request):
-        return await db.read(lambda tx: JsonResponse(shared_view(tx, share_id), headers={"vary": "accept"}))
     try:
-        await db.read(lambda tx: _shared(tx, share_id))
-    except UhpError as gone:
-        return page("share.html", gone.status)  # The page fetches the JSON, and shows its error.
-    return page("share.html")
+        guest, session = await _let_in(parts, share_id, request)
+    except UhpError as refused:
+        if prefers_html(request):
+            return page("share.html", refused.status)  # The page fetches the JSON, and shows its error.
+        raise
+    if prefers_html(request):
+        return page("share.html")
+    hidden = ("harness_id", "branched_from", "environment", "fumehood_repository")
+    facts = {key: value for key, value in session_json(session).items() if key not in hidden}
+
+    def view() -> Json:
+        listings = {"turns": turns_json(guest, session.id), "files": artifacts_json(guest, session.id)}
+        return {"object": "session.shared", "session": facts, **listings}
+
+    return JsonStream(guest, view, {"vary": "accept"})
 
 
 @router.get("/v1/shares/{share_id}/files/{file_id}/content")
 async def download_shared_file(
-    parts: Server, share_id: str, file_id: str, range: OptionalHeader = None, if_range: OptionalHeader = None
+    parts: Server,
+    share_id: str,
+    file_id: str,
+    request: Request,
+    range: OptionalHeader = None,
+    if_range: OptionalHeader = None,
 ) -> Response:
-    def find(tx: Transaction) -> FileRow:
-        session, file = _shared(tx, share_id), tx.get(FileRow, file_id)
-        if not file or file.session_id != session.id or file.purpose != ARTIFACT_PURPOSE:
-            raise UhpError("file_not_found", "There is no such file.")
-        return file
-
-    file = await parts.services.store.db.read(find)
-    parts.services.audit.record(file.tenant, file.session_id, "api", action="download_shared_file", object=file.id)
-    return download(parts.services.store.blobs, file, range, if_range)
+    guest, session = await _let_in(parts, share_id, request)
+    file = await guest.read(lambda tx: tx.get(FileRow, file_id))
+    if not file or file.session_id != session.id or file.purpose != ARTIFACT_PURPOSE:
+        raise UhpError("file_not_found", "There is no such file.")
+    guest.object_id = file.id
+    return download(guest, file, range, if_range)
 
 
-def shared_view(tx: Transaction, share_id: str) -> Json:
-    session = _shared(tx, share_id)
-    facts = {
-        key: value
-        for key, value in session_json(session).items()
-        if key not in ("harness_id", "branched_from", "environment", "fumehood_repository")
-    }
-    return {
-        "object": "session.shared",
-        "session": facts,
-        "turns": turns_json(tx, session),
-        "files": list(artifacts_json(tx, session.id)),
-    }
+async def _let_in(parts: Parts, share_id: str, request: Request) -> tuple[Caller, SessionRow]:
+    def find(tx: Transaction) -> SessionRow | None:
+        session = tx.exec(select(SessionRow).where(SessionRow.share_id == share_id)).first()
+        return session if session and _link(tx, parts, session) else None
+
+    services, gone = parts.services, UhpError("fumehood_not_found", "There is no such link, or it was revoked.")
+    doors: Doors = request.app.state.doors
+    if not (
+        session := await doors.strangers.look_up("links", address_of(request), lambda: services.store.db.read(find))
+    ):
+        raise gone
+    await doors.strangers.count("A tenant's links", session.tenant)
+    guest = Caller(
+        services.audit,
+        session.tenant,
+        None,
+        session.share_key,
+        request.scope["route"].name,
+        session.id,
+        parts=parts,
+        account=services.accounts[session.tenant],
+        visit=request.state.visit,
+        allowance=doors.linked[session.tenant],
+    )
+    return let_in(request, guest, gone), session
 
 
-def _shared(tx: Transaction, share_id: str) -> SessionRow:
-    if session := tx.exec(select(SessionRow).where(SessionRow.share_id == share_id)).first():
-        return session
-    raise UhpError("fumehood_not_found", "There is no such link, or it was revoked.")
+def _link(tx: Transaction, parts: Parts, session: SessionRow) -> str | None:
+    """A link lasts no longer than its tenant, or than the rights of the key that made it."""
+    is_open = session.tenant in parts.services.settings.tenants and parts.services.keyring.is_in_force(
+        tx, session.share_key
+    )
+    return session.share_id if is_open else None
 
 
 async def _set(caller: Caller, session_id: str, *, enabled: bool) -> JsonResponse:
     def change(tx: Transaction) -> str:
         session = find_session(tx, caller.tenant, session_id)
-        share_id = session.share_id or f"shr_{secrets.token_hex(24)}"
+        if not (share_id := _link(tx, caller.parts, session)):
+            share_id, session.share_key = f"shr_{secrets.token_hex(24)}", caller.key_id
         session.share_id = share_id if enabled else None
+        caller.append(tx)
         return share_id
 
-    return _share_json(caller, await caller.write(change), enabled=enabled)
+    db = caller.parts.services.store.db
+    return _share_json(caller, await (db.write(change) if enabled else db.erase(change)), enabled=enabled)
 
 
 def _share_json(caller: Caller, share_id: str, *, enabled: bool) -> JsonResponse:

@@ -1,33 +1,66 @@
 """Server-sent events."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterable
+from itertools import chain, count, repeat
 
+from sqlmodel import Session as Transaction
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
+from orchestrator.api.allowances import SMALL_BYTES
+from orchestrator.api.context import Caller
 from orchestrator.protocol.assembler import event_type
+from orchestrator.tasks.feed import harness_feed
 
 # Under the 20 s read time-out that proxies are often given.
 KEEP_ALIVE_SECONDS = 10
 
 
-def response_events(batches: AsyncIterator[list[str]], start: int) -> EventSourceResponse:
-    async def frames() -> AsyncIterator[bytes]:
-        number = start
-        async for lines in batches:
-            numbered = enumerate(lines, number)
-            yield "".join(f"id: {n}\nevent: {event_type(line)}\ndata: {line}\n\n" for n, line in numbered).encode()
-            number += len(lines)
+class Reader:
+    """What it holds for a slow client counts against the tenant's buffer."""
 
-    return _stream(frames())
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self._answers = caller.allowance.answers
+
+    def response_events(self, response_id: str, start: int) -> EventSourceResponse:
+        async def frames() -> AsyncIterator[bytes]:
+            numbers = count(start)
+            async for lines in self._caller.parts.runner.follow(response_id, start, self._read):
+                openings = [f"id: {next(numbers)}\nevent: {event_type(line)}\ndata: " for line in lines]
+                async for frame in self._frames(openings, lines, "\n\n"):
+                    yield frame
+
+        return _stream(frames())
+
+    def feed_events(self, harness_id: str) -> EventSourceResponse:
+        async def frames() -> AsyncIterator[bytes]:
+            yield b": keep-alive\n\n"  # Tells the client that it is subscribed.
+            async for openings, lines in harness_feed(self._caller.parts.runner, harness_id, self._read):
+                async for frame in self._frames([f"data: {opening}" for opening in openings], lines, "}\n\n"):
+                    yield frame
+
+        return _stream(frames())
+
+    async def _read(self, query: Callable[[Transaction], list[str] | None]) -> list[str] | None:
+        async with self._answers.turn(self._caller.visit):
+            lines = await self._caller.read(query)
+            self._answers.hold(self._caller.visit, sum(map(len, lines or ())))
+        return lines
+
+    async def _frames(self, openings: Iterable[str], lines: list[str], ending: str) -> AsyncIterator[bytes]:
+        """Empties `lines`, so that there is one copy while the client reads, and none afterwards."""
+        size = sum(map(len, lines))
+        await self._answers.take(self._caller.visit, size)
+        yield _encoded(openings, lines, ending)
+        if size > SMALL_BYTES:
+            yield b""  # Takes the frame's place in the variables of those who passed it on.
+        self._answers.release(self._caller.visit)
 
 
-def feed_events(batches: AsyncIterator[list[str]]) -> EventSourceResponse:
-    async def frames() -> AsyncIterator[bytes]:
-        yield b": keep-alive\n\n"  # Tells the client that it is subscribed.
-        async for lines in batches:
-            yield "".join(f"data: {line}\n\n" for line in lines).encode()
-
-    return _stream(frames())
+def _encoded(openings: Iterable[str], lines: list[str], ending: str) -> bytes:
+    text = "".join(chain.from_iterable(zip(openings, lines, repeat(ending))))
+    lines.clear()
+    return text.encode()
 
 
 def _stream(frames: AsyncIterator[bytes]) -> EventSourceResponse:

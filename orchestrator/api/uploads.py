@@ -6,11 +6,12 @@ from fastapi import Request
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from orchestrator.api.bodies import bounded, too_large
+from orchestrator.api.bodies import bounded, take_room_for_chunks
+from orchestrator.api.context import Caller
+from orchestrator.protocol.errors import too_large
 from orchestrator.protocol.validation import invalid
 from orchestrator.store.blobs import CHUNK_BYTES, Draft
 from orchestrator.tasks.attachments import plain_name
-from orchestrator.tenants.budgets import Account
 
 FORM_OVERHEAD_BYTES = 64 * 1024
 MAX_PURPOSE_BYTES = 100
@@ -31,10 +32,12 @@ class Upload:
     def purpose(self) -> str:
         return self._purpose.decode(errors="replace").strip() or "user_data"
 
-    async def receive(self, request: Request, account: Account) -> None:
+    async def receive(self, request: Request, caller: Caller) -> None:
+        account = caller.account
         media_type, options = parse_options_header(request.headers.get("content-type"))
         if media_type.lower() != b"multipart/form-data" or not options.get(b"boundary"):
             raise invalid("file", "Send the file as multipart/form-data, in a field named file.")
+        await take_room_for_chunks(caller, request)
         room, batch = await account.storage_left(), bytearray()
         try:
             parser = self._parser(options[b"boundary"])

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends
 from sqlmodel import Session as Transaction
 from starlette.responses import Response
 
 from orchestrator.api.context import Authenticated
 from orchestrator.api.downloads import Download, attachment
+from orchestrator.api.queries import refuse_unknown
 from orchestrator.api.sessions import owned_session
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.validation import invalid
@@ -22,7 +23,7 @@ from orchestrator.workspace.ignores import Budget, TooMuchWork
 from orchestrator.workspace.manifest import Entry, Index, Snapshot
 from sandbox_agent import records
 
-router = APIRouter(tags=["sessions"])
+router = APIRouter(tags=["sessions"], dependencies=[Depends(refuse_unknown)])
 
 _ENTRIES_AT_ONCE = 1000
 
@@ -53,7 +54,7 @@ async def read_diff(
     def write() -> Iterator[bytes]:
         yield from patch.write(compare(), partial(manifest.content, blobs, session_id), limits.diff_text_bytes)
 
-    return attachment(write(), f"{session_id}.patch", {}, one_at_a_time=caller.account.computing)
+    return attachment(caller, write(), f"{session_id}.patch", {}, trees=snapshots)
 
 
 @router.get("/v1/sessions/{session_id}/workspace")
@@ -81,7 +82,7 @@ async def list_workspace(caller: Authenticated, session_id: str, folder: str = "
             before = b","
         yield before.removesuffix(b",") + b"]}"
 
-    return Download(encode(), 200, {"content-type": "application/json"}, caller.account.computing)
+    return Download(caller, encode(), 200, {"content-type": "application/json"}, [snapshot])
 
 
 @router.get("/v1/sessions/{session_id}/workspace/{path:path}")
@@ -93,7 +94,7 @@ async def download_workspace_file(caller: Authenticated, session_id: str, path: 
             raise UhpError("file_not_found", "The workspace has no such file.", param="path")
         yield from manifest.content(blobs, session_id, entry)
 
-    return attachment(read(), path, {}, one_at_a_time=caller.account.computing)
+    return attachment(caller, read(), path, {}, trees=[snapshot])
 
 
 def _latest(session: SessionRow) -> Snapshot:
@@ -118,7 +119,7 @@ def _range(
 
 
 def _turn(tx: Transaction, session: SessionRow, response_id: str, param: str) -> ResponseRow:
-    row = find_response(tx, session.tenant, response_id, param)
+    row = find_response(tx, session.tenant, response_id, param, whole=False)
     if row.session_id != session.id:
         raise UhpError("response_not_found", "The session has no such turn.", param=param)
     if row.workspace is None or (param in ("turn", "before") and row.workspace_before is None):

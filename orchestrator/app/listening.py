@@ -10,6 +10,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 GRACE_SECONDS = 5
+MAX_HEAD_BYTES = 64 * 1024
 # Longer than proxies and SDKs keep an idle connection, so that they never send on one that is closing.
 KEEP_ALIVE_SECONDS = 75
 
@@ -28,6 +29,8 @@ async def listening(app: ASGIApp, listener: socket.socket, **options: Any) -> As
         access_log=False,  # A path can hold a share link.
         lifespan="off",
         ws="none",
+        http="h11",  # The other parser takes a request's head at any size.
+        h11_max_incomplete_event_size=MAX_HEAD_BYTES,
         server_header=False,
         proxy_headers=False,
         timeout_keep_alive=KEEP_ALIVE_SECONDS,

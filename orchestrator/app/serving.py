@@ -1,12 +1,8 @@
 """The server's life, from its checks at start to an orderly stop."""
 
 import asyncio
-import ctypes
-import gc
 import json
-import platform
 import resource
-import secrets
 import signal
 import socket
 import ssl
@@ -16,6 +12,7 @@ from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass
 
 from orchestrator.api.application import create_api
+from orchestrator.app import memory
 from orchestrator.app.listening import listening
 from orchestrator.app.wiring import assemble
 from orchestrator.sessions.replicas import Replicas
@@ -25,8 +22,6 @@ from orchestrator.settings.tenants import DEFAULT_TENANT
 from orchestrator.settings.web import join_authority
 from orchestrator.store.site import LOCAL_CLIENT, Store, open_store, write_private
 from orchestrator.tenants import keys
-
-M_ARENA_MAX = -8
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +34,7 @@ class Started:
 async def serve(settings: Settings, *, scripted: bool, on_start: Callable[[Started], Awaitable[None]]) -> None:
     """Returns on SIGINT or SIGTERM. Running turns go on in their sandboxes, for the next start to take up."""
     _check_transport(settings)
-    if glibc := platform.libc_ver()[0] == "glibc" and ctypes.CDLL(None):
-        glibc.mallopt(M_ARENA_MAX, 1)  # It would give each worker thread a heap of its own, and never shrink them.
+    memory.tune()
     sys.setswitchinterval(0.001)  # A transaction has to win the interpreter back after each of its statements.
     with suppress(ValueError, OSError):  # The usual 1,024 descriptors are fewer than the gateway's limits allow.
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
@@ -55,27 +49,17 @@ async def serve(settings: Settings, *, scripted: bool, on_start: Callable[[Start
             from orchestrator.app.scripted import scripted_providers
 
             providers = await stack.enter_async_context(scripted_providers(settings))
-        local_key = secrets.token_urlsafe(32)
-        unstored_keys = {keys.digest(local_key): "local"}
-        if settings.api_key:
-            unstored_keys[keys.digest(settings.api_key.get_secret_value())] = "settings"
         replicas = Replicas(store, settings.lease_seconds)
         await stack.enter_async_context(replicas.joined())
-        parts = await stack.enter_async_context(
-            assemble(settings, store, replicas, providers, unstored_keys, scripted=scripted)
-        )
+        parts = await stack.enter_async_context(assemble(settings, store, replicas, providers, scripted=scripted))
         tls = {"ssl_certfile": settings.tls_cert, "ssl_keyfile": settings.tls_key}
         await stack.enter_async_context(listening(create_api(parts), listener, **tls))
         stack.push_async_callback(parts.runner.suspend)  # First, so that waiting clients get an answer.
-        url = _local_url(settings, listener)
+        url, local_key = _local_url(settings, listener), parts.services.keyring.local_key
         write_private(store.folder / LOCAL_CLIENT, json.dumps({"url": url, "key": local_key}).encode())
         stack.callback((store.folder / LOCAL_CLIENT).unlink, missing_ok=True)
-        # Python collects old cycles only once they reach a quarter of the heap, so what start-up made must not count.
-        gc.freeze()
-        gc.collect()
-        gc.set_threshold(5000, 2)  # At the usual 700 objects, most tasks would wait for a collection while admitted.
-        if glibc:
-            glibc.malloc_trim(0)
+        memory.settle()
+        stack.callback(asyncio.create_task(memory.give_back()).cancel)
         greeting = asyncio.ensure_future(on_start(Started(url, local_key, _first_key(settings, store))))
         await stop.wait()
         greeting.cancel()
@@ -112,4 +96,5 @@ def _local_url(settings: Settings, listener: socket.socket) -> str:
 
 def _first_key(settings: Settings, store: Store) -> str | None:
     with store.db.transaction() as tx:
-        return None if settings.api_key or keys.listing(tx) else keys.create(tx, DEFAULT_TENANT, "first start")[1]
+        has_key = any(not row.digest.startswith(keys.FROM_SETTINGS) for row in keys.listing(tx))
+        return None if settings.api_key or has_key else keys.create(tx, DEFAULT_TENANT, "first start")[1]

@@ -30,12 +30,14 @@ from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.site import Store
 from orchestrator.store.tables import PlanRow, SandboxRow, SessionRow
 from orchestrator.tasks.admission import Admission
+from orchestrator.tasks.eraser import Eraser
 from orchestrator.tasks.ownership import Ownership
 from orchestrator.tasks.reconciler import Reconciler
 from orchestrator.tasks.recovery import Recovery
 from orchestrator.tasks.runner import Runner
 from orchestrator.tenants.audit import Audit
 from orchestrator.tenants.budgets import Account
+from orchestrator.tenants.keyring import Keyring
 
 log = structlog.get_logger()
 
@@ -50,7 +52,6 @@ async def assemble(
     store: Store,
     replicas: Replicas,
     providers: Mapping[str, Provider],
-    unstored_keys: dict[str, str],
     *,
     scripted: bool,
 ) -> AsyncIterator[Parts]:
@@ -62,7 +63,9 @@ async def assemble(
     authority = AuthorityKeeper(store, needed=any(policy.inspects for policy in settings.egress.values()))
     await authority.refresh()
     gateway, accounts = Gateway(settings.gateway), _accounts(settings, store)
-    services = Services(settings, store, engine, gateway, Audit(store), accounts, replicas, authority)
+    keyring = Keyring(settings, store)
+    await keyring.refresh()
+    services = Services(settings, store, engine, gateway, Audit(store), accounts, replicas, authority, keyring)
     catalog = Catalog(settings, engine, providers)
     await catalog.refresh()
     _report_images(catalog)
@@ -72,23 +75,25 @@ async def assemble(
     harnesses.on_change = fleet.forget_harness
     runner = Runner(services, fleet)
     ownership = Ownership(services, fleet, runner)
+    eraser = Eraser(services, fleet, runner, ownership)
     admission = Admission(
-        services, catalog, harnesses, blueprints, fleet, runner, ownership, scripted, WeakValueDictionary()
+        services, catalog, harnesses, blueprints, fleet, runner, ownership, eraser, scripted, WeakValueDictionary()
     )
     environments = Environments(Jobs(services, catalog, fleet))
     recovery = Recovery(services, catalog, blueprints, fleet, runner, ownership)
-    reconciler = Reconciler(services, catalog, harnesses, fleet, runner, recovery, ownership, started_at)
+    reconciler = Reconciler(services, catalog, harnesses, fleet, runner, recovery, ownership, eraser, started_at)
     await recovery.take_up_abandoned()
     with suppress(UhpError):
         fleet.keep_warm(blueprints.of(await store.db.read(lambda tx: harnesses.default(tx, DEFAULT_TENANT))))
     chores = [services.audit.run, fleet.refill, fleet.capacity.run, reconciler.run, reconciler.reassure_agents]
+    chores += [reconciler.withdraw_rights, eraser.run]
     if replicas.shared:
         chores += [replicas.signals.run, ownership.answer_peers, recovery.run]
     try:
         # A chore that fails ends the server: without it, a promise would lapse unnoticed.
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(chore()) for chore in chores]
-            yield Parts(services, catalog, harnesses, fleet, runner, ownership, admission, environments, unstored_keys)
+            yield Parts(services, catalog, harnesses, fleet, runner, ownership, eraser, admission, environments)
             for task in tasks:
                 task.cancel()
     finally:

@@ -57,7 +57,10 @@ class Visitor:
         provider = Provider(wires=(Bystander.wire,), base_url=url, models=(model,), api_key=SecretStr(canary.key))
         self.turn = Bystander(Offer(provider, model))
 
-    def decided(self, decision: Decision) -> None: ...
+    def decided(self, decision: Decision) -> bool:
+        return True
+
+    async def audited(self) -> None: ...
 
     def mcp_unavailable(self, server: str, reason: str) -> None: ...
 

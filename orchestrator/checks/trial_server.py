@@ -91,4 +91,4 @@ async def _remove_sandboxes(settings: Settings) -> None:
         engine = create_engine(settings, store.instance)
     for name in await engine.names():
         await engine.remove(name)
-    await engine.prune_mounts(())
+    await engine.prune_mounts((), ())

@@ -1,5 +1,7 @@
 """fumehood keys"""
 
+import asyncio
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -48,14 +50,36 @@ def list_keys(config: Config = None, as_json: JsonFlag = False) -> None:
 
 
 @app.command()
-def revoke(key_id: Annotated[str, typer.Argument(help="An id from `keys list`.")], config: Config = None) -> None:
-    """Refuse a key from now on."""
-    from orchestrator.tenants import keys
+def revoke(
+    key_id: Annotated[str, typer.Argument(help="An id from `keys list`.")],
+    hand_to: Annotated[
+        str | None, typer.Option(help="The id of a key that takes over its streams, tasks and links.")
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Refuse a key from now on, and end its streams, running tasks and share links."""
+    from sqlmodel import Session as Transaction
 
-    with configured(config) as settings, opened(settings) as store, store.db.transaction() as tx:
-        if not keys.revoke(tx, key_id.strip()):
-            raise Failure("No key has that id. `fumehood keys list` shows the ids.")
-    say(f"Revoked {key_id}.")
+    from orchestrator.tenants import keys
+    from orchestrator.tenants.audit import Audit
+
+    def change(tx: Transaction) -> str:
+        row = keys.revoke(tx, key_id, hand_to)
+        audit.append(tx, row.tenant, None, "key_revoked", key=row.id, successor=row.successor)
+        outcome = f"belong to {row.successor}" if row.successor else "end within two seconds"
+        return f"Revoked {row.id}. Its streams, tasks and links {outcome}."
+
+    async def run() -> None:
+        say(await store.db.erase(change))
+        with suppress(OSError):  # A chain may run ahead of its head.
+            await audit.anchor()
+
+    with configured(config) as settings, opened(settings) as store:
+        audit = Audit(store)
+        try:
+            asyncio.run(run())
+        except keys.KeyProblem as problem:
+            raise Failure(str(problem)) from None
 
 
 def _day(seconds: int | None) -> str:

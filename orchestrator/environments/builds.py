@@ -16,7 +16,8 @@ from orchestrator.protocol.errors import UhpError
 from orchestrator.sessions.mounting import find_environment, mount_path
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.tables import BlobRow, BuildRow, EnvironmentRow, Json
-from orchestrator.tenants import shared_budgets
+from orchestrator.tenants import charges, shared_budgets
+from orchestrator.tenants.audit import Action
 from orchestrator.workspace import manifest
 from orchestrator.workspace.checkpoint import snapshot_of
 from orchestrator.workspace.manifest import Entry, Snapshot
@@ -60,15 +61,17 @@ class Builds:
     jobs: Jobs
     running: set[asyncio.Task[None]] = field(default_factory=set)
 
-    async def start(self, tenant: str, environment_id: str) -> BuildRow:
-        store = self.jobs.services.store
+    async def start(self, action: Action, environment_id: str) -> BuildRow:
+        store, tenant = self.jobs.services.store, action.tenant
+        account = self.jobs.services.accounts[tenant]
 
         def begin(tx: Transaction) -> tuple[EnvironmentRow, BuildRow]:
             row = find_environment(tx, tenant, environment_id)
             require_idle(tx, row)
             self.jobs.image(row.base)
             self.jobs.policy(tenant, row.egress)
-            shared_budgets.require_room_for_task(tx, self.jobs.services.accounts[tenant])
+            shared_budgets.require_room_for_task(tx, account)
+            account.require_storage_in(tx)
             row.latest_version += 1
             build = BuildRow(
                 environment_id=row.id,
@@ -78,11 +81,12 @@ class Builds:
                 source=row.source,
             )
             tx.add(build)
+            action.append(tx, row.id)
             return row, build
 
         with self.jobs.counted(tenant) as count:
             row, build = await store.db.write(begin)
-            task = asyncio.create_task(_Build(self.jobs, row, build).run())
+            task = asyncio.create_task(_Build(self.jobs, row, build).run(action.key_id))
             held = count.pop_all()
         self.running.add(task)
         task.add_done_callback(self.running.discard)
@@ -104,12 +108,12 @@ class _Build:
         self._build = build
         self._log = bytearray()
 
-    async def run(self) -> None:
+    async def run(self, key_id: str | None) -> None:
         row, seconds = self._row, self._jobs.services.settings.limits.build_seconds
         outcome: Json
         try:
             async with self._jobs.sandbox(
-                row.tenant, seconds, mount_path(row.slug), base=row.base, policy=row.egress
+                row.tenant, seconds, mount_path(row.slug), base=row.base, policy=row.egress, key_id=key_id
             ) as job:
                 outcome = await self._steps(job)
         except (JobFailed, UhpError, StoreUnavailable) as error:
@@ -175,6 +179,11 @@ class _Build:
         return tx.get_one(BuildRow, (self._row.id, self._build.version)).sqlmodel_update(values | {"log": text})
 
     def _finish(self, tx: Transaction, outcome: Json) -> list[str]:
+        account = self._jobs.services.accounts[self._row.tenant]
+        size, unneeded = len(self._log) + charges.size_of(outcome), ()
+        if (made := outcome.get("content")) and size + made["size"] > account.storage_left_in(tx):
+            unneeded, outcome = made["packs"], {"status": "failed", "error": str(account.storage_refusal())}
+        charges.add(tx, account.name, self._row.id, "builds", size)
         build = self._update(tx, outcome | {"stage": "", "finished_at": int(time.time()), "source": None})
         row = tx.get_one(EnvironmentRow, self._row.id)
         row.updated_at_ms = time.time_ns() // 1_000_000
@@ -182,7 +191,7 @@ class _Build:
             row.version = build.version
             if (content := Snapshot.model_validate(build.content)).packs:
                 tx.add(BlobRow(owner=row.id, name=content.packs[0], tenant=row.tenant, size=content.size))
-        return drop_unneeded_blobs(tx, row)
+        return [*drop_unneeded_blobs(tx, row), *unneeded]
 
 
 def _manifests(entries: list[Entry]) -> set[str]:

@@ -13,6 +13,7 @@ from orchestrator.environments.source import Files, Sources
 from orchestrator.protocol.environment import Repository, refusal
 from orchestrator.sandbox.client import file_header
 from orchestrator.store.tables import EnvironmentRow, Json
+from orchestrator.tenants.audit import Action
 from orchestrator.workspace import manifest
 from orchestrator.workspace.manifest import Entry
 from sandbox_agent import layout, records
@@ -34,7 +35,7 @@ class _Unpacked(BaseModel):
 
 
 async def import_archive(
-    jobs: Jobs, sources: Sources, row: EnvironmentRow, blob: str, size: int, *, replace: bool
+    jobs: Jobs, sources: Sources, action: Action, row: EnvironmentRow, blob: str, size: int, *, replace: bool
 ) -> Json:
     blobs, limits = jobs.services.store.blobs, jobs.services.settings.sandbox
 
@@ -53,22 +54,23 @@ async def import_archive(
             raise JobFailed(f"The body is not a ZIP or a tar archive that can be unpacked: {unpacked.error}.")
         return unpacked.skipped
 
-    return await _import(jobs, sources, row, unpack, replace=replace, unwrap=True)
+    return await _import(jobs, sources, action, row, unpack, replace=replace, unwrap=True)
 
 
 async def import_repository(
-    jobs: Jobs, sources: Sources, row: EnvironmentRow, git: Repository, *, replace: bool
+    jobs: Jobs, sources: Sources, action: Action, row: EnvironmentRow, git: Repository, *, replace: bool
 ) -> Json:
     async def clone(job: Job) -> int:
         await job.output("git clone", _CLONE, git.url, git.ref)
         return 0
 
-    return await _import(jobs, sources, row, clone, replace=replace, unwrap=False)
+    return await _import(jobs, sources, action, row, clone, replace=replace, unwrap=False)
 
 
 async def _import(
     jobs: Jobs,
     sources: Sources,
+    action: Action,
     row: EnvironmentRow,
     fill: Callable[[Job], Awaitable[int]],
     *,
@@ -77,7 +79,9 @@ async def _import(
 ) -> Json:
     try:
         with jobs.counted(row.tenant):
-            async with jobs.sandbox(row.tenant, IMPORT_SECONDS, base=row.base, policy=row.egress) as job:
+            async with jobs.sandbox(
+                row.tenant, IMPORT_SECONDS, base=row.base, policy=row.egress, key_id=action.key_id
+            ) as job:
                 skipped = await fill(job)
                 snapshot = await job.capture(row.id)
     except JobFailed as failure:
@@ -92,7 +96,7 @@ async def _import(
             files.clear()
         source.place(files, entries)
 
-    row = await sources.edit(row.tenant, row.id, change, (snapshot.packs[0], snapshot.size) if snapshot.packs else None)
+    row = await sources.edit(action, row.id, change, (snapshot.packs[0], snapshot.size) if snapshot.packs else None)
     return {
         "written": sum(entry.has_content for entry in entries),
         "skipped": skipped,

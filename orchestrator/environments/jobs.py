@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from orchestrator.gateway.bystander import Bystander
@@ -124,7 +124,14 @@ class Jobs:
 
     @asynccontextmanager
     async def sandbox(
-        self, tenant: str, seconds: int, folder: str = "/env/job", *, base: str = "", policy: str = ""
+        self,
+        tenant: str,
+        seconds: int,
+        folder: str = "/env/job",
+        *,
+        base: str = "",
+        policy: str = "",
+        key_id: str | None = None,
     ) -> AsyncIterator[Job]:
         """Raises `JobFailed`, or `UhpError` if it cannot start."""
         settings, name, image = self.services.settings, self.policy(tenant, policy), self.image(base)
@@ -139,8 +146,17 @@ class Jobs:
         }
         live = await self.fleet.borrow(tenant, image, Mount(folder, settings.sandbox.workspace_bytes))
         live.job_grant, live.turn = grant, egress
+        scope, is_revoked = asyncio.timeout(seconds), False
+
+        def end() -> None:
+            nonlocal is_revoked
+            if not scope.expired():
+                is_revoked = True
+                scope.reschedule(0)
+
         try:
-            async with asyncio.timeout(seconds):
+            async with scope, AsyncExitStack() as held:
+                held.enter_context(self.services.keyring.ending_with(key_id, end))
                 await live.started()
                 await furnish(live.sandbox, grant, shell.files(grant, GitIdentity()))
                 self.services.audit.record(
@@ -148,7 +164,7 @@ class Jobs:
                 )
                 yield Job(self.services, live, folder, variables, egress)
         except TimeoutError:
-            raise JobFailed(f"It took more than {seconds} seconds.") from None
+            raise JobFailed("Its key was revoked." if is_revoked else f"It took more than {seconds} seconds.") from None
         except EngineError as error:
             raise UhpError("environment_unavailable", str(error)) from None
         except SandboxLost as lost:

@@ -1,6 +1,5 @@
 """Creating, changing and deleting environments."""
 
-import asyncio
 import time
 
 from sqlalchemy import delete
@@ -17,6 +16,8 @@ from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.ids import new_id
 from orchestrator.sessions.mounting import find_environment
 from orchestrator.store.tables import BlobRow, BuildRow, EnvironmentRow, Json
+from orchestrator.tenants import charges
+from orchestrator.tenants.audit import Action
 
 
 class Environments:
@@ -27,7 +28,8 @@ class Environments:
         self.toolchain = Toolchain(jobs)
         self._store = jobs.services.store
 
-    async def create(self, tenant: str, write: EnvironmentWrite) -> Json:
+    async def create(self, action: Action, write: EnvironmentWrite) -> Json:
+        tenant = action.tenant
         slug, values = slug_of(write.name), await self._values(tenant, write, "")
 
         def create(tx: Transaction) -> Json:
@@ -38,39 +40,50 @@ class Environments:
             row = EnvironmentRow(
                 id=new_id("henv"), tenant=tenant, slug=slug, created_at_ms=values["updated_at_ms"], **values
             )
-            tx.add(row)
-            return environment_json(tx, row)
+            return self._save(tx, action, row)
 
         return await self._store.db.write(create)
 
-    async def update(self, row: EnvironmentRow, write: EnvironmentWrite) -> Json:
+    async def update(self, action: Action, row: EnvironmentRow, write: EnvironmentWrite) -> Json:
         values = await self._values(row.tenant, write, row.base)
         return await self._store.db.write(
-            lambda tx: environment_json(tx, find_environment(tx, row.tenant, row.id).sqlmodel_update(values))
+            lambda tx: self._save(tx, action, find_environment(tx, row.tenant, row.id).sqlmodel_update(values))
         )
 
-    async def activate(self, tenant: str, environment_id: str, version: int) -> Json:
+    async def activate(self, action: Action, environment_id: str, version: int) -> Json:
         def activate(tx: Transaction) -> Json:
-            row = find_environment(tx, tenant, environment_id)
+            row = find_environment(tx, action.tenant, environment_id)
             if not 0 < version <= row.latest_version or tx.get_one(BuildRow, (row.id, version)).status != "ready":
                 raise UhpError("environment_not_ready", "The environment has no finished build of that number.")
             row.version, row.updated_at_ms = version, time.time_ns() // 1_000_000
+            action.append(tx, row.id)
             return environment_json(tx, row)
 
         return await self._store.db.write(activate)
 
-    async def delete(self, tenant: str, environment_id: str) -> None:
+    async def delete(self, action: Action, environment_id: str) -> None:
         """A sandbox that has it mounted keeps its own copy until it goes."""
 
         def remove(tx: Transaction) -> None:
-            row = find_environment(tx, tenant, environment_id)
+            row = find_environment(tx, action.tenant, environment_id)
             require_idle(tx, row)
             tx.delete(row)
             tx.connection().execute(delete(BuildRow).where(col(BuildRow.environment_id) == environment_id))
             tx.connection().execute(delete(BlobRow).where(col(BlobRow.owner) == environment_id))
+            charges.drop(tx, environment_id)
+            action.append(tx, environment_id)
 
-        await self._store.db.write(remove)
-        await asyncio.to_thread(self._store.blobs.remove_owner, environment_id)
+        await self._store.db.erase(remove)
+        await self._store.remove_content(environment_id)
+
+    def _save(self, tx: Transaction, action: Action, row: EnvironmentRow) -> Json:
+        account = self.jobs.services.accounts[row.tenant]
+        left_before = account.storage_left_in(tx)
+        tx.add(row)
+        charges.put(tx, row.tenant, row.id, "record", charges.size_of(row.description, row.entry, row.declared))
+        account.require_storage_in(tx, left_before)
+        action.append(tx, row.id)
+        return environment_json(tx, row)
 
     async def _values(self, tenant: str, write: EnvironmentWrite, base: str) -> Json:
         self.jobs.policy(tenant, write.fumehood_egress or "")

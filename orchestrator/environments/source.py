@@ -15,6 +15,7 @@ from orchestrator.protocol.errors import UhpError
 from orchestrator.sessions.live import Services
 from orchestrator.sessions.mounting import find_environment
 from orchestrator.store.tables import BlobRow, BuildRow, EnvironmentRow
+from orchestrator.tenants.audit import Action
 from orchestrator.workspace import manifest
 from orchestrator.workspace.artifacts import filename
 from orchestrator.workspace.checkpoint import snapshot_of
@@ -64,27 +65,33 @@ class Sources:
     services: Services
     _editing: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
-    async def read(self, tenant: str, environment_id: str) -> tuple[EnvironmentRow, Files]:
+    def read(self, tenant: str, environment_id: str) -> tuple[EnvironmentRow, Files]:
+        """Blocks."""
         store = self.services.store
 
         def load(row: EnvironmentRow) -> Files:
             return {entry.path: entry for entry in manifest.load(store.blobs, row.id, snapshot_of(row.source))}
 
         for _ in range(ATTEMPTS):
-            row = await store.db.read(lambda tx: find_environment(tx, tenant, environment_id))
+            with store.db.transaction(writes=False) as tx:
+                row = find_environment(tx, tenant, environment_id)
             with suppress(FileNotFoundError):
-                return row, await asyncio.to_thread(load, row)
+                return row, load(row)
         raise _contended()
 
     async def edit(
-        self, tenant: str, environment_id: str, change: Callable[[Files], None], new_blob: tuple[str, int] | None = None
+        self,
+        action: Action,
+        environment_id: str,
+        change: Callable[[Files], None],
+        new_blob: tuple[str, int] | None = None,
     ) -> EnvironmentRow:
         """`new_blob` is the name and size of the content that the change brings in. It goes if the change fails."""
         unrecorded = dict([new_blob] if new_blob else [])
         try:
             async with self._editing.setdefault(environment_id, asyncio.Lock()):
                 for _ in range(ATTEMPTS):
-                    if row := await self._try_edit(tenant, environment_id, change, unrecorded):
+                    if row := await self._try_edit(action, environment_id, change, unrecorded):
                         return row
             raise _contended()
         except UhpError:
@@ -92,10 +99,11 @@ class Sources:
             raise
 
     async def _try_edit(
-        self, tenant: str, environment_id: str, change: Callable[[Files], None], unrecorded: dict[str, int]
+        self, action: Action, environment_id: str, change: Callable[[Files], None], unrecorded: dict[str, int]
     ) -> EnvironmentRow | None:
-        store, account = self.services.store, self.services.accounts[tenant]
-        before, files = await self.read(tenant, environment_id)
+        store, tenant = self.services.store, action.tenant
+        account = self.services.accounts[tenant]
+        before, files = await asyncio.to_thread(self.read, tenant, environment_id)
         await asyncio.to_thread(change, files)
         snapshot, count, size = await asyncio.to_thread(self._store, environment_id, files)
         if snapshot.packs:
@@ -105,12 +113,14 @@ class Sources:
             row = find_environment(tx, tenant, environment_id)
             if row.source != before.source:
                 return None, []
+            left_before = account.storage_left_in(tx)
             row.source, row.files, row.size = snapshot.model_dump(), count, size
             row.updated_at_ms = time.time_ns() // 1_000_000
             tx.add_all(BlobRow(owner=row.id, name=name, tenant=tenant, size=n) for name, n in unrecorded.items())
             garbage = drop_unneeded_blobs(tx, row)
-            if size > before.size and account.storage_left_in(tx) < 0:
-                raise account.storage_refusal()
+            if size >= before.size:
+                account.require_storage_in(tx, left_before)
+            action.append(tx, row.id)
             return row, garbage
 
         row, garbage = await store.db.write(record)
@@ -125,7 +135,7 @@ class Sources:
         if sum(sizes) > limits.workspace_bytes or len(files) > limits.workspace_files:
             raise too_large(limits.workspace_bytes, limits.workspace_files)
         with self.services.store.blobs.draft(environment_id) as draft:
-            entries = sorted(files.values(), key=lambda entry: entry.path.split(b"/"))
+            entries = sorted(files.values(), key=lambda entry: entry.path.replace(b"/", b"\0"))
             return manifest.finish_snapshot(draft, entries), len(sizes), sum(sizes)
 
 

@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Iterable, Mapping
 
-from orchestrator.gateway.interface import CallReport, LeftOut, Offer, Question, Refusal, Reservation, Trouble
+from orchestrator.gateway.interface import CallReport, Input, LeftOut, Offer, Question, Refusal, Reservation, Trouble
 from orchestrator.settings.section import Wire
 
 
@@ -29,8 +29,10 @@ class Bystander:
     def ask(self, question: Question) -> None:
         raise Refusal("nobody can be asked here")
 
-    async def reserve(self, input_tokens: int, output_tokens: int | None, minimum_output: int) -> Reservation:
+    async def reserve(self, input: Input, output_tokens: int | None, minimum_output: int) -> Reservation:
         return Reservation(0, None)
+
+    def sending(self, model: str, route: str) -> None: ...
 
     async def requested(self, body: object) -> None: ...
 

@@ -1,40 +1,25 @@
 """JSON from a peer that is not trusted."""
 
 import asyncio
-import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import jiter
 import pydantic_core
 
 from orchestrator.gateway.errors import Reject, printable
 from orchestrator.gateway.limits import Share
+from orchestrator.protocol import parsing
 
 Json = dict[str, Any]
 T = TypeVar("T")
 
-MAX_VALUES = 1_000_000  # No context window holds more, and each costs memory that its two bytes of text do not show.
-BYTES_PER_VALUE = 64
 THREAD_BYTES = 256 * 1024  # Smaller documents take less time than the switch to a thread.
-_NOT_BEFORE_A_VALUE = bytes(set(range(256)) - set(b",[{"))
-_SURROGATES = re.compile(rb"(\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
-
-
-def _load(raw: bytes, *, strict: bool) -> object:
-    """CLIs cut long text in the middle of an emoji, and providers refuse the half that is left, in every later call."""
-    try:
-        return jiter.from_json(raw, allow_inf_nan=not strict, cache_mode="none", catch_duplicate_keys=strict)
-    except ValueError:
-        if (whole := _SURROGATES.sub(lambda found: found[1] or rb"\ufffd", raw)) == raw:
-            raise
-        return _load(whole, strict=strict)
 
 
 def parse(raw: bytes) -> Json:
-    """A request's body. Peers disagree on what a repeated key means, so that is refused."""
+    """A request's body, after `admit`. Peers disagree on what a repeated key means, so that is refused."""
     try:
-        document = _load(raw, strict=True)
+        document = parsing.load(raw, finite=True, unique_keys=True, mend=True)
     except ValueError as error:
         raise Reject(400, f"the body is not valid JSON: {printable(error)}") from None
     if not isinstance(document, dict):
@@ -46,10 +31,10 @@ def serialise(document: object) -> bytes:
     return pydantic_core.to_json(document, inf_nan_mode="null")
 
 
-def lenient(raw: bytes) -> Json:
+def lenient(raw: bytes, max_values: int = parsing.MAX_VALUES) -> Json:
     """A reply's object, or an empty one."""
     try:
-        return table(_load(raw, strict=False))
+        return table(parsing.load_leniently(raw, max_values))
     except ValueError:
         return {}
 
@@ -62,17 +47,13 @@ def tables(value: object) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def most_values(raw: bytes) -> int:
-    """Counts without parsing, so punctuation inside strings counts too."""
-    return len(raw.translate(None, _NOT_BEFORE_A_VALUE))
-
-
-def admit(raw: bytes, memory: Share) -> int:
+async def admit(raw: bytes, memory: Share) -> int:
     """Charges for the parsed form of `raw` before it exists."""
-    values = most_values(raw)
-    if values > MAX_VALUES:
-        raise Reject(413, f"a message holds more than {MAX_VALUES} JSON values")
-    memory.add(charge := len(raw) + values * BYTES_PER_VALUE)
+    try:
+        charge = await compute(len(raw), lambda: parsing.weigh(raw))
+    except parsing.TooHeavy as error:
+        raise Reject(413, f"a message {error}") from None
+    memory.add(charge)
     return charge
 
 

@@ -72,12 +72,12 @@ class EgressProxy:
 
     async def _tunnel(self, exchange: Exchange, host: str, port: int) -> None:
         async with self._admitted(exchange, host, port, hang_up=False) as grant:
+            await exchange.allow(Decision("host", label(host, port), True))  # The look-up already carries data out.
             reader, writer = await self.network.connect(host, port, grant.policy.private_addresses)
             try:
                 first = await exchange.accept_tunnel() or await exchange.stream.read()
                 if first and not first[:1].isalpha():
                     _, hello = await self._checked_hello(exchange, (host,), port, first)
-                    exchange.sandbox.decided(Decision("host", label(host, port), True))
                     await _pump(exchange.stream, (reader, writer), hello)
                     return
             finally:
@@ -140,7 +140,7 @@ class EgressProxy:
             # No keep-alive: another tenant's request must never follow this one on a connection.
             headers = [*end_to_end(exchange.raw_headers, b"host"), (b"connection", b"close")]
             body, guard = exchange.chunks() if has_body else None, grant.policy.private_addresses
-            exchange.sandbox.decided(Decision("host", label(host, port), True))
+            await exchange.allow(Decision("host", label(host, port), True))
             async with self.network.request(exchange.method, url, headers, body, guard=guard, patient=True) as response:
                 if response.status_code < 200:
                     raise Reject(502, "the proxy does not switch protocols")

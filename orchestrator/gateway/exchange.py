@@ -94,6 +94,12 @@ class Exchange:
             raise self.deny(Decision("host", host, False, f"{host} can be reached only while a turn is running"))
         return turn
 
+    async def allow(self, decision: Decision) -> None:
+        """Returns once the audit record holds it. Nothing may go out before."""
+        if not self.sandbox.decided(decision):
+            raise Reject(429, "this sandbox has made too many requests between turns")
+        await self.sandbox.audited()
+
     def deny(self, denial: Decision) -> Reject:
         self.sandbox.decided(denial)
         return Reject(403, denial.reason)

@@ -91,6 +91,13 @@ class Usage:
     reasoning_tokens: int = 0  # Part of the output, where the provider tells it apart.
 
 
+class Input(NamedTuple):
+    """The tokens of a request. Only the provider can count them."""
+
+    likely: int
+    most: int
+
+
 @dataclass(frozen=True, slots=True)
 class Reservation:
     id: int
@@ -180,8 +187,11 @@ class Turn(Protocol):
     async def requested(self, body: dict[str, Any]) -> None:
         """Shows it each request for a reply that has passed the policy, before `reserve`."""
 
-    async def reserve(self, input_tokens: int, output_tokens: int | None, minimum_output: int) -> Reservation:
-        """Called before each model call is forwarded, with an estimate and the cap it asks for. Raises `Refusal`."""
+    async def reserve(self, input: Input, output_tokens: int | None, minimum_output: int) -> Reservation:
+        """Called before each model call is forwarded, with the cap that it asks for. Raises `Refusal`."""
+
+    def sending(self, model: str, route: str) -> None:
+        """Called before any request goes to the provider, a count of tokens too."""
 
     def settle(self, reservation: Reservation, report: CallReport) -> None:
         """Called exactly once for each reservation, on cancellation too, and before the reply's last bytes go out."""
@@ -202,7 +212,11 @@ class Sandbox(Protocol):
     @property
     def turn(self) -> Turn | None: ...
 
-    def decided(self, decision: Decision) -> None: ...
+    def decided(self, decision: Decision) -> bool:
+        """False if the audit record takes no more from it."""
+
+    async def audited(self) -> None:
+        """Waits until all that has been recorded is stored."""
 
     def mcp_unavailable(self, server: str, reason: str) -> None: ...
 

@@ -1,5 +1,6 @@
 """Caps for each sandbox, each tenant and the whole server."""
 
+import io
 from collections import Counter
 from collections.abc import AsyncIterable, Iterator
 from contextlib import contextmanager
@@ -58,10 +59,10 @@ def too_large(limit: int) -> Reject:
 
 
 async def gather(chunks: AsyncIterable[bytes], limit: int, memory: Share) -> bytes:
-    body = bytearray()
+    body = io.BytesIO()  # Unlike a bytearray, it gives its bytes up without a copy.
     async for chunk in chunks:
-        if len(body) + len(chunk) > limit:
+        if body.tell() + len(chunk) > limit:
             raise too_large(limit)
         memory.add(len(chunk))
-        body += chunk
-    return bytes(body)
+        body.write(chunk)
+    return body.getvalue()

@@ -57,9 +57,7 @@ class ModelRelay:
                 self.limits.model_calls.hold(exchange.sandbox),
                 self.limits.buffered.hold(exchange.sandbox, 0) as memory,
             ):
-                async with exchange.watch(turn, hang_up=False):
-                    raw = await exchange.body(self.settings.max_body, memory)
-                await self._relay(exchange, turn, wire, route, raw, memory)
+                await self._relay(exchange, turn, wire, route, memory)
         except (Reject, Refusal, Ended) as error:
             if isinstance(error, Denied):
                 exchange.sandbox.decided(error.decision)
@@ -68,9 +66,7 @@ class ModelRelay:
                 document = wire.error(status, f"Fumehood: {str(error) or 'the turn has ended'}")
                 await exchange.respond_json(status, document, [("x-should-retry", str(status >= 500).lower())])
 
-    async def _relay(
-        self, exchange: Exchange, turn: Turn, wire: WireRules, route: Route, raw: bytes, memory: Share
-    ) -> None:
+    async def _relay(self, exchange: Exchange, turn: Turn, wire: WireRules, route: Route, memory: Share) -> None:
         def check() -> tuple[Json, Offer, Screen, list[Decision]]:
             body = parse(raw)
             offer = turn.offers.get(str(route.model or body.get("model"))) or turn.offers[turn.model]
@@ -80,9 +76,12 @@ class ModelRelay:
             except RecursionError:
                 raise Reject(400, "the request is nested too deep") from None
 
-        grant = exchange.grant()
-        admit(raw, memory)
-        body, offer, screen, denials = await compute(len(raw), check)
+        async with exchange.watch(turn, hang_up=False):
+            raw = await exchange.body(self.settings.max_body, memory)
+        grant, size = exchange.grant(), len(raw)
+        await admit(raw, memory)
+        body, offer, screen, denials = await compute(size, check)
+        raw = b""  # The call may last minutes.
         for denial in denials:
             exchange.sandbox.decided(denial)
         if screen.dropped:
@@ -98,7 +97,7 @@ class ModelRelay:
         fields = refused.get((model, effort)) or known
         mender = Mender(body, turn.wire, model, fields, turn.left_out)
         endpoint = self.endpoints.of(offer, turn.wire, route, exchange.headers, body)
-        request = Call(route, endpoint, mender, screen.names, len(raw), helper, effort, _hint(exchange, offer, screen))
+        request = Call(route, endpoint, mender, screen.names, size, helper, effort, _hint(exchange, offer, screen))
         call = ProviderCall(self.settings, self.network, exchange, turn, request, memory)
         try:
             async with exchange.watch(turn):
@@ -108,9 +107,14 @@ class ModelRelay:
                     asked, least = wire.output_cap(body) if generates else (None, 1)
                     most = offer.model.max_output_tokens or math.inf
                     wanted = asked and int(min(asked, most))
-                    cap = await call.reserve(screen.input_tokens(len(raw)), wanted, least) or wanted
+                    cap = (
+                        await call.reserve(screen.input_tokens(size, offer.model.context_window), wanted, least)
+                        or wanted
+                    )
                     if generates and cap is not None and (asked is None or cap < asked):
                         wire.clamp(body, int(min(cap, most)))
+                turn.sending(model, route.kind)
+                await exchange.sandbox.audited()
                 await call.forward()
         finally:
             call.settle(CallReport("abandoned"))

@@ -15,7 +15,7 @@ from orchestrator.gateway.documents import compute, lenient, serialise
 from orchestrator.gateway.endpoint import Endpoint, NoCredential
 from orchestrator.gateway.errors import Reject, printable
 from orchestrator.gateway.exchange import EVENTS, JSON, Exchange
-from orchestrator.gateway.interface import CallReport, Reservation, Trouble, Turn, Usage
+from orchestrator.gateway.interface import CallReport, Input, Reservation, Trouble, Turn, Usage
 from orchestrator.gateway.limits import Share, gather
 from orchestrator.gateway.mending import Mender
 from orchestrator.gateway.network import FAILURES, Network, failure
@@ -74,9 +74,9 @@ class ProviderCall:
         self._billable = False  # The provider has the request and has not turned it down.
         self._first_refusal = ""
 
-    async def reserve(self, input_tokens: int, asked: int | None, least: int) -> int | None:
-        self._input_tokens = input_tokens
-        self._reservation = await self._turn.reserve(input_tokens, asked, least)
+    async def reserve(self, input: Input, asked: int | None, least: int) -> int | None:
+        self._input_tokens = input.likely
+        self._reservation = await self._turn.reserve(input, asked, least)
         return self._reservation.max_output_tokens
 
     def settle(self, report: CallReport) -> None:
@@ -235,7 +235,8 @@ class ProviderCall:
         reply, call = self._reply, self._call
         effort = None if any(path.endswith(_EFFORT_FIELDS) for path in call.mender.fields) else call.effort
         if reply.stop == "completed" or call.route.kind != "generate":
-            return self.settle(CallReport("completed", effort=effort))
+            self.settle(CallReport("completed", effort=effort))
+            return await self._exchange.sandbox.audited() if reply.tool_calls else None
         await self._turn.catch_up()
         error = "the model's reply was empty" if reply.stop == "empty" else f"the model stopped early: {reply.reason}"
         text = self._endpoint.secrets.from_content(reply.text.encode(errors="replace")).decode()

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from orchestrator.harnesses.interface import Adapter, Message, Prompt, Step
+from orchestrator.protocol import parsing
 from orchestrator.protocol.events import McpUnavailable, TurnEnded
 
 MCP_START_SECONDS = 20
@@ -96,8 +97,8 @@ def mcp_text(result: Message) -> str:
     text, structured = text_of(result.get("content")), result.get("structuredContent")
     if structured is None:
         return text
-    with suppress(ValueError, RecursionError):
-        if json.loads(text) == structured:
+    with suppress(ValueError):
+        if parsing.load_leniently(text.encode()) == structured:
             return text
     return "\n".join(filter(None, (text, to_json(structured))))
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 
 from orchestrator.plugins.documents import Fault, Json, quote
+from orchestrator.protocol import parsing
 from orchestrator.protocol.errors import UhpError
 
 MAX_PATH_BYTES = 1024
@@ -68,10 +69,10 @@ class Bundle:
         contents = {path: stream.read(size) for path, size, _ in index}
         return cls(contents, (path for path, _, as_base64 in index if as_base64))
 
-    def dump(self) -> bytes:
+    def dump(self) -> list[bytes]:
         """A line of JSON that lists the files, then their bytes. Equal bundles give equal dumps."""
         index = [(path, len(content), path in self._base64_paths) for path, content in self._contents.items()]
-        return b"".join([json.dumps(index).encode(), b"\n", *self._contents.values()])
+        return [json.dumps(index).encode(), b"\n", *self._contents.values()]
 
     def to_wire(self) -> list[dict[str, str]]:
         return [
@@ -122,8 +123,7 @@ def _content(file: Json) -> bytes:
                 raise Fault("has content that is not valid Unicode; send it as content_b64") from error
         case [("content_b64", str(text))]:
             try:
-                # The base64 command wraps its lines.
-                return base64.b64decode(text.replace("\r", "").replace("\n", ""), validate=True)
+                return parsing.from_base64(text)
             except ValueError as error:
                 raise Fault("has content_b64 that is not valid base64") from error
     raise Fault("needs a string in exactly one of content and content_b64")

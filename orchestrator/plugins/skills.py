@@ -10,6 +10,7 @@ from orchestrator.plugins.documents import MAX_DEPTH, Fault, Json, quote, skip
 from orchestrator.protocol.errors import UhpError
 
 FILE = "SKILL.md"
+MAX_FILE_BYTES = 4 << 20  # A model is given all of it.
 MAX_FRONTMATTER = 65536
 MAX_LENGTHS = {"name": 64, "description": 1024, "compatibility": 500}
 NAME = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
@@ -50,7 +51,7 @@ def check_skill(name: str, bundle: Bundle, *, param: str) -> None:
     if FILE not in bundle.contents:
         raise refusal(f"The skill {quote(name)} {bundle.missing(FILE)}.")
     try:
-        _split(bundle.contents[FILE])
+        _split(_bounded(bundle.contents[FILE]))
     except Fault as fault:
         raise refusal(f"The {FILE} of the skill {quote(name)} {fault}.") from fault
 
@@ -66,7 +67,7 @@ def for_cli(name: str, content: bytes) -> bytes:
 
 
 def _derive(folder: str, content: bytes) -> dict[str, str]:
-    frontmatter, _ = _split(content)
+    frontmatter, _ = _split(_bounded(content))
     if frontmatter is None:
         raise Fault("does not start with YAML frontmatter between two '---' lines")
     fields = _load(frontmatter)
@@ -83,6 +84,12 @@ def _derive(folder: str, content: bytes) -> dict[str, str]:
     if name != folder:
         raise Fault(f"has the name {quote(name)}, which differs from its folder's, {quote(folder)}")
     return {"name": name, "description": fields["description"].strip()}
+
+
+def _bounded(content: bytes) -> bytes:
+    if len(content) > MAX_FILE_BYTES:
+        raise Fault(f"is larger than {MAX_FILE_BYTES} bytes")
+    return content
 
 
 def _split(content: bytes) -> tuple[str | None, str]:

@@ -54,3 +54,12 @@ class UhpError(Exception):
     def to_json(self) -> dict[str, Any]:
         kind = TYPE_BY_STATUS.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")
         return {"type": kind, "code": self.code, "message": self.message, "param": self.param, "detail": self.detail}
+
+
+def too_large(what: str, max_bytes: int, setting: str, param: str | None = None) -> UhpError:
+    message = f"{what} may have at most {max_bytes} bytes (limits.{setting})."
+    return UhpError("file_too_large", message, param=param, detail={"max_bytes": max_bytes})
+
+
+def rate_limited(message: str, limit: str, retry_after: int) -> UhpError:
+    return UhpError("rate_limited", f"{message} ({limit}).", detail={"limit": limit}, retry_after=retry_after)

@@ -1,18 +1,26 @@
 """A harness as clients write it: snake_case, or camelCase as it was read. Unknown fields are refused."""
 
+from itertools import islice
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
 from orchestrator.protocol.task import Count
 from orchestrator.protocol.validation import parse, web_url
 from orchestrator.settings.providers import Effort
 
+MAX_HEADERS = 100
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 HeaderName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
 HeaderValue = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[\t -~]*$", max_length=16384)]
 _IdentityPart = Annotated[Name, StringConstraints(pattern=r"^[^\x00-\x1f\x7f<>]*$")]
+
+
+def _few_headers(headers: Any) -> Any:
+    if isinstance(headers, dict) and len(headers) > MAX_HEADERS:
+        raise ValueError(f"it may have at most {MAX_HEADERS} entries")
+    return headers
 
 
 class _Strict(BaseModel):
@@ -28,7 +36,9 @@ class _Strict(BaseModel):
         for name in cls.model_fields:
             if (camel := to_camel(name)) != name and camel in written:
                 written.setdefault(name, written.pop(camel))
-        return {key: item for key, item in written.items() if item is not None or key not in cls.model_fields}
+        # Only the first error is shown, and pydantic would make one for each unknown field.
+        unknown = dict.fromkeys(islice((key for key in written if key not in cls.model_fields), 1))
+        return {key: written[key] for key in cls.model_fields if written.get(key) is not None} | unknown
 
 
 class McpServerWrite(_Strict):
@@ -36,9 +46,11 @@ class McpServerWrite(_Strict):
     url: Annotated[str, StringConstraints(strip_whitespace=True, max_length=4096)]
     transport: Literal["http", "sse"] = "http"
     enabled: bool = True
-    headers: dict[HeaderName, HeaderValue] | None = None
+    headers: Annotated[dict[HeaderName, HeaderValue], BeforeValidator(_few_headers)] | None = None
     auth: HeaderValue | None = None
-    fumehood_credentials: list[str] = []  # On a read, which of `auth` and `headers` are stored.
+    fumehood_credentials: list[str] = Field(
+        default=[], max_length=2
+    )  # On a read, which of `auth` and `headers` are stored.
 
     @field_validator("url")
     @classmethod

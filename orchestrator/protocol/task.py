@@ -1,17 +1,18 @@
 """Reading the body of `POST /v1/responses`."""
 
-import base64
-import binascii
 import re
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Annotated, Any, Literal
-from urllib.parse import unquote_to_bytes
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from orchestrator.protocol import encoding, parsing
+from orchestrator.protocol.errors import too_large
 from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.repository import RepositorySource
 from orchestrator.protocol.validation import invalid, parse
+from orchestrator.settings.limits import Limits
 from orchestrator.settings.providers import Effort
 
 Json = dict[str, Any]
@@ -121,8 +122,12 @@ class Task:
         return None if self.request.model == DEFAULT_MODEL else self.request.model or None
 
 
-def read_task(body: Any) -> Task:
+def read_task(body: Any, limits: Limits) -> Task:
     request = parse(TaskRequest, body)
+    names = [*(request.model_extra or ()), *((request.reasoning and request.reasoning.model_extra) or ())]
+    # All of this is echoed in the response, and so in several of its events.
+    if _exceeds([body.get("metadata"), names, request.model], limits.metadata_bytes):
+        raise too_large("A task's metadata", limits.metadata_bytes, "metadata_bytes", "metadata")
     task = Task(request, ignored=list(request.model_extra or ()))
     metadata = (request.metadata and request.metadata.model_extra) or {}
     task.ignored += [f"metadata.{key}" for key in _UNUSED_METADATA if key in metadata]
@@ -133,9 +138,17 @@ def read_task(body: Any) -> Task:
     if not isinstance(items, list) or len(items) > MAX_INPUT_ITEMS:
         raise invalid("input", f"input should be a string or a list of at most {MAX_INPUT_ITEMS} items.")
     messages = [message for index, item in enumerate(items) if (message := _read_item(task, item, f"input.{index}"))]
+    request.input = None  # Its inline files are decoded by now.
+    if _exceeds([task.items, request.instructions], limits.input_text_bytes):
+        raise too_large("A task's text", limits.input_text_bytes, "input_text_bytes", "input")
     _split_history(task, messages)
     _check_combination(task, len(items))
     return task
+
+
+def _exceeds(value: object, max_bytes: int) -> bool:
+    """As it would be stored."""
+    return any(size > max_bytes for size in accumulate(map(len, encoding.pieces(value))))
 
 
 def _read_item(task: Task, item: Any, at: str) -> tuple[str, str] | None:
@@ -201,11 +214,10 @@ def _decode_data_url(url: str, at: str) -> bytes:
             at, f"{at} should be a data URL, such as data:text/plain;base64,aGk=; other URLs are not fetched."
         )
     if not header[1]:
-        return unquote_to_bytes(url[header.end() :])
+        return parsing.from_percents(url, header.end())
     try:
-        # Command-line encoders wrap their lines.
-        return base64.b64decode("".join(url[header.end() :].split()), validate=True)
-    except (binascii.Error, ValueError):
+        return parsing.from_base64(url, header.end())
+    except ValueError:
         raise invalid(at, f"{at} is not valid base64.") from None
 
 

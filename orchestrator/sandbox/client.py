@@ -122,7 +122,7 @@ class Sandbox:
             stream.close()
 
     async def request(self, call: str, body: bytes = b"", **arguments: Any) -> bytes:
-        """A call with a short answer, made again if the link is cut under it."""
+        """A call with a short answer, made again if the link is cut under it. It must be safe to repeat."""
         return await self._insist(lambda: self._request_once(call, body, arguments))
 
     async def begin(self, call: str) -> None:
@@ -141,7 +141,7 @@ class Sandbox:
 
     async def status(self) -> Status:
         try:
-            return Status.model_validate_json(await self.request("status"))
+            return Status.model_validate_json(await self.request("status", id=secrets.token_hex(4)))
         except ValidationError:
             raise self.misbehaved("it sent a malformed status") from None
 
@@ -172,7 +172,7 @@ class Sandbox:
 
     async def _insist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         try:
-            async with asyncio.timeout(CALL_SECONDS):
+            async with asyncio.timeout(CALL_SECONDS + self._options.engine_grace):
                 while True:
                     with suppress(Detached):
                         return await attempt()

@@ -127,7 +127,7 @@ class DockerEngine:
     async def start(self, name: str, image: str, mount: Mount | None = None) -> None:
         options = container_options(self._limits.model_copy(update={"cpus": self._cpus}))
         if mount and mount.tar:
-            image = await self._call(lambda api: self._mounts.image_with(api, image, mount))
+            image = await self._call(lambda api: self._mounts.image_with(api, image, mount, name))
         elif mount:
             options["tmpfs"][mount.path] = f"{options['tmpfs'][layout.WORKSPACE]},mode=0755,size={mount.size}"
 
@@ -183,8 +183,8 @@ class DockerEngine:
     async def remove(self, name: str) -> None:
         await self._unless_gone(lambda api: api.remove_container(self._qualified(name), force=True, v=True))
 
-    async def prune_mounts(self, keep: Collection[str]) -> None:
-        await self._call(lambda api: self._mounts.prune(api, keep))
+    async def prune_mounts(self, keep: Collection[str], of_peers: tuple[str, ...]) -> None:
+        await self._call(lambda api: self._mounts.prune(api, keep, of_peers))
 
     async def names(self) -> set[str]:
         filters = {"label": f"{INSTANCE_LABEL}={self._instance}"}

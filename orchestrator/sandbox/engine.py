@@ -66,8 +66,11 @@ class Engine(Protocol):
     async def remove(self, name: str) -> None:
         """Close its attachment first: Docker waits for stalled readers."""
 
-    async def prune_mounts(self, keep: Collection[str]) -> None:
-        """Drops what it keeps ready for other keys, unless a container is using it."""
+    async def prune_mounts(self, keep: Collection[str], of_peers: tuple[str, ...]) -> None:
+        """Drops what it keeps ready for other keys, unless a container is using it.
+
+        `of_peers` are the starts of the names of other replicas' sandboxes, for which one may be in the making.
+        """
 
     async def names(self) -> set[str]:
         """All of this instance's containers, running or not."""

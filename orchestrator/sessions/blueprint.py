@@ -28,6 +28,7 @@ from sandbox_agent import layout
 class Blueprint:
     tenant: str
     harness_id: str
+    etag: str  # Of the harness.
     base: str
     image: str
     fingerprint: str  # Equal only if a CLI that was started for one serves the other.
@@ -138,6 +139,7 @@ class Blueprints:
         return Blueprint(
             row.tenant,
             row.id,
+            row.etag,
             row.base,
             image,
             fingerprint,

@@ -1,19 +1,20 @@
 """A harness CLI that runs in a sandbox: its adapter, joined to its durable input and output."""
 
 import asyncio
+import io
 import json
 import math
-import re
 import secrets
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, Self
 
 from pydantic import BaseModel
 
-from orchestrator.gateway.documents import MAX_VALUES, most_values
 from orchestrator.harnesses import load_adapter, new_adapter
 from orchestrator.harnesses.interface import Message, Prompt, Step
+from orchestrator.protocol import parsing
 from orchestrator.protocol.events import AgentEvent
 from orchestrator.sandbox.client import Sandbox, SandboxLost
 from orchestrator.sandbox.connection import DETACHED
@@ -24,13 +25,13 @@ from sandbox_agent.link import Violation
 
 # Small enough that one sandbox's output cannot hold up the event loop.
 DRAIN_BYTES = 128 * 1024
+THREAD_BYTES = 1 << 20  # A longer line is parsed off the event loop.
 # Reading a line costs about as much as this many bytes, so a flood of tiny lines uses up its allowance too.
 LINE_COST_BYTES = 256
 MAX_STRAY_LINES = 10_000
 UNSTORED_BYTES = 1 << 20
 # The agent takes input at once, even if the CLI does not read it. Until then it is held here, and stored each round.
 MAX_WAITING_ANSWER_BYTES = 8 << 20
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 
 BuiltIn = Callable[[Message], Message]  # Answers for the gateway's own MCP server.
 
@@ -71,7 +72,9 @@ class Cli:
         self._built_in = built_in
         self._stream = DurableStream(state.consumed, state.input_start, unsent)
         self._released = self._stream.spool_end
-        self._partial = bytearray()
+        self._partial = io.BytesIO()
+        self._lines: deque[bytes] = deque()
+        self._parsing: asyncio.Future[object] | None = None  # The first of them, if it is long.
         self._allowance = math.inf
         self._stray_lines = 0
         self._answer_bytes = 0  # Never less than what still waits.
@@ -92,13 +95,17 @@ class Cli:
     @property
     def exited(self) -> bool:
         channel = self._channel
-        if channel is None or channel.received or channel.closed == DETACHED:
+        if channel is None or self.has_output or channel.closed == DETACHED:
             return False
         return channel.peer_ended or channel.closed is not None
 
     @property
     def has_output(self) -> bool:
-        return bool(self._channel and self._channel.received)
+        return bool(self._lines or (self._channel and self._channel.received))
+
+    @property
+    def is_parsing(self) -> bool:
+        return self._parsing is not None
 
     @property
     def all_sent(self) -> bool:
@@ -164,26 +171,38 @@ class Cli:
         # A new channel starts at the stored offset, so it has to wait until all that was consumed is stored.
         if self._new_channel and self.consumed == self._stream.stored:
             self._channel, self._new_channel = self._new_channel, None
-            self._partial.clear()
+            self._partial, self._lines, self._parsing = io.BytesIO(), deque(), None
             self._stream.attach(self._channel)
-        if not self._channel or not self._channel.received:
+        if not self._channel or not self.has_output:
             return []
-        *lines, rest = self._channel.take(DRAIN_BYTES).split(b"\n")
-        if len(self._partial) + len(lines[0] if lines else rest) > self._line_limit:
-            raise CliError(f"The harness printed a line of more than {self._line_limit} bytes (limits.line_bytes).")
-        if lines and self._partial:
-            lines[0], self._partial = bytes(self._partial) + lines[0], bytearray()
-        self._partial += rest
-        events = []
-        for line in lines:
+        if not self._lines:
+            self._split(self._channel.take(DRAIN_BYTES))
+        events: list[AgentEvent] = []
+        while self._lines:
+            if len(self._lines[0]) > THREAD_BYTES and not self._parsing:
+                self._parsing = asyncio.get_running_loop().run_in_executor(None, _parse, self._lines[0])
+                self._parsing.add_done_callback(lambda _: self.on_change())
+            if self._parsing and not self._parsing.done():
+                return events
+            line, parsed, self._parsing = self._lines.popleft(), self._parsing, None
             self.consumed += len(line) + 1
             self._allowance -= len(line) + LINE_COST_BYTES
             if self._allowance < 0 or self._stray_lines > MAX_STRAY_LINES:
                 raise CliError("The harness flooded its output (limits.turn_event_bytes).")
-            events += self._receive(line)
+            events += self._receive(parsed.result() if parsed else _parse(line))
         if self._channel.received or self._channel.peer_ended:
             self.on_change()
         return events
+
+    def _split(self, data: bytes) -> None:
+        first, *others = data.split(b"\n")
+        if self._partial.tell() + len(first) > self._line_limit:
+            raise CliError(f"The harness printed a line of more than {self._line_limit} bytes (limits.line_bytes).")
+        self._partial.write(first)
+        if others:
+            self._lines += [self._partial.getvalue(), *others[:-1]]
+            self._partial = io.BytesIO()
+            self._partial.write(others[-1])
 
     def release(self) -> None:
         """Acknowledges the output and lets the input go."""
@@ -205,12 +224,10 @@ class Cli:
             self._sandbox.hint("narrow")
         return self.apply(step)
 
-    def _receive(self, line: bytes) -> list[AgentEvent]:
-        if _has_too_many_values(line):
-            raise CliError(f"The harness printed a line of more than {MAX_VALUES} JSON values.")
-        try:
-            message = json.loads(line.decode(errors="replace"))
-        except (ValueError, RecursionError):
+    def _receive(self, message: object) -> list[AgentEvent]:
+        if isinstance(message, parsing.TooHeavy):
+            raise CliError(f"The harness printed a line that {message}.")
+        if isinstance(message, ValueError):
             self._stray_lines += 1  # CLIs and their children print notices too.
             return []
         before = self._stream.spool_end
@@ -254,11 +271,9 @@ class Cli:
         await closed.wait()
 
 
-def _has_too_many_values(line: bytes) -> bool:
-    """Parsed, a line of empty objects takes twenty times its size."""
-
-    def seems_to(text: bytes) -> bool:
-        return len(text) > MAX_VALUES and most_values(text) > MAX_VALUES
-
-    # Taking the strings out is slow, and seldom needed.
-    return seems_to(line) and seems_to(_STRING.sub(b"", line, count=MAX_VALUES))
+def _parse(line: bytes) -> object:
+    """Its value, or why it has none."""
+    try:
+        return parsing.load_leniently(parsing.as_utf8(line))
+    except ValueError as error:
+        return type(error)(*error.args)  # Without the traceback, which holds the line.

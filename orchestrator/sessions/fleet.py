@@ -2,8 +2,8 @@
 
 import asyncio
 import secrets
-from collections.abc import Coroutine
-from contextlib import suppress
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import structlog
@@ -133,6 +133,17 @@ class Fleet:
         while live := self._by_session.get(session_id):
             await asyncio.wait([self._leaving.get(live) or self._leave(live, self._remove(live))])
 
+    @asynccontextmanager
+    async def holding(self, session_id: str) -> AsyncIterator[LiveSandbox | None]:
+        """An idle session's sandbox, if it has one, which is not parked meanwhile."""
+        if live := await self._settled(session_id):
+            self.occupy(live)
+        try:
+            yield live
+        finally:
+            if live:
+                self.release(live)
+
     async def let_go(self, session_id: str) -> CliState | None:
         """Leaves an idle session's container running, for another replica."""
         if not (live := await self._settled(session_id)):
@@ -146,11 +157,22 @@ class Fleet:
         self._pool_changed.set()
 
     def forget_harness(self, harness_id: str) -> None:
-        """A sandbox that is configured for it must not keep its old rights."""
-        self.pool.forget(harness_id)
+        self.withdraw([blueprint for blueprint in self.resting_blueprints() if blueprint.harness_id == harness_id])
+
+    def resting_blueprints(self) -> list[Blueprint]:
+        """Those that give rights to a sandbox with no turn, or will."""
+        idle = (live.blueprint for live in self.idle if live.blueprint)
+        return [*self.pool.recent.values(), *(kind.blueprint for kind in self.pool.warm.values()), *idle]
+
+    def withdraw(self, stale: list[Blueprint]) -> None:
+        """A sandbox that is configured from one of these must not keep its old rights."""
+        fingerprints = {blueprint.fingerprint for blueprint in stale}
+        for blueprint in list(self.pool.recent.values()):
+            if blueprint.fingerprint in fingerprints:
+                self.pool.forget(blueprint.harness_id)
         self._drop_unwanted()
         for live in self.idle:
-            if live.blueprint and live.blueprint.harness_id == harness_id:
+            if live.blueprint and live.blueprint.fingerprint in fingerprints:
                 live.blueprint = None
 
     async def refill(self) -> None:
@@ -293,16 +315,26 @@ class Fleet:
             await live.save()
         except SandboxLost:
             pass
-        except (CheckpointError, StoreUnavailable, ConnectionError) as error:
-            log.warning(
-                "a session could not be saved, so its sandbox stays", session=live.session_id, reason=str(error)
-            )
-            self._unparkable.add(live)
-            self._rest(live)
-            return
+        except Exception as error:
+            if not await self._was_erased(live):
+                is_expected = isinstance(error, CheckpointError | StoreUnavailable | ConnectionError)
+                facts = {"session": live.session_id, "reason": str(error), "exc_info": not is_expected}
+                log.warning("a session could not be saved, so its sandbox stays", **facts)
+                self._unparkable.add(live)
+                self._rest(live)
+                return
         if live.blueprint:
             self.pool.note_parking(live.blueprint.harness_id)
         await self._remove(live)
+
+    async def _was_erased(self, live: LiveSandbox) -> bool:
+        """With its tenant. It then leaves no new trace, in the content or the audit record."""
+        store, session_id = self._services.store, live.session_id
+        with suppress(StoreUnavailable):
+            if session_id and not await store.db.read(lambda tx: tx.get(SessionRow, session_id)):
+                live.session_id = None
+                await asyncio.to_thread(store.blobs.remove_owner, session_id)
+        return live.session_id is None
 
     async def _remove(self, live: LiveSandbox, *, keep_container: bool = False) -> None:
         def forget(tx: Transaction) -> None:

@@ -4,7 +4,8 @@ from typing import Any
 
 from orchestrator import plugins
 from orchestrator.plugins import Bundle, Plugin
-from orchestrator.protocol.errors import UhpError
+from orchestrator.protocol import parsing
+from orchestrator.protocol.errors import UhpError, too_large
 from orchestrator.protocol.harness import HarnessWrite, McpServerWrite, PluginWrite, SkillWrite
 from orchestrator.protocol.validation import invalid
 from orchestrator.sessions.catalog import Catalog
@@ -22,6 +23,8 @@ from orchestrator.settings.tenants import DEFAULT_POLICY
 from orchestrator.store.site import Store
 from orchestrator.store.tables import BlobRow, HarnessRow
 
+MAX_DESCRIBED_VALUES = 100_000
+
 
 class HarnessDraft:
     def __init__(
@@ -34,6 +37,9 @@ class HarnessDraft:
         self._write = write
         self._before = config_of(row) if row.config else HarnessConfig(name="")
         self._kept: dict[int, StoredBundle] = {}
+        self._bundle_bytes = 0
+        self._described = b""
+        self._describe(write.model_dump_json(exclude={"skills", "plugins"}))
         self._check_choices(catalog)
         old_credentials = store.unseal(row.sealed_credentials)
         self._credentials = {
@@ -149,18 +155,37 @@ class HarnessDraft:
 
     def _read_plugin(self, plugin: PluginWrite, at: str) -> tuple[Plugin, Bundle]:
         bundle = self._read_bundle(plugin.files, plugin.blob, at, "plugin_invalid")
-        return plugins.read_plugin(bundle, name=plugin.name, param=at), bundle
+        read = plugins.read_plugin(bundle, name=plugin.name, param=at)
+        self._describe(read.model_dump_json())
+        return read, bundle
+
+    def _describe(self, part: str) -> None:
+        """What the stored harness says of itself is parsed again for every task."""
+        self._described += part.encode()
+        if len(self._described) > (limit := self._settings.limits.input_text_bytes):
+            raise too_large("A harness's settings and its plugins' manifests", limit, "input_text_bytes")
+        try:
+            parsing.weigh(self._described, MAX_DESCRIBED_VALUES)
+        except parsing.TooHeavy as error:
+            raise _refused("plugins", f"The harness, with its plugins' manifests, {error}.") from None
+
+    def _count(self, size: int) -> None:
+        self._bundle_bytes += size
+        if self._bundle_bytes > (limit := self._settings.limits.package_bytes):
+            raise too_large("A harness's skills and plugins together", limit, "package_bytes")
 
     def _read_bundle(self, files: list[Any] | None, handle: str | None, at: str, code: str) -> Bundle:
         limits = self._settings.limits
         if files or not handle:
-            return Bundle.from_wire(
+            bundle = Bundle.from_wire(
                 files or [],
                 max_bytes=limits.package_bytes,
                 max_files=limits.package_files,
                 param=f"{at}.files",
                 code=code,
             )
+            self._count(sum(map(len, bundle.contents.values())))
+            return bundle
         owner, _, name = handle.partition(".")
         with self._store.db.transaction(writes=False) as tx:
             blob = tx.get(BlobRow, (owner, name)) if owner.startswith("chrn_") else None
@@ -169,6 +194,7 @@ class HarnessDraft:
             raise UhpError(code, reason, param=f"{at}.blob", status=422, detail={"path": "blob", "reason": reason})
         stored = StoredBundle(owner=owner, blob=name, size=blob.size)
         bundle = stored.load(self._store.blobs)
+        self._count(sum(map(len, bundle.contents.values())))
         if owner == self._row.id:
             self._kept[id(bundle)] = stored
         return bundle
@@ -176,8 +202,9 @@ class HarnessDraft:
     def _store_bundle(self, bundle: Bundle) -> StoredBundle:
         if kept := self._kept.get(id(bundle)):
             return kept
-        data = bundle.dump()
-        return StoredBundle(owner=self._row.id, blob=self._store.blobs.put(self._row.id, data), size=len(data))
+        parts = bundle.dump()
+        blob = self._store.blobs.put(self._row.id, *parts)
+        return StoredBundle(owner=self._row.id, blob=blob, size=sum(map(len, parts)))
 
 
 def _refused(param: str, message: str) -> UhpError:

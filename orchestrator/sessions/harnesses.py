@@ -1,6 +1,7 @@
 """Each tenant's harnesses: a ready-made one for each usable base, and those that it configures."""
 
 import asyncio
+import hashlib
 import hmac
 import json
 import time
@@ -13,6 +14,7 @@ from sqlalchemy import delete
 from sqlmodel import Session as Transaction
 from sqlmodel import col, select
 
+from orchestrator.protocol import encoding
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.harness import HarnessWrite, read_harness
 from orchestrator.protocol.ids import new_id
@@ -23,7 +25,11 @@ from orchestrator.sessions.harness_draft import HarnessDraft
 from orchestrator.settings.server import Settings
 from orchestrator.store.site import Store
 from orchestrator.store.tables import BlobRow, HarnessRow
+from orchestrator.tenants import charges
+from orchestrator.tenants.audit import Action
 from orchestrator.tenants.budgets import Account
+
+LONG_TEXT = 4096
 
 
 def find_harness(tx: Transaction, tenant: str, harness_id: str) -> HarnessRow:
@@ -64,11 +70,13 @@ class Harnesses:
 
         await self._store.db.write(provide)
 
-    def listing(self, tx: Transaction, tenant: str) -> list[HarnessRow]:
-        """The ready-made ones first, in the order of their bases."""
-        query = select(HarnessRow).where(HarnessRow.tenant == tenant, col(HarnessRow.config).is_not(None))
+    def listing(self, tx: Transaction, tenant: str) -> dict[str, str]:
+        """Each one's base by its id. The ready-made ones come first, in the order of their bases."""
+        query = select(HarnessRow.created_at_ms, HarnessRow.id, HarnessRow.base)
+        query = query.where(HarnessRow.tenant == tenant, col(HarnessRow.config).is_not(None))
         ranks = {self._ready_made_id(tenant, base): rank for rank, base in enumerate(self._catalog.profiles)}
-        return sorted(tx.exec(query), key=lambda row: (ranks.get(row.id, len(ranks)), row.created_at_ms, row.id))
+        found = sorted(tx.exec(query), key=lambda row: (ranks.get(row[1], len(ranks)), *row))
+        return {harness_id: base for _, harness_id, base in found}
 
     def default(self, tx: Transaction, tenant: str, model: str | None = None) -> HarnessRow:
         """The first ready-made harness that can run `model`, or any model; failing that, the first of the others."""
@@ -78,9 +86,9 @@ class Harnesses:
         for base in fitting:
             if (row := tx.get(HarnessRow, self._ready_made_id(tenant, base))) and row.config:
                 return row
-        for row in self.listing(tx, tenant):
-            if row.base in fitting:
-                return row
+        for harness_id, base in self.listing(tx, tenant).items():
+            if base in fitting:
+                return tx.get_one(HarnessRow, harness_id)
         if usable:
             raise UhpError("harness_not_found", "This tenant has no harness: create one first.")
         advice = "set a provider key" if built else "run `fumehood images build`"
@@ -89,7 +97,7 @@ class Harnesses:
     async def get(self, tenant: str, harness_id: str) -> HarnessRow:
         return await self._store.db.read(lambda tx: find_harness(tx, tenant, harness_id))
 
-    async def create(self, account: Account, body: Any, key: str | None) -> HarnessRow:
+    async def create(self, action: Action, account: Account, body: Any, key: str | None) -> HarnessRow:
         write = await asyncio.to_thread(read_harness, body)
         digest = await asyncio.to_thread(self._digest, body) if key else ""
         async with self._writing[account.name]:
@@ -108,10 +116,12 @@ class Harnesses:
                 request_digest=digest,
             )
             with suppress(_Overtaken):
-                return await self._save(account, row, write)
-        return await self.create(account, body, key)
+                return await self._save(action, account, row, write)
+        return await self.create(action, account, body, key)
 
-    async def update(self, account: Account, harness_id: str, body: Any, if_match: str | None) -> HarnessRow:
+    async def update(
+        self, action: Action, account: Account, harness_id: str, body: Any, if_match: str | None
+    ) -> HarnessRow:
         async with self._writing[account.name]:
             row = await self.get(account.name, harness_id)
             require_match(row, if_match)
@@ -120,12 +130,14 @@ class Harnesses:
                 raise invalid("base", "A harness cannot change its base: create a new one.", 422)
             await self._built_base(row.base)
             with suppress(_Overtaken):
-                row = await self._save(account, row, write)
+                row = await self._save(action, account, row, write)
                 self.on_change(harness_id)
                 return row
-        return await self.update(account, harness_id, body, if_match)
+        return await self.update(action, account, harness_id, body, if_match)
 
-    async def delete(self, tenant: str, harness_id: str) -> None:
+    async def delete(self, action: Action, harness_id: str) -> None:
+        tenant = action.tenant
+
         def remove(tx: Transaction) -> None:
             row = find_harness(tx, tenant, harness_id)
             if row.id == self._ready_made_id(tenant, row.base):
@@ -133,11 +145,13 @@ class Harnesses:
             else:
                 tx.delete(row)
             tx.connection().execute(delete(BlobRow).where(col(BlobRow.owner) == harness_id))
+            charges.drop(tx, harness_id)
+            action.append(tx, harness_id)
 
         async with self._writing[tenant]:
-            await self._store.db.write(remove)
+            await self._store.db.erase(remove)
         self.on_change(harness_id)
-        await asyncio.to_thread(self._store.blobs.remove_owner, harness_id)
+        await self._store.remove_content(harness_id)
 
     async def _built_base(self, base: str | None) -> str:
         if base is None:
@@ -150,15 +164,20 @@ class Harnesses:
             raise UhpError("unsupported_base", message, param="base", detail={"supported": built})
         return base
 
-    async def _save(self, account: Account, row: HarnessRow, write: HarnessWrite) -> HarnessRow:
+    async def _save(self, action: Action, account: Account, row: HarnessRow, write: HarnessWrite) -> HarnessRow:
         draft = await asyncio.to_thread(HarnessDraft, self._settings, self._store, self._catalog, row, write)
         if draft.new_bytes:
             await account.require_storage(draft.new_bytes)
         config, credentials = await asyncio.to_thread(draft.store)
         before = config_of(row).bundles if row.config else set()
         etag_before = row.etag
-        row.config, row.sealed_credentials = config.model_dump(), self._store.seal(credentials)
-        row.etag = self._digest([row.config, credentials])
+
+        def fill() -> int:
+            row.config, row.sealed_credentials = config.model_dump(), self._store.seal(credentials)
+            row.etag = self._digest([row.config, credentials])
+            return charges.size_of(row.config, row.sealed_credentials)
+
+        size = await asyncio.to_thread(fill)
 
         def save(tx: Transaction) -> HarnessRow:
             stored = tx.get(HarnessRow, row.id)
@@ -169,19 +188,41 @@ class Harnesses:
                 not stored and row.idempotency_key and tx.exec(same_key).first()
             ):
                 raise _Overtaken
+            left_before = account.storage_left_in(tx)
             # A CLI may be starting from a dropped bundle just now, so its content is left for reconciling.
             for bundle in before - config.bundles:
                 tx.delete(tx.get(BlobRow, (row.id, bundle.blob)))
             for bundle in config.bundles - before:
                 tx.add(BlobRow(owner=row.id, name=bundle.blob, tenant=row.tenant, size=bundle.size))
+            charges.put(tx, row.tenant, row.id, "record", size)
+            account.require_storage_in(tx, left_before)
+            action.append(tx, row.id)
             return tx.merge(row)
 
-        return await self._store.db.write(save)
+        try:
+            return await self._store.db.write(save)
+        except (UhpError, _Overtaken):
+            await asyncio.to_thread(self._store.blobs.remove, row.id, [each.blob for each in config.bundles - before])
+            raise
 
     def _ready_made_id(self, tenant: str, base: str) -> str:
         return "chrn_" + self._digest(["ready-made", tenant, base])
 
     def _digest(self, value: Any) -> str:
         """Keyed, because the value holds credentials that a plain hash would let someone guess at."""
-        text = json.dumps(value, sort_keys=True)
+        text = json.dumps(_shortened(value), sort_keys=True)
         return hmac.digest(self._store.key_for("harnesses"), text.encode(), "sha256").hex()[:32]
+
+
+def _shortened(value: Any) -> Any:
+    """With a hash in place of each long text, which would otherwise be copied twice."""
+    if isinstance(value, dict):
+        return {key: _shortened(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_shortened, value))
+    if not isinstance(value, str) or len(value) < LONG_TEXT:
+        return value
+    digest = hashlib.sha256()
+    for piece in encoding.pieces(value):
+        digest.update(piece.encode())
+    return digest.hexdigest()

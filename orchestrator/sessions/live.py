@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Protocol
 
@@ -23,24 +23,26 @@ from orchestrator.sessions.blueprint import Blueprint
 from orchestrator.sessions.cli import Cli, CliError, CliState
 from orchestrator.sessions.furnishing import furnish
 from orchestrator.sessions.replicas import Replicas
-from orchestrator.settings.bases import Profile
+from orchestrator.settings.bases import ALWAYS_REBUILT, Profile
 from orchestrator.settings.server import Settings
 from orchestrator.store import rows
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.site import Store
 from orchestrator.store.tables import SandboxRow, SessionRow
+from orchestrator.tenants import charges
 from orchestrator.tenants.audit import Audit
 from orchestrator.tenants.budgets import Account
+from orchestrator.tenants.keyring import Keyring
 from orchestrator.workspace import manifest
 from orchestrator.workspace.checkpoint import TRANSFER_SECONDS, Checkpoint, Checkpointer
-from orchestrator.workspace.listing import CheckpointError
+from orchestrator.workspace.listing import OUT_OF_STORAGE, CheckpointError
 from orchestrator.workspace.manifest import Entry
 from orchestrator.workspace.restore import entry_records, send_records
 from sandbox_agent import layout
 
 SPOOL_SLACK_BYTES = 4 << 20
 MAX_MISSING_SERVERS = 200
-MAX_IDLE_DECISIONS = 100
+MAX_IDLE_DECISIONS = 1000  # The handshakes of as many MCP servers as a harness may have fit in it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +55,7 @@ class Services:
     accounts: dict[str, Account]
     replicas: Replicas
     authority: AuthorityKeeper
+    keyring: Keyring
 
 
 class CliExited(Exception):
@@ -104,16 +107,20 @@ class LiveSandbox:
     async def _serve(self, stream: Stream) -> None:
         await self._services.gateway.serve(stream, self, stream.port)
 
-    def decided(self, decision: gateway.Decision) -> None:
+    def decided(self, decision: gateway.Decision) -> bool:
         if self.turn and gateway.running_turn(self):
             self._audit(decision)
             self.turn.decided(decision)
-            return
+            return True
         self._idle_decisions += 1
         if self._idle_decisions <= MAX_IDLE_DECISIONS:
             self._audit(decision)
         elif self._idle_decisions == MAX_IDLE_DECISIONS + 1:
             self._services.audit.record(self.tenant, self.session_id, "egress_unrecorded")
+        return self._idle_decisions <= MAX_IDLE_DECISIONS
+
+    async def audited(self) -> None:
+        await self._services.audit.stored()
 
     def _audit(self, decision: gateway.Decision) -> None:
         self._services.audit.record(
@@ -237,6 +244,15 @@ class LiveSandbox:
         self.forget_cli()
         self._conversation = None
 
+    async def drop_conversation(self, session: SessionRow) -> None:
+        """Ends every process and removes the transcripts. `session` has a checkpoint that lacks them too."""
+        assert self._checkpointer
+        self.forget_conversation()
+        self._checkpointer.last = replace(
+            self._checkpointer.last, home=Checkpoint.stored(session).home, conversation=None
+        )
+        await self._clear(self._services.settings.bases.get(session.base), keep=[layout.PLUGIN_DATA])
+
     async def back_to_saved_conversation(self) -> None:
         """Puts the CLI's transcripts back as the last checkpoint has them. Failing that, it has no conversation."""
         assert self._checkpointer
@@ -252,7 +268,7 @@ class LiveSandbox:
 
         with suppress(ConnectionError, StoreUnavailable, TimeoutError):
             async with asyncio.timeout(TRANSFER_SECONDS):
-                await self._clear(self.blueprint, keep=[layout.PLUGIN_DATA])
+                await self._clear(self.blueprint.profile, keep=[layout.PLUGIN_DATA])
                 await send_records(self.sandbox, entry_records(blobs, session_id, layout.HOME, transcripts()))
             self._conversation = last.conversation
 
@@ -264,13 +280,17 @@ class LiveSandbox:
     @asynccontextmanager
     async def checkpoint(self) -> AsyncIterator[Checkpoint]:
         """The body records it. Raises `CheckpointError` or `SandboxLost`."""
-        assert self._checkpointer
+        assert self._checkpointer and self.session_id
+        account = self._services.accounts[self.tenant]
         async with self._checkpointing:
-            room = await self._services.accounts[self.tenant].storage_left()
+            room = await account.storage_left()
             taken, _ = await asyncio.gather(
                 self._checkpointer.take(self.sandbox, self.conversation, room, self.redactor),
                 self._look_at_instructions(),
             )
+            if not await account.hold_storage(self.session_id, taken.new_bytes):
+                await self._checkpointer.discard(taken)
+                raise CheckpointError(OUT_OF_STORAGE)
             yield taken
             self._checkpointer.last = taken
 
@@ -280,6 +300,7 @@ class LiveSandbox:
         def record(tx: Transaction) -> list[str]:
             session = tx.get_one(SessionRow, self.session_id)
             garbage = taken.record(tx, session, pin=pin is not None)
+            charges.drop(tx, session.id, "saving")
             if pin:
                 pin(session)
             return garbage
@@ -310,7 +331,7 @@ class LiveSandbox:
         checkpointer = self._checkpointer_for(session)
         if self.cli and checkpointer.last.home.snapshot.packs and not self.waits_to_resume:
             self.forget_conversation()
-            await self._clear(blueprint, keep=[])
+            await self._clear(blueprint.profile, keep=[])
         await checkpointer.restore(self.sandbox)
         self._move_in(session, blueprint, checkpointer)
 
@@ -323,9 +344,11 @@ class LiveSandbox:
         try:
             cli.allow(self._services.settings.limits.line_bytes)
             self._read_idle(cli)  # What was printed between turns belongs to neither.
-            while cli.has_output:
+            while cli.has_output and not cli.is_parsing:
                 self._read_idle(cli)
         except CliError:
+            return False
+        if cli.is_parsing:
             return False
         if not self._opened and self.waits_to_resume != (self.conversation is not None):
             return False
@@ -344,13 +367,13 @@ class LiveSandbox:
         transcripts = [f"{layout.HOME}/{path}" for path in blueprint.profile.saved] if resume else []
         files, _ = await asyncio.gather(
             asyncio.to_thread(blueprint.files, self._services.store.blobs),
-            self._clear(blueprint, keep=[layout.PLUGIN_DATA, *transcripts]),
+            self._clear(blueprint.profile, keep=[layout.PLUGIN_DATA, *transcripts]),
         )
         files |= {path: (text.encode(), 0o644) for path, text in launch_files.items()}
         await furnish(self.sandbox, blueprint.grant, files)
 
-    async def _clear(self, blueprint: Blueprint, keep: list[str]) -> None:
-        paths = [f"{layout.HOME}/{path}" for path in blueprint.profile.own_paths]
+    async def _clear(self, profile: Profile | None, keep: list[str]) -> None:
+        paths = [f"{layout.HOME}/{path}" for path in (profile.own_paths if profile else ALWAYS_REBUILT)]
         await self.sandbox.request("clear", paths=paths, keep=keep)
 
     async def _start_cli(self, blueprint: Blueprint, *, resume: bool) -> Cli:

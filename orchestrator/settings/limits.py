@@ -14,6 +14,12 @@ class Limits(Section):
     line_bytes: Size = ByteSize(64 * MIB)
     request_bytes: Size = ByteSize(64 * MIB)
     json_depth: int = Field(default=100, ge=10, le=190)
+    input_text_bytes: Size = ByteSize(4 * MIB)
+    metadata_bytes: Size = ByteSize(256 * KIB)
+    open_requests: PositiveInt = 1024
+    buffered_bytes: Size = ByteSize(32 * MIB)
+    keyless_open_requests: PositiveInt = 64
+    keyless_requests_per_minute: PositiveInt = 600
     upload_bytes: Size = ByteSize(1 * GIB)
     image_bytes: Size = ByteSize(20 * MIB)
     attachments: PositiveInt = 500

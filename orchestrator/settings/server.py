@@ -16,9 +16,10 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 from pydantic_settings import SettingsError as SourceError
 
+from orchestrator.settings import variables
 from orchestrator.settings.bases import Profile, shipped_profiles
 from orchestrator.settings.build import BuildSettings
 from orchestrator.settings.gateway import EgressPolicy, GatewaySettings
@@ -54,7 +55,7 @@ def _known(prefix: str) -> tuple[Model, ...]:
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="FUMEHOOD_",
+        env_prefix=variables.PREFIX,
         env_nested_delimiter="__",
         env_ignore_empty=True,
         extra="forbid",
@@ -74,6 +75,7 @@ class Settings(BaseSettings):
     plain_http_behind: Literal["tls-proxy", "loopback-port"] | None = None
     api_key: SecretStr | None = None
     retention_days: PositiveFloat | None = None
+    unstored_seconds: PositiveFloat = 3600
     reconcile_seconds: PositiveFloat = 60
     lease_seconds: PositiveFloat = 10
     scripted_pace: NonNegativeFloat = 0.02
@@ -113,6 +115,9 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
+        assert isinstance(env_settings, EnvSettingsSource)
+        given = env_settings.env_vars.items()
+        env_settings.env_vars = {key: text for key, text in given if not variables.is_of_a_service(key, text or "")}
         return env_settings, file_secret_settings, init_settings
 
     @property
@@ -221,6 +226,8 @@ def load_settings(path: Path | None = None) -> Settings:
         table = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
     except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise SettingsError(f"Cannot read {path} as UTF-8 TOML: {error}") from None
+    if problems := list(variables.unknown(Settings, os.environ)):
+        raise SettingsError("\n  ".join(["Invalid settings:", *problems]))
     # BaseSettings would take other letter case as a match, and a leading underscore as an option of its own.
     for key in table.keys() - Settings.model_fields.keys():
         raise SettingsError(f"Invalid settings:\n  {key}: there is no such setting")

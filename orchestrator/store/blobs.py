@@ -1,6 +1,7 @@
 """Immutable content, kept under the id of the session, upload or harness that owns it. These calls block."""
 
 import fcntl
+import io
 import math
 import os
 import secrets
@@ -91,9 +92,10 @@ class Blobs:
     def draft(self, owner: str, name: str | None = None) -> Draft:
         return Draft(self, self.root / owner / (name or secrets.token_hex(8)))
 
-    def put(self, owner: str, data: bytes) -> str:
+    def put(self, owner: str, *parts: bytes) -> str:
         with self.draft(owner) as draft:
-            draft.write(data)
+            for part in parts:
+                draft.write(part)
             draft.keep()
         return draft.name
 
@@ -110,7 +112,9 @@ class Blobs:
                 yield chunk
 
     def get(self, owner: str, name: str, offset: int, size: int) -> bytes:
-        return b"".join(self.read(owner, name, offset, size))
+        content = io.BytesIO()
+        content.writelines(self.read(owner, name, offset, size))
+        return content.getvalue()
 
     def owners(self) -> list[str]:
         return _older(self.root, math.inf)

@@ -57,6 +57,7 @@ class Database(ABC):
 
     def __init__(self, writer: sqlalchemy.Engine, reader: sqlalchemy.Engine, read_threads: int) -> None:
         self.fence: Callable[[Transaction], object] = lambda tx: None  # Runs first in each `write`, and may raise.
+        self.read_threads = read_threads
         self._writer = writer
         self._reader = reader
         self._write_thread = ThreadPoolExecutor(1, "store-write")
@@ -68,20 +69,33 @@ class Database(ABC):
 
     @abstractmethod
     async def scrub(self) -> None:
-        """Drops the copies of deleted rows that the database keeps, as far as a client of it can."""
+        """Drops the copies of deleted rows and gives their space back, as far as a client of the database can."""
 
     async def read(self, query: Callable[[Transaction], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._read_threads, self._run, query, False)
 
-    async def write(self, change: Callable[[Transaction], T]) -> T:
-        """Durable on return. Writes run one at a time, in the order asked."""
-        return await asyncio.get_running_loop().run_in_executor(self._write_thread, self._run, change, True)
+    async def write(self, change: Callable[[Transaction], T], *, reserve: float = 0) -> T:
+        """Durable on return. Writes run one at a time, in the order asked.
+
+        On a full disk it may use that share of the room which is kept back, and `change` may then be called twice.
+        """
+        return await asyncio.get_running_loop().run_in_executor(self._write_thread, self._write, change, reserve)
+
+    async def erase(self, change: Callable[[Transaction], T]) -> T:
+        """A write that takes content or a right away, and so has to work on a full disk."""
+        return await self.write(change, reserve=1)
+
+    async def earlier_writes(self) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._write_thread, lambda: None)
 
     def close(self) -> None:
         for threads in (self._write_thread, self._read_threads):
             threads.shutdown()
         self._reader.dispose()
         self._writer.dispose()
+
+    def _write(self, change: Callable[[Transaction], T], reserve: float) -> T:
+        return self._run(change, True)
 
     def _run(self, work: Callable[[Transaction], T], writes: bool) -> T:
         with self.transaction(writes=writes) as transaction:

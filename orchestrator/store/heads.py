@@ -32,6 +32,8 @@ class Heads(Protocol):
 
     def advance(self, chain: str, head: Head) -> None: ...
 
+    def remove(self, chain: str) -> None: ...
+
 
 class FolderHeads:
     def __init__(self, folder: Path) -> None:
@@ -54,6 +56,9 @@ class FolderHeads:
                     return
             write_private(self._folder / chain, head_text(head))
 
+    def remove(self, chain: str) -> None:
+        (self._folder / chain).unlink(missing_ok=True)
+
 
 class BucketHeads:
     """A head is the name of an empty object, and the highest counts. So a late write can undo nothing."""
@@ -73,6 +78,10 @@ class BucketHeads:
     def advance(self, chain: str, head: Head) -> None:
         self._bucket.put(f"{AUDIT_HEADS}/{chain}/{head[0]:020}-{head[1]}", b"")
         for name in self._names(chain)[:-1]:
+            self._bucket.remove(f"{AUDIT_HEADS}/{chain}/{name}")
+
+    def remove(self, chain: str) -> None:
+        for name in self._names(chain):
             self._bucket.remove(f"{AUDIT_HEADS}/{chain}/{name}")
 
     def _names(self, chain: str) -> list[str]:

@@ -88,7 +88,7 @@ class Postgres(Database):
         # Or a readiness check that waited out the outage would pass while requests were still refused.
         self._failed_at = -float("inf")
 
-    async def write(self, change: Callable[[Transaction], T]) -> T:
+    async def write(self, change: Callable[[Transaction], T], *, reserve: float = 0) -> T:
         if self._in_doubt:
             raise StoreOutage(UNREACHABLE)
         return await super().write(change)

@@ -18,10 +18,11 @@ from sqlmodel import select
 from orchestrator.settings.server import Settings
 from orchestrator.settings.storage import StorageSettings
 from orchestrator.store.blobs import Blobs
-from orchestrator.store.database import Database, StoreError, StoreOutage
+from orchestrator.store.database import Database, StoreError, StoreOutage, StoreUnavailable
 from orchestrator.store.disk import locked, sync_folder
 from orchestrator.store.disk import write_private as write_private
 from orchestrator.store.heads import AUDIT_HEADS, FolderHeads, Heads
+from orchestrator.store.reserve import Reserve
 from orchestrator.store.sqlite import Sqlite, stored_format
 from orchestrator.store.tables import SiteRow
 
@@ -90,6 +91,9 @@ class Store:
         self._remote: Shared | None = None
         self._checked_at = -float("inf")
         self._checking: asyncio.Future[None] | None = None
+        reserve = Reserve(folder, min_free_bytes)
+        with suppress(OSError):
+            reserve.release_if_needed()  # `scrub` takes it again.
         is_embedded = stored_format(folder / DATABASE) is not None
         if not (create or is_embedded or self.shared):
             raise StoreError(f"{folder} holds no Fumehood data. Set FUMEHOOD_DATA_DIR as for the server.")
@@ -105,7 +109,9 @@ class Store:
                 self.master_key, self.db, self.blobs, self.heads = remote.key, remote.db, remote.blobs, remote.heads
             else:
                 self.master_key = _master_key(folder, is_new=not is_embedded)
-                self.db = stack.enter_context(closing(Sqlite(folder / DATABASE)))
+                self.db = embedded = stack.enter_context(closing(Sqlite(folder / DATABASE, reserve)))
+                if serving or not is_embedded:
+                    embedded.allow_shrinking()
                 self.blobs, self.heads = Blobs(folder / BLOBS, min_free_bytes), FolderHeads(folder / AUDIT_HEADS)
             with self.db.transaction() as tx:
                 site = tx.exec(select(SiteRow)).first() or SiteRow(instance=new_instance())
@@ -131,6 +137,15 @@ class Store:
                 return await work()
             is_away = True
             await asyncio.sleep(CHECK_LASTS_SECONDS)
+
+    async def remove_content(self, owner: str, names: list[str] | None = None) -> None:
+        """Ends a deletion, once its rows are gone: those blobs or all of the owner's, and the database's copies."""
+        if names is None:
+            await asyncio.to_thread(self.blobs.remove_owner, owner)
+        elif names:
+            await asyncio.to_thread(self.blobs.remove, owner, names)
+        with suppress(StoreUnavailable):
+            await self.db.scrub()
 
     def key_for(self, purpose: str) -> bytes:
         return hmac.digest(self.master_key, purpose.encode(), "sha256")

@@ -1,11 +1,13 @@
 """The tables. A change here needs a migration, and a test that the stored fixture still opens."""
 
-from typing import Any
+from typing import Any, Literal
 
-from sqlalchemy import JSON, BigInteger, Index, UniqueConstraint, text
+from sqlalchemy import JSON, BigInteger, Index, String, UniqueConstraint, false, text
 from sqlmodel import Field, SQLModel
 
 Json = dict[str, Any]
+# What is still to be erased of a session: what its deleted responses left, all its content, or its ids too.
+Erasure = Literal["responses", "content", "session"]
 
 # PostgreSQL cannot index a whole path. A query must spell this the same way to use the index.
 FILENAME_START_LENGTH = 500
@@ -37,6 +39,7 @@ class KeyRow(SQLModel, table=True):
     digest: str = Field(unique=True)
     created_at: int = _big()
     revoked_at: int | None = _big(default=None)
+    successor: str | None = None  # The key that has taken over its streams, tasks and links.
 
 
 class HarnessRow(SQLModel, table=True):
@@ -89,6 +92,10 @@ class SessionRow(SQLModel, table=True):
     agent_home: Json | None = _json(default=None)  # The rest of the home folder, at the last checkpoint.
     repository: Json | None = _json(default=None)  # Where it came from, and the workspace as it came in.
 
+    share_key: str | None = None  # The key that made the link.
+    erasure: Erasure | None = Field(default=None, sa_type=String, index=True)
+    unstored_since: int | None = _big(default=None, index=True)  # Set while it has a turn with `store: false`.
+
 
 class SandboxRow(SQLModel, table=True):
     """A container that holds a session's files. One without a row is an orphan."""
@@ -124,6 +131,7 @@ class ResponseRow(SQLModel, table=True):
     body: Json = _json()
     agent_home: Json | None = _json(default=None)  # Goes with `workspace` into a branch.
     workspace_before: Json | None = _json(default=None)  # Where the turn's own patch starts.
+    unstored: bool = Field(default=False, sa_column_kwargs={"server_default": false()})  # Kept only to be continued.
 
 
 class PlanRow(SQLModel, table=True):
@@ -189,6 +197,17 @@ class BlobRow(SQLModel, table=True):
     tenant: str = Field(index=True)
     size: int = _big()
     pinned: bool = True  # Otherwise it lasts only while the session's last checkpoint needs it.
+
+
+class ChargeRow(SQLModel, table=True):
+    """Bytes that count in `stored_bytes`, and are in no blob and no response."""
+
+    __tablename__ = "charges"
+
+    owner: str = Field(primary_key=True)
+    purpose: str = Field(primary_key=True)
+    tenant: str = Field(index=True)
+    size: int = _big()
 
 
 class TokensRow(SQLModel, table=True):

@@ -4,12 +4,14 @@ import asyncio
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from weakref import WeakValueDictionary
 
 from sqlalchemy import bindparam
 from sqlmodel import Session as Transaction
 from sqlmodel import select
 
+from orchestrator.gateway.documents import compute
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.task import Task
@@ -25,6 +27,7 @@ from orchestrator.sessions.mounting import Mounted
 from orchestrator.store.tables import FileRow, HarnessRow, ResponseRow, SessionRow
 from orchestrator.tasks import attachments, inheritance, repository
 from orchestrator.tasks.continuation import open_turn
+from orchestrator.tasks.eraser import Eraser
 from orchestrator.tasks.journal import Journal
 from orchestrator.tasks.ownership import Ownership
 from orchestrator.tasks.plan import LEFT_OUT
@@ -33,6 +36,7 @@ from orchestrator.tasks.proposal import Proposal
 from orchestrator.tasks.records import find_file, find_response, find_session, request_behind
 from orchestrator.tasks.runner import Runner
 from orchestrator.tasks.turn import Turn
+from orchestrator.tenants.audit import Action
 from orchestrator.tenants.budgets import Account
 
 # One query in place of three.
@@ -62,34 +66,35 @@ class Admission:
     fleet: Fleet
     runner: Runner
     ownership: Ownership
+    eraser: Eraser
     scripted: bool
     key_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock]
 
-    async def admit(self, account: Account, task: Task, key: str | None) -> tuple[str, str]:
+    async def admit(self, action: Action, task: Task, key: str | None) -> tuple[str, str]:
         """Returns the ids of the response and its session: those of the first request, if `key` is a repeat."""
         if len(task.attachments) > (limit := self.services.settings.limits.attachments):
             raise invalid("input", f"A task may have at most {limit} files and images (limits.attachments).")
         if key is None:
-            return await self._admit(account, task, None)
-        async with self.key_locks.setdefault((account.name, key), asyncio.Lock()):
+            return await self._admit(action, task, None)
+        async with self.key_locks.setdefault((action.tenant, key), asyncio.Lock()):
             query = select(ResponseRow.id, ResponseRow.session_id).where(
-                ResponseRow.tenant == account.name, ResponseRow.idempotency_key == key
+                ResponseRow.tenant == action.tenant, ResponseRow.idempotency_key == key
             )
             if not (first := await self.services.store.db.read(lambda tx: tx.exec(query).first())):
                 try:
-                    return await self._admit(account, task, key)
+                    return await self._admit(action, task, key)
                 except UhpError:
                     # The refusal may only mean that another replica has just admitted the same request.
                     if not (first := await self.services.store.db.read(lambda tx: tx.exec(query).first())):
                         raise
             return first[0], first[1]
 
-    async def _admit(self, account: Account, task: Task, key: str | None) -> tuple[str, str]:
+    async def _admit(self, action: Action, task: Task, key: str | None) -> tuple[str, str]:
         services, store, request = self.services, self.services.store, task.request
-        session_id = new_id("hsess")
+        account, session_id = services.accounts[action.tenant], new_id("hsess")
         if (previous_id := request.previous_response_id) is not None and not request.branch:
             session_id = self.fleet.session_after(account.name, previous_id) or await store.db.read(
-                lambda tx: find_response(tx, account.name, previous_id, "previous_response_id").session_id
+                lambda tx: find_response(tx, account.name, previous_id, "previous_response_id", whole=False).session_id
             )
         with ExitStack() as undo:
             # Claimed before it is read, so that what is read cannot change.
@@ -99,6 +104,15 @@ class Admission:
                     claim = None
             found = await store.db.read(lambda tx: self._look_up(tx, account.name, task))
             is_new = found.session is None or bool(request.branch)
+            if (
+                claim
+                and not is_new
+                and found.session
+                and found.session.erasure
+                and found.session.status != "in_progress"
+            ):
+                await self.eraser.finish(session_id)
+                found = await store.db.read(lambda tx: self._look_up(tx, account.name, task))
             session = _new_session(session_id, found) if is_new or not found.session else found.session
             if request.branch and found.previous:
                 inheritance.require_branch_point(found.previous)
@@ -111,7 +125,8 @@ class Admission:
             if self.catalog.image_problem(session.base):
                 await self.catalog.refresh()
             blueprint = self.blueprints.of(found.harness, found.environment, task.model)
-            proposal = Proposal(services, task, session, blueprint, opening, scripted=self.scripted)
+            propose = partial(Proposal, services, task, session, blueprint, opening, scripted=self.scripted)
+            proposal = await compute(len(task.text) + sum(map(len, task.instructions)), propose)
             proposal.left_out = found.previous.body["metadata"].get(LEFT_OUT, []) if found.previous else []
             if source := request.fumehood_repository:
                 upload = found.files.get(source.file_id or "")
@@ -130,12 +145,19 @@ class Admission:
                 undo.push(lambda _, error, __: self._drop_content(session_id) if isinstance(error, Exception) else None)
             await self._store_content(proposal, account, found)
             await live.started()
-            journal = Journal(services, proposal.plan())
+            journal = Journal(services, proposal.plan(action.key_id))
             has_secrets = bool(session.sealed_answers or opening.secrets)
             prompted = None if has_secrets else prompt_at_once(journal.plan, live, blueprint, undo)
-            await journal.begin(lambda tx: proposal.record(tx, journal.plan, key), live if prompted else None)
+
+            def record(tx: Transaction) -> None:
+                proposal.record(tx, journal.plan, key)
+                action.session_id = session_id
+                action.append(tx, journal.plan.id)
+                facts = {"response": journal.plan.id, "model": proposal.model, "key": action.key}
+                services.audit.append(tx, account.name, session_id, "task_start", **facts)
+
+            await journal.begin(record, live if prompted else None)
             undo.pop_all()
-        services.audit.record(account.name, session_id, "task_start", response=journal.plan.id, model=proposal.model)
         if prompted:
             live.begin_turn(session, blueprint)
             with suppress(SandboxLost):  # The turn reports it.
@@ -175,7 +197,10 @@ class Admission:
             proposal.inherited = await asyncio.to_thread(inheritance.branched, store, session, found.previous)
             await account.require_storage(proposal.inherited.size)
         elif proposal.history:
-            proposal.inherited = inheritance.imported(session, proposal.history, proposal.model)
+            proposal.inherited = await asyncio.to_thread(
+                inheritance.imported, session, proposal.history, proposal.model, stored=task.request.store is not False
+            )
+        await proposal.inherited.stage(store, self.services.replicas, session)
         if task.attachments:
             limits = self.services.settings.limits
             proposal.attached, rows = await asyncio.to_thread(

@@ -1,12 +1,18 @@
-"""Ends a turn: its checkpoint, its artifacts and its terminal event are stored in one transaction."""
+"""Ends a turn: its checkpoint, its artifacts and its terminal event are stored in one transaction.
+
+Only a long list of artifacts goes ahead in parts. If the turn is concluded again, it is listed again.
+"""
 
 import asyncio
 import json
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from typing import TypeVar
 
 from sqlmodel import Session as Transaction
 
+from orchestrator.protocol.assembler import Assembler
 from orchestrator.protocol.ids import container_of, new_id
 from orchestrator.protocol.redaction import Redactor
 from orchestrator.protocol.response import Ending, failed
@@ -16,14 +22,18 @@ from orchestrator.store import rows
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.tables import PlanRow, ProgressRow, ResponseRow, SessionRow
 from orchestrator.tasks import attachments, check, endings, fresh_start
-from orchestrator.tasks.erasure import erase_response
-from orchestrator.tasks.journal import Journal
+from orchestrator.tasks.erasure import hide_response
+from orchestrator.tasks.event_log import next_number, store_events
+from orchestrator.tasks.journal import RETRY_SECONDS, Journal
 from orchestrator.tasks.meter import usage_json
 from orchestrator.tasks.plan import Json
+from orchestrator.tenants import charges
 from orchestrator.workspace import artifacts
 from orchestrator.workspace.checkpoint import Checkpoint, snapshot_of
-from orchestrator.workspace.listing import CheckpointError
+from orchestrator.workspace.listing import OUT_OF_STORAGE, CheckpointError
 from orchestrator.workspace.manifest import Entry, Snapshot
+
+T = TypeVar("T")
 
 
 class Conclusion:
@@ -35,6 +45,7 @@ class Conclusion:
         self._ending = ending
         self._branchable = self._live is None and not ending.is_interruption
         self._metadata = journal.progress.metadata
+        self._is_listed = True  # Otherwise the next turn lists its files.
 
     async def store(self) -> None:
         """Does not yield between its transaction and its return, so the caller can free the session first."""
@@ -49,13 +60,14 @@ class Conclusion:
             written = []
             if before != after:
                 written = await store.outlast(lambda: asyncio.to_thread(self._written, before, after))
+                written = await self._make_room_for(written, session, checkpoint)
             citations = self._cite(written)
+            written = await self._list_ahead(written, session, checkpoint)
             body = self._finish_response(session, citations)
             ids = [citation["file_id"] for citation in citations]
             garbage = await self._journal.commit(lambda tx: self._record(tx, checkpoint, written, ids, body))
         self._journal.events.final = body
-        facts = {"response": self._plan.id, "status": self._ending.status, "reason": self._ending.reason}
-        self._services.audit.record(session.tenant, session.id, "task_end", **facts)
+        self._services.audit.announce(session.tenant, "task_end", _end_facts(self._plan.id, self._ending))
         if garbage:
             asyncio.get_running_loop().run_in_executor(None, store.blobs.remove, session.id, garbage)
 
@@ -72,17 +84,45 @@ class Conclusion:
             await fresh_start.settle(self._journal, live, self._ending)
             checkpoint = await self._services.store.outlast(lambda: held.enter_async_context(live.checkpoint()))
         except SandboxLost as lost:
-            problem = endings.loss(lost)
+            self._not_saved(endings.loss(lost))
         except (CheckpointError, StoreUnavailable) as error:
-            problem = failed(f"The session's files could not be saved: {error}.", "fumehood_checkpoint_failed")
+            self._not_saved(_checkpoint_failure(error))
         else:
             self._branchable = True
             return checkpoint
+        return None
+
+    def _not_saved(self, problem: Ending) -> None:
         if self._ending.status in ("completed", "incomplete"):
             self._ending = problem
         elif not self._ending.is_interruption:
             self._metadata["fumehood_checkpoint_error"] = problem.message
-        return None
+
+    async def _make_room_for(self, written: list[Entry], session: SessionRow, checkpoint: Checkpoint) -> list[Entry]:
+        size = checkpoint.new_bytes + sum(charges.of_name(entry.path) for entry in written)
+        if not written or await self._persist(lambda: self._journal.account.hold_storage(session.id, size)):
+            return written
+        self._not_saved(_checkpoint_failure(OUT_OF_STORAGE))
+        self._is_listed = self._branchable = False
+        return []
+
+    async def _list_ahead(self, written: list[Entry], session: SessionRow, checkpoint: Checkpoint) -> list[Entry]:
+        """Returns those that are left for the last transaction, the cited ones among them."""
+        store, left = self._services.store, max(artifacts.ROWS_AT_ONCE, self._services.settings.limits.citations)
+
+        def pin(tx: Transaction) -> list[str]:
+            return checkpoint.record(tx, tx.get_one(SessionRow, session.id), pin=True)
+
+        if len(written) > left:
+            await asyncio.to_thread(store.blobs.remove, session.id, await self._persist(lambda: store.db.write(pin)))
+            await self._persist(lambda: artifacts.record_in_parts(store, session, written[left:]))
+        return written[:left]
+
+    async def _persist(self, write: Callable[[], Awaitable[T]]) -> T:
+        while True:
+            with suppress(StoreUnavailable):
+                return await write()
+            await asyncio.sleep(RETRY_SECONDS)
 
     def _written(self, before: Snapshot, after: Snapshot) -> list[Entry]:
         blobs, session_id = self._services.store.blobs, self._plan.session_id
@@ -143,7 +183,8 @@ class Conclusion:
         session, row = tx.get_one(SessionRow, plan.session_id), tx.get_one(ResponseRow, plan.id)
         garbage = checkpoint.record(tx, session, pin=True)
         row.workspace_before = snapshot_of(session.turn_workspace).model_dump()
-        session.turn_workspace = session.workspace
+        if self._is_listed:
+            session.turn_workspace = session.workspace
         artifacts.record(tx, session, written, cited_ids)
         session.status, session.updated_at, session.question = body["status"], now, self._journal.progress.question
         session.resumable_id = plan.id if self._ending.is_interruption else None
@@ -151,10 +192,49 @@ class Conclusion:
         if self._branchable:
             row.workspace, row.agent_home = session.workspace, session.agent_home
         row.size += self._journal.assembler.size + len(json.dumps(body["output"]))
-        if row.deleted:
-            erase_response(tx, row)
         if self._live and not self._live.sandbox.lost:
             self._live.record(tx, session.id)
-        rows.delete(tx, PlanRow, plan.id)
-        rows.delete(tx, ProgressRow, plan.id)
-        return garbage
+        return [*garbage, *_close(tx, self._services, row, self._ending)]
+
+
+async def give_up(services: Services, response_id: str, journal: Journal | None = None) -> None:
+    """Fails a turn that cannot be concluded or taken up, with as little as possible of what may be at fault."""
+    ending = failed("The server failed while ending the task. Its events hold its output.", "fumehood_internal_error")
+
+    def write(tx: Transaction) -> tuple[Json, list[str]] | None:
+        row, assembler, now = tx.get(ResponseRow, response_id), Assembler(), int(time.time())
+        if not row or row.status != "in_progress":
+            return None
+        session, body = tx.get_one(SessionRow, row.session_id), row.body | ending.fields()
+        first = assembler.count = next_number(tx, response_id)
+        assembler.announce(ending.event, body)
+        store_events(tx, response_id, first, lines := assembler.take())
+        services.replicas.signals.send(tx, response_id, session.id, session.harness_id)
+        row.status, row.completed_at, row.body = ending.status, now, body
+        row.size += journal.assembler.size if journal else 0
+        session.status, session.updated_at = ending.status, now
+        _close(tx, services, row, ending)
+        return body, lines
+
+    store = services.store
+    if (ended := await store.outlast(lambda: store.db.write(write))) and journal:
+        journal.events.final = ended[0]
+        journal.events.publish(ended[1])
+        services.audit.announce(journal.plan.tenant, "task_end", _end_facts(response_id, ending))
+
+
+def _close(tx: Transaction, services: Services, row: ResponseRow, ending: Ending) -> list[str]:
+    """Returns the blobs to remove."""
+    rows.delete(tx, PlanRow, row.id)
+    rows.delete(tx, ProgressRow, row.id)
+    charges.drop(tx, row.session_id, "events", "saving")
+    services.audit.append(tx, row.tenant, row.session_id, "task_end", **_end_facts(row.id, ending))
+    return hide_response(tx, row) if row.deleted else []
+
+
+def _end_facts(response_id: str, ending: Ending) -> Json:
+    return {"response": response_id, "status": ending.status, "reason": ending.reason}
+
+
+def _checkpoint_failure(cause: object) -> Ending:
+    return failed(f"The session's files could not be saved: {cause}.", "fumehood_checkpoint_failed")

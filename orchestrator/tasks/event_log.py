@@ -5,7 +5,7 @@ from collections import deque
 from typing import Any
 
 from sqlmodel import Session as Transaction
-from sqlmodel import col, select
+from sqlmodel import col, func, select
 
 from orchestrator.store import rows
 from orchestrator.store.tables import EventsRow
@@ -18,6 +18,11 @@ def store_events(tx: Transaction, response_id: str, first_number: int, lines: li
     if lines:
         last_number = first_number + len(lines) - 1
         rows.insert(tx, EventsRow, response_id=response_id, last_number=last_number, lines="\n".join(lines))
+
+
+def next_number(tx: Transaction, response_id: str) -> int:
+    last = tx.exec(select(func.max(EventsRow.last_number)).where(EventsRow.response_id == response_id)).one()
+    return 0 if last is None else last + 1
 
 
 def stored_events(tx: Transaction, response_id: str, start: int) -> list[str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from orchestrator.protocol.assembler import event_type
 from orchestrator.tasks.journal import Journal
-from orchestrator.tasks.runner import Runner
+from orchestrator.tasks.runner import Read, Runner
 
 # A reader that falls this many turns behind is dropped, which bounds what it costs.
 MAX_TURNS_BEHIND = 1000
@@ -23,8 +23,11 @@ class _Place:
     next: int = 0
 
 
-async def harness_feed(runner: Runner, harness_id: str) -> AsyncIterator[list[str]]:
-    """Turns that are already running are given from their start, with `replay` set on what is old."""
+async def harness_feed(runner: Runner, harness_id: str, read: Read) -> AsyncIterator[tuple[list[str], list[str]]]:
+    """Gives events, each with the start of the object that it ends.
+
+    Turns that are already running are given from their start, with `replay` set on what is old.
+    """
     places: dict[str, _Place] = {}
     ended: deque[str] = deque(maxlen=MAX_TURNS_BEHIND)  # A signal may come after its events were read.
     changed = asyncio.Event()
@@ -54,9 +57,9 @@ async def harness_feed(runner: Runner, harness_id: str) -> AsyncIterator[list[st
             changed.clear()
             for response_id, place in list(places.items()):
                 is_over = not runner.shared and response_id not in runner.journals
-                while lines := await runner.events(response_id, place.next):
-                    yield [_frame(response_id, place, line) for line in lines]
+                while lines := await runner.events(response_id, place.next, read):
                     is_over |= event_type(lines[-1]) in _TERMINAL
+                    yield [_opening(response_id, place) for _ in lines], lines
                 if is_over:
                     del places[response_id]
                     ended.append(response_id)
@@ -68,7 +71,7 @@ async def harness_feed(runner: Runner, harness_id: str) -> AsyncIterator[list[st
             journal.events.watchers.discard(changed)
 
 
-def _frame(response_id: str, place: _Place, line: str) -> str:
+def _opening(response_id: str, place: _Place) -> str:
     wrapper = {"session_id": place.session_id, "response_id": response_id, "replay": place.next < place.replay_until}
     place.next += 1
-    return f'{json.dumps(wrapper, separators=(",", ":"))[:-1]},"event":{line}}}'
+    return f'{json.dumps(wrapper, separators=(",", ":"))[:-1]},"event":'

@@ -1,9 +1,11 @@
 """What a new session starts with: turns imported from the request, or a copy of the session that it branches from."""
 
+import asyncio
 import copy
 import json
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
 from sqlmodel import Session as Transaction
 from sqlmodel import SQLModel, select
@@ -12,13 +14,18 @@ from orchestrator.protocol.assembler import assistant_message
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.ids import container_of, new_id
 from orchestrator.protocol.response import COMPLETED, citations_of, new_response
+from orchestrator.sessions.replicas import Replicas
+from orchestrator.store import rows
 from orchestrator.store.blobs import Draft
 from orchestrator.store.site import Store
 from orchestrator.store.tables import BlobRow, FileRow, Json, ResponseRow, SessionRow
 from orchestrator.tasks.records import turns_of
+from orchestrator.tenants import charges
 from orchestrator.workspace import artifacts, manifest
 from orchestrator.workspace.checkpoint import snapshot_of
 from orchestrator.workspace.manifest import Entry
+
+ROWS_AT_ONCE = 100
 
 
 @dataclass(slots=True)
@@ -26,22 +33,49 @@ class Inheritance:
     rows: list[SQLModel] = field(default_factory=list)
     files: list[Entry] = field(default_factory=list)
     size: int = 0
+    is_staged: bool = False
+
+    async def stage(self, store: Store, replicas: Replicas, session: SessionRow) -> None:
+        """Stores a large one ahead, in parts. Until it is admitted, its session counts as deleted."""
+
+        def begin(tx: Transaction) -> None:
+            rows.insert(tx, SessionRow, **session.model_dump() | {"expired": True, "erasure": "session"})
+            if replicas.shared:
+                replicas.lease_new(tx, session.id)
+
+        if len(self.rows) <= ROWS_AT_ONCE and len(self.files) <= artifacts.ROWS_AT_ONCE:
+            return
+        await store.db.write(begin)
+        self.is_staged = True
+        for start in range(0, len(self.rows), ROWS_AT_ONCE):
+            await store.db.write(partial(_add, session=session, added=self.rows[start : start + ROWS_AT_ONCE]))
+        listed = await asyncio.to_thread(lambda: list(artifacts.artifacts_in(self.files)))
+        await artifacts.record_in_parts(store, session, listed)
+        self.rows, self.files = [], []
 
     def record(self, tx: Transaction, session: SessionRow) -> None:
-        tx.add_all(self.rows)
+        _add(tx, session, self.rows)
         artifacts.record(tx, session, artifacts.artifacts_in(self.files))
 
 
-def imported(session: SessionRow, history: list[tuple[str, str]], model: str) -> Inheritance:
-    rows: list[SQLModel] = []
+def _add(tx: Transaction, session: SessionRow, added: list[SQLModel]) -> None:
+    tx.add_all(added)
+    names = sum(charges.of_name(row.filename) for row in added if isinstance(row, FileRow))
+    charges.add(tx, session.tenant, session.id, "names", names)
+
+
+def imported(session: SessionRow, history: list[tuple[str, str]], model: str, *, stored: bool) -> Inheritance:
+    turns: list[SQLModel] = []
     now, previous_id = int(time.time()), None
     for user, assistant in history:
-        body = new_response("", now, model, previous_id, True, {}) | COMPLETED.fields()
+        body = new_response("", now, model, previous_id, stored, {}) | COMPLETED.fields()
         message = {"id": new_id("msg"), "type": "message", "role": "user"}
         items = [message | {"content": [{"type": "input_text", "text": user}]}]
-        rows.append(row := _imported_turn(session, body | {"output": [assistant_message(assistant)]}, user, items, now))
-        previous_id = row.id
-    return Inheritance(rows)
+        turns.append(
+            row := _imported_turn(session, body | {"output": [assistant_message(assistant)]}, user, items, now)
+        )
+        previous_id, row.unstored = row.id, not stored
+    return Inheritance(turns)
 
 
 def require_branch_point(point: ResponseRow) -> None:
@@ -97,7 +131,8 @@ def branched(store: Store, session: SessionRow, point: ResponseRow) -> Inheritan
         inheritance.rows.append(
             row := _imported_turn(session, body, turn.user_text, turn.input_items, turn.completed_at)
         )
-        previous_id = row.id
+        previous_id, row.unstored = row.id, turn.unstored
+        session.unstored_since = session.unstored_since or (session.updated_at if turn.unstored else None)
     return inheritance
 
 

@@ -15,12 +15,13 @@ from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.tables import PlanRow, ProgressRow
 from orchestrator.tasks.event_log import EventLog, store_events, stored_events
 from orchestrator.tasks.plan import Json, Plan, Progress
-from orchestrator.tenants import shared_budgets
+from orchestrator.tenants import charges, shared_budgets
 
 T = TypeVar("T")
 log = structlog.get_logger()
 
 RETRY_SECONDS = 0.5
+CHARGE_STEP_BYTES = 64 * 1024
 
 
 class Journal:
@@ -34,6 +35,9 @@ class Journal:
         self.urgent = False  # The progress has changed in a way that should not wait for the next event.
         self.recovered = False
         self.held_tokens = 0
+        self.is_out_of_storage = False
+        self.reserve = 0  # The share of the disk's reserve that its writes may use.
+        self._charged_bytes = 0
         self.replicas = services.replicas
         self._db = services.store.db
 
@@ -116,18 +120,22 @@ class Journal:
         """Waits for a store that is away. Meanwhile the CLI's output is held in its sandbox, so nothing is lost."""
         lines, tokens = self.assembler.take(), self.unstored_tokens
         self.unstored_tokens, self.urgent = 0, False
+        size = self.assembler.size
 
         def write(tx: Transaction) -> T:
             store_events(tx, self.plan.id, self.events.count, lines)
             self.account.record_spending(tx, tokens)
             if lines:
                 self._signal(tx)
+            if self.account.settings.stored_bytes and size - self._charged_bytes >= CHARGE_STEP_BYTES:
+                charges.put(tx, self.plan.tenant, self.plan.session_id, "events", size)
+                self._charged_bytes, self.is_out_of_storage = size, self.account.storage_left_in(tx) < 0
             return change(tx)
 
         warned = False
         while True:
             try:
-                result = await self._db.write(write)
+                result = await self._db.write(write, reserve=self.reserve)
             except StoreUnavailable as error:
                 if not warned:
                     log.error("a turn is waiting for the store", response=self.plan.id, reason=str(error))

@@ -5,7 +5,7 @@ import math
 from dataclasses import asdict, dataclass
 from itertools import count
 
-from orchestrator.gateway.interface import CallReport, Reservation
+from orchestrator.gateway.interface import CallReport, Input, Reservation
 from orchestrator.protocol.response import Ending, incomplete
 from orchestrator.tasks.journal import Journal
 from orchestrator.tasks.plan import Json, Spending
@@ -23,7 +23,7 @@ class Exhausted(Exception):
 
 @dataclass(frozen=True, slots=True)
 class _Hold:
-    input_tokens: int
+    input_tokens: int  # The most that it can have, not the estimate.
     output_tokens: int
     if_reached: Ending | None  # Set when a budget, not the caller, chose the cap.
 
@@ -40,17 +40,17 @@ class Meter:
         self._charge(sum(self._spending.open_calls.values()), 0)
         self._spending.open_calls.clear()
 
-    async def reserve(self, input_tokens: int, asked: int | None, least: int) -> Reservation:
+    async def reserve(self, input: Input, asked: int | None, least: int) -> Reservation:
         """Waits while other calls hold what this one needs. Raises `Exhausted`."""
         while True:
-            if not (hold := self._try_hold(input_tokens, asked, least)):
+            if not (hold := self._try_hold(input, asked, least)):
                 self._account.tokens_released.clear()
                 await self._account.tokens_released.wait()
             elif reservation := await self._take(hold):
                 break
             else:
                 await asyncio.sleep(OTHER_REPLICAS_SECONDS)
-        self._spending.open_calls[reservation.id] = input_tokens
+        self._spending.open_calls[reservation.id] = input.likely
         # Only a budget is worth a write of its own.
         self._journal.urgent |= bool(hold.output_tokens)
         return reservation
@@ -92,7 +92,7 @@ class Meter:
         self._journal.unstored_tokens += tokens
         self._account.spend(tokens, reserved)
 
-    def _try_hold(self, input_tokens: int, asked: int | None, least: int) -> _Hold | None:
+    def _try_hold(self, input: Input, asked: int | None, least: int) -> _Hold | None:
         plan, spending = self._plan, self._spending
         if plan.max_step and spending.steps >= plan.max_step:
             raise Exhausted(incomplete("max_steps"))
@@ -102,7 +102,7 @@ class Meter:
         task_left = (self._account.settings.tokens_per_task or math.inf) - spending.tokens
         day_left = self._account.tokens_left()
         quota = incomplete("quota_exhausted", limit="tokens_per_task" if task_left <= day_left else "tokens_per_day")
-        quota_left = min(task_left, day_left) - input_tokens
+        quota_left = min(task_left, day_left) - input.likely
         if quota_left < least:
             raise Exhausted(quota)
         allowed = min(max(output_left, least), quota_left)
@@ -111,8 +111,11 @@ class Meter:
         cap = int(min(allowed, asked or UNCAPPED_CALL_TOKENS))
         held_output = sum(hold.output_tokens for hold in self._holds.values())
         held = held_output + sum(hold.input_tokens for hold in self._holds.values())
-        free = min(task_left - held, day_left - self._account.reserved_tokens)
-        if input_tokens + cap > free or (held_output and held_output + cap > output_left):
+        # A call that might not fit goes alone, so that only one can pass a budget.
+        input_tokens = int(min(input.most, day_left - cap))
+        if input_tokens + cap > day_left - self._account.reserved_tokens:
+            return None
+        if held and (held + input.most + cap > task_left or held_output + cap > output_left):
             return None
         reached = quota if allowed == quota_left else incomplete("max_output_tokens")
         return _Hold(input_tokens, cap, reached if cap == allowed else None)

@@ -2,11 +2,22 @@
 
 import asyncio
 import time
+import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from typing import Protocol
 
-from orchestrator.gateway.interface import CallReport, Decision, LeftOut, Offer, Question, Refusal, Reservation, Trouble
+from orchestrator.gateway.interface import (
+    CallReport,
+    Decision,
+    Input,
+    LeftOut,
+    Offer,
+    Question,
+    Refusal,
+    Reservation,
+    Trouble,
+)
 from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.redaction import Redactor
 from orchestrator.protocol.response import Ending, incomplete
@@ -57,7 +68,7 @@ class Oversight:
         self._journal = journal
         self._progress = journal.progress
         self._meter = Meter(journal)
-        self._watcher = watcher
+        self._watcher: Watcher = weakref.proxy(watcher)  # In a cycle, a whole turn would wait to be collected.
         self._last_was_cut = journal.recovered
         if self._progress.stop:
             self.stopped.set()
@@ -85,20 +96,28 @@ class Oversight:
             self._last_was_cut = True
         await self._watcher.show_refusals(body)
 
-    async def reserve(self, input_tokens: int, output_tokens: int | None, minimum_output: int) -> Reservation:
+    async def reserve(self, input: Input, output_tokens: int | None, minimum_output: int) -> Reservation:
         if self._last_was_cut:
             self._last_was_cut, self.last_words = False, None
             await self._watcher.before_retry()
         try:
             if ending := self._progress.stop or self._progress.due:
                 raise Exhausted(ending)
-            reservation = await self._meter.reserve(input_tokens, output_tokens, minimum_output)
+            reservation = await self._meter.reserve(input, output_tokens, minimum_output)
         except Exhausted as exhausted:
             self.stop(exhausted.ending)
             raise Refusal(f"the turn has ended ({exhausted.ending.reason or exhausted.ending.status})") from None
         self.last_words = None
         self.changed.set()
         return reservation
+
+    def sending(self, model: str, route: str) -> None:
+        plan = self._journal.plan
+        self._services.audit.record(
+            plan.tenant, plan.session_id, "model_request", response=plan.id, model=model, route=route
+        )
+        if route == "count":  # The others are counted when they end.
+            self._count_decision()
 
     def settle(self, reservation: Reservation, report: CallReport) -> None:
         due = self._meter.settle(reservation, report)

@@ -62,23 +62,6 @@ class Ownership:
         elif self._replicas.shared and (running := await asyncio.shield(self._db.write(ask))):
             await self._runner.wait_for_end(running)
 
-    async def delete(self, session_id: str) -> None:
-        while not await self.erase_if_idle(session_id):
-            await self.cancel(session_id)
-
-    async def erase_if_idle(self, session_id: str, *, expired_before: float | None = None) -> bool:
-        if not (claim := self._runner.claim(session_id)):
-            return False
-        try:
-            if not await self.take(claim):
-                return False
-            row = await self._db.read(lambda tx: tx.get(SessionRow, session_id))
-            if row and (expired_before is None or row.updated_at < expired_before):
-                await self._runner.erase(session_id, expiring=expired_before is not None)
-            return True
-        finally:
-            self._runner.release(claim)
-
     async def answer_peers(self) -> None:
         wanted = select(LeaseRow.session_id).where(LeaseRow.boot == self._replicas.boot, col(LeaseRow.wanted))
         cancelled = select(PlanRow.response_id).where(col(PlanRow.cancelled))

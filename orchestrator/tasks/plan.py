@@ -41,6 +41,7 @@ class Repository(BaseModel):
 class Plan(BaseModel):
     response: Json  # As it was created.
     tenant: str
+    key_id: str | None = None  # Revoking it ends the turn.
     session_id: str
     number: int
     text: str

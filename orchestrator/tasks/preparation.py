@@ -56,12 +56,14 @@ async def prepare(
 
 async def _earlier_turns(services: Services, journal: Journal, blueprint: Blueprint) -> str:
     plan, progress, setup = journal.plan, journal.progress, blueprint.setup
-    turns = await services.store.db.read(lambda tx: turns_of(tx, plan.session_id, plan.number - 1))
     # Twice what may be imported, since the transcript's own notation takes room too.
     most = 2 * services.settings.limits.history_bytes if progress.stand_in_room is None else progress.stand_in_room
     taken = sum(len(text.encode(errors="replace")) for text in (plan.text, plan.instructions, setup.system_prompt))
     model = setup.declared.get(plan.model)
-    earlier = stand_in.transcript(turns, stand_in.room(model.context_window if model else None, most, taken))
+    room = stand_in.room(model.context_window if model else None, most, taken)
+    earlier = await services.store.db.read(
+        lambda tx: stand_in.transcript(turns_of(tx, plan.session_id, plan.number - 1), room)
+    )
     progress.stand_in_bytes = earlier.size
     if earlier.left_out:
         progress.metadata[fresh_start.TURNS_LEFT_OUT] = earlier.left_out

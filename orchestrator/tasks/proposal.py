@@ -5,6 +5,7 @@ import re
 import time
 from itertools import chain, islice
 
+from sqlalchemy import bindparam
 from sqlmodel import Session as Transaction
 from sqlmodel import select
 
@@ -22,11 +23,12 @@ from orchestrator.store.tables import ResponseRow, SessionRow
 from orchestrator.tasks.continuation import Opening
 from orchestrator.tasks.inheritance import Inheritance
 from orchestrator.tasks.plan import LEFT_OUT, Attached, Json, Plan, Repository
+from orchestrator.tasks.records import title_of
 from orchestrator.tenants import shared_budgets
 
-TITLE_LENGTH = 80
 # A text has at least about as many tokens as it has of these, whatever the tokenizer. Most have far more.
 _TOKEN = re.compile(r"\w{1,12}")
+_ERASURE = select(SessionRow.erasure).where(SessionRow.id == bindparam("id"))
 _AS_A_FILE = "Send the bulk of it as an input_file, which the agent can read in parts."
 
 
@@ -68,14 +70,12 @@ class Proposal:
             self._ignored.append("instructions")
             self._instructions = ""
         _require_fit(opening.text, self._instructions, self.model, blueprint)
-        if request.store is False:  # A session cannot go on without its turns.
-            self._ignored.append("store")
         history_bytes = sum(len(text.encode()) for turn in self.history for text in turn)
         if self.history and (request.previous_response_id or history_bytes > limits.history_bytes):
             self._ignored.append("input.history")
             self.history = []
 
-    def plan(self) -> Plan:
+    def plan(self, key_id: str | None) -> Plan:
         request, now, environment = self.task.request, time.time(), self._blueprint.environment
         response = new_response(
             new_id("resp"),
@@ -85,10 +85,13 @@ class Proposal:
             request.store is not False,
             self._metadata(),
         )
+        if request.background:
+            response["background"] = True
         if effort := (request.reasoning and request.reasoning.effort) or self._blueprint.config.reasoning_effort:
             response["reasoning"] = {"effort": effort, "applied": "default"}
         return Plan(
             effort=effort,
+            key_id=key_id,
             response=response,
             tenant=self.session.tenant,
             session_id=self.session.id,
@@ -108,7 +111,9 @@ class Proposal:
     def record(self, tx: Transaction, plan: Plan, idempotency_key: str | None) -> None:
         if self._replicas.shared:
             self._agree_with_replicas(tx, idempotency_key)
-        session = self.session
+        session, is_stored = self.session, plan.response["store"]
+        if plan.number > 1 and tx.exec(_ERASURE, params={"id": session.id}).first() == "responses":
+            raise UhpError("session_busy", "A response of the session is being deleted: try again.")
         secrets = self._store.unseal(session.sealed_answers) | self._opening.secrets
         redact = Redactor(secrets.values()).text
         text = redact(plan.text)
@@ -116,7 +121,8 @@ class Proposal:
             for part in (item, *item.get("content", ())):
                 part.update({key: redact(part[key]) for key in ("text", "note", "answer") if key in part})
         changes = {
-            "title": session.title or " ".join(text[: 10 * TITLE_LENGTH].split())[:TITLE_LENGTH],
+            "title": session.title or (title_of(text) if is_stored else ""),
+            "unstored_since": session.unstored_since or (None if is_stored else plan.response["created_at"]),
             "status": "in_progress",
             "updated_at": plan.response["created_at"],
             "turns": plan.number,
@@ -128,6 +134,8 @@ class Proposal:
         }
         if plan.repository:
             changes["repository"] = {"url": plan.repository.url or None, "ref": plan.repository.ref or None}
+        if self.inherited.is_staged:
+            changes |= {"expired": False, "erasure": None}
         session.sqlmodel_update(changes)
         # Only these columns, because parking may have stored a newer checkpoint while the task waited for a sandbox.
         if not rows.update(tx, SessionRow, session.id, **changes):
@@ -141,12 +149,14 @@ class Proposal:
             number=plan.number,
             created_at=plan.response["created_at"],
             idempotency_key=idempotency_key,
-            size=len(text) + len(json.dumps(self.task.items)),
+            size=len(text.encode()) + len(json.dumps([self.task.items, plan.response])),
+            unstored=not is_stored,
             user_text=text,
             input_items=self.task.items,
             body=plan.response,
         )
         self.inherited.record(tx, session)
+        self._account.require_storage_in(tx)
 
     def _agree_with_replicas(self, tx: Transaction, key: str | None) -> None:
         same = select(ResponseRow.id).where(

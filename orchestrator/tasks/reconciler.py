@@ -4,22 +4,22 @@ import asyncio
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 
 import structlog
 from sqlmodel import Session as Transaction
 from sqlmodel import col, select
 
-from orchestrator.sandbox.client import SandboxLost
 from orchestrator.sandbox.engine import EngineError
 from orchestrator.sessions.catalog import Catalog
 from orchestrator.sessions.fleet import Fleet
 from orchestrator.sessions.harnesses import Harnesses
-from orchestrator.sessions.live import LiveSandbox, Services
+from orchestrator.sessions.live import Services
 from orchestrator.sessions.mounting import mount_key
 from orchestrator.store.database import StoreUnavailable
-from orchestrator.store.tables import BlobRow, BuildRow, FileRow, SandboxRow, SessionRow
-from orchestrator.tasks.erasure import erase_upload
+from orchestrator.store.tables import BlobRow, BuildRow, HarnessRow, SandboxRow
+from orchestrator.tasks.eraser import Eraser
 from orchestrator.tasks.ownership import Ownership
 from orchestrator.tasks.recovery import Recovery
 from orchestrator.tasks.runner import Runner
@@ -29,7 +29,8 @@ log = structlog.get_logger()
 SWEEP_EVERY_ROUNDS = 10
 # An upload or a harness is written before its row, and no claim shows that it is under way.
 UNCLAIMED_GRACE_SECONDS = 600
-DAY_SECONDS = 86400
+# Well within the two seconds in which a right has to end on every replica.
+WITHDRAW_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Reconciler:
     runner: Runner
     recovery: Recovery
     ownership: Ownership
+    eraser: Eraser
     started_at: float
 
     async def run(self) -> None:
@@ -49,7 +51,8 @@ class Reconciler:
             self._notice_images,
             self.services.authority.refresh,
             self.recovery.take_up_abandoned,
-            self._expire,
+            self.eraser.expire,
+            self.eraser.drop_sandboxes_of_the_erased,
             self._tidy_environments,
             self.ownership.drop_unused_leases,
         )
@@ -66,27 +69,28 @@ class Reconciler:
 
     async def reassure_agents(self) -> None:
         """An agent ends its sandbox when it has not heard from a server for too long."""
+        while True:
+            await asyncio.sleep(min(60, self.services.settings.sandbox.abandoned_after_seconds / 3))
+            for live in self.fleet.capacity.sandboxes:
+                live.sandbox.hint("ping")
 
-        async def ping(live: LiveSandbox) -> None:
-            with suppress(SandboxLost, ConnectionError):
-                await live.sandbox.request("ping")
-
-        interval = min(60, self.services.settings.sandbox.abandoned_after_seconds / 3)
-        async with asyncio.TaskGroup() as pings:
-            while True:
-                await asyncio.sleep(interval)
-                for live in self.fleet.capacity.sandboxes:
-                    pings.create_task(ping(live))
+    async def withdraw_rights(self) -> None:
+        """Of keys that were revoked and harnesses that were changed, by a command or on any replica."""
+        while True:
+            await asyncio.sleep(WITHDRAW_SECONDS)
+            with suppress(StoreUnavailable):
+                await self.services.keyring.refresh()
+                if resting := self.fleet.resting_blueprints():
+                    current = await self.services.store.db.read(partial(_etags, ids={b.harness_id for b in resting}))
+                    if stale := [each for each in resting if current.get(each.harness_id) != each.etag]:
+                        self.fleet.withdraw(stale)
 
     async def _remove_orphans(self) -> None:
         def known() -> set[str]:
             return {live.sandbox.handle.name for live in self.fleet.capacity.sandboxes}
 
         def spoken_for(tx: Transaction) -> tuple[set[str], tuple[str, ...]]:
-            peers = self.services.replicas.living(tx) - {self.services.store.boot}
-            return {handle["name"] for handle in tx.exec(select(SandboxRow.handle))}, tuple(
-                f"{boot}-" for boot in peers
-            )
+            return {handle["name"] for handle in tx.exec(select(SandboxRow.handle))}, self._of_peers(tx)
 
         before = known()
         names = await self.services.engine.names() - before - known()
@@ -95,6 +99,10 @@ class Reconciler:
             if not name.startswith(of_peers):
                 log.info("removing an orphaned container", sandbox=name)
                 await self.services.engine.remove(name)
+
+    def _of_peers(self, tx: Transaction) -> tuple[str, ...]:
+        """How the names of their sandboxes start."""
+        return tuple(f"{boot}-" for boot in self.services.replicas.living(tx) - {self.services.store.boot})
 
     async def _tidy_environments(self) -> None:
         def end_abandoned_builds(tx: Transaction) -> set[str]:
@@ -109,7 +117,7 @@ class Reconciler:
         for blueprint in list(self.fleet.pool.recent.values()):
             if blueprint.mount_key and blueprint.mount_key not in keys:
                 self.fleet.forget_harness(blueprint.harness_id)
-        await self.services.engine.prune_mounts(keys)
+        await self.services.engine.prune_mounts(keys, await self.services.store.db.read(self._of_peers))
 
     async def _notice_images(self) -> None:
         await self.catalog.refresh()
@@ -117,19 +125,6 @@ class Reconciler:
         for blueprint in list(self.fleet.pool.recent.values()):
             if (image := self.catalog.images.get(blueprint.base)) is None or image.id != blueprint.image:
                 self.fleet.forget_harness(blueprint.harness_id)
-
-    async def _expire(self) -> None:
-        store, days = self.services.store, self.services.settings.retention_days
-        if days is None:
-            return
-        cutoff = time.time() - days * DAY_SECONDS
-        old = select(SessionRow.id).where(SessionRow.updated_at < cutoff - 1, col(SessionRow.expired).is_(False))
-        for session_id in await store.db.read(lambda tx: tx.exec(old).all()):
-            await self.ownership.erase_if_idle(session_id, expired_before=cutoff - 1)
-        uploads = select(FileRow).where(col(FileRow.session_id).is_(None), FileRow.created_at < cutoff - 1)
-        for file in await store.db.read(lambda tx: tx.exec(uploads).all()):
-            await store.db.write(lambda tx, file=file: erase_upload(tx, file.id))  # type: ignore[misc]
-            await asyncio.to_thread(store.blobs.remove_owner, file.id)
 
     async def _sweep(self) -> None:
         """Content is written before its row, so only what nobody can still be working on is garbage."""
@@ -151,3 +146,10 @@ class Reconciler:
                     store.blobs.remove(owner, garbage)
 
         await asyncio.to_thread(sweep)
+
+
+def _etags(tx: Transaction, ids: set[str]) -> dict[str, str]:
+    query = select(HarnessRow.id, HarnessRow.etag).where(
+        col(HarnessRow.id).in_(ids), col(HarnessRow.config).is_not(None)
+    )
+    return dict(tx.exec(query).all())

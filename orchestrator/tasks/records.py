@@ -1,33 +1,52 @@
 """Finding a tenant's objects. Another tenant's object is as absent as one that never was."""
 
+from sqlalchemy import ColumnElement
+from sqlalchemy.orm import defer
 from sqlmodel import Session as Transaction
 from sqlmodel import col, select
 
 from orchestrator.protocol.errors import UhpError
 from orchestrator.store.tables import FileRow, ResponseRow, SessionRow
 
+TITLE_LENGTH = 80
+TITLE_SOURCE_LENGTH = 10 * TITLE_LENGTH
+WITHOUT_CONTENT = [defer(getattr(ResponseRow, name)) for name in ("user_text", "input_items", "body")]
+
+
+def title_of(text: str) -> str:
+    return " ".join(text[:TITLE_SOURCE_LENGTH].split())[:TITLE_LENGTH]
+
 
 def find_session(tx: Transaction, tenant: str, session_id: str, *, even_expired: bool = False) -> SessionRow:
     row = tx.get(SessionRow, session_id)
-    if not row or row.tenant != tenant:
+    if not row or row.tenant != tenant or row.erasure == "session":
         raise UhpError("session_not_found", "There is no such session.")
     if row.expired and not even_expired:
         raise UhpError("session_expired", "The session has expired, and its content is gone.")
     return row
 
 
-def find_response(tx: Transaction, tenant: str, response_id: str, param: str | None = None) -> ResponseRow:
-    row = tx.get(ResponseRow, response_id)
-    if row and row.tenant == tenant:
+def find_response(
+    tx: Transaction, tenant: str, response_id: str, param: str | None = None, *, whole: bool = True
+) -> ResponseRow:
+    """Without `whole`, its input and its body are loaded only if they are used within the transaction."""
+    row = tx.get(ResponseRow, response_id, options=() if whole else WITHOUT_CONTENT)
+    if (
+        row
+        and row.tenant == tenant
+        and (session := tx.get(SessionRow, row.session_id))
+        and session.erasure != "session"
+    ):
+        find_session(tx, tenant, session.id)
         if not row.deleted:
             return row
-        find_session(tx, tenant, row.session_id)
     raise UhpError("response_not_found", "There is no such response.", param=param)
 
 
 def find_file(tx: Transaction, tenant: str, file_id: str, param: str | None = None) -> FileRow:
     row = tx.get(FileRow, file_id)
-    if not row or row.tenant != tenant:
+    session = row and row.session_id and tx.get(SessionRow, row.session_id)
+    if not row or row.tenant != tenant or (session and session.expired):
         raise UhpError("file_not_found", "There is no such file.", param=param)
     return row
 
@@ -47,3 +66,8 @@ def turns_of(tx: Transaction, session_id: str, up_to: int) -> list[ResponseRow]:
         ResponseRow.session_id == session_id, ResponseRow.number <= up_to, col(ResponseRow.deleted).is_(False)
     )
     return list(tx.exec(query.order_by(col(ResponseRow.number))))
+
+
+def listed_turns(session_id: str) -> ColumnElement[bool]:
+    """Those that a client is shown."""
+    return (col(ResponseRow.session_id) == session_id) & ~col(ResponseRow.deleted) & ~col(ResponseRow.unstored)

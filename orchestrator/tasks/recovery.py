@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
+import structlog
 from sqlmodel import Session as Transaction
 from sqlmodel import select
 
@@ -17,11 +18,14 @@ from orchestrator.sessions.replicas import DEPARTURE
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.tables import HarnessRow, PlanRow, ResponseRow, SandboxRow, SessionRow
 from orchestrator.tasks import endings
+from orchestrator.tasks.conclusion import give_up
 from orchestrator.tasks.journal import Journal
 from orchestrator.tasks.ownership import Ownership
 from orchestrator.tasks.plan import Plan
 from orchestrator.tasks.runner import Claim, Runner
 from orchestrator.tasks.turn import Turn
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,12 @@ class Recovery:
                 try:
                     if await self._ownership.take_abandoned(claim):
                         await (self._take_up(claim, response_id) if response_id else self._adopt_idle(session_id))
+                except StoreUnavailable:
+                    raise
+                except Exception:  # It would fail again, and must not keep the others waiting.
+                    log.exception("a session could not be taken up", session=session_id)
+                    if response_id:
+                        await give_up(self._services, response_id)
                 finally:
                     if response_id not in self._runner.journals:
                         self._runner.release(claim)

@@ -1,7 +1,7 @@
 """The turns that this server is running, one to a session."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -15,13 +15,15 @@ from orchestrator.sessions.fleet import Fleet
 from orchestrator.sessions.live import LiveSandbox, Services
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.tables import PlanRow
-from orchestrator.tasks.conclusion import Conclusion
-from orchestrator.tasks.erasure import erase_session
+from orchestrator.tasks.conclusion import Conclusion, give_up
 from orchestrator.tasks.event_log import stored_events
 from orchestrator.tasks.journal import Journal
 from orchestrator.tasks.turn import Turn
 
 log = structlog.get_logger()
+
+# Runs a query for events. A client's reader may have to wait until there is room for them.
+Read = Callable[[Callable[[Transaction], list[str] | None]], Awaitable[list[str] | None]]
 
 
 @dataclass(eq=False)
@@ -77,18 +79,18 @@ class Runner:
         """As `start`, for a stored turn that cannot go on."""
         self._spawn(claim, journal, ending, live)
 
-    async def events(self, response_id: str, start: int) -> list[str]:
+    async def events(self, response_id: str, start: int, read: Read) -> list[str]:
         journal = self.journals.get(response_id)
         if journal and (lines := journal.events.recent(start)) is not None:
             return lines
-        return await self._services.store.db.read(lambda tx: stored_events(tx, response_id, start))
+        return await read(lambda tx: stored_events(tx, response_id, start)) or []
 
-    async def follow(self, response_id: str, start: int = 0) -> AsyncIterator[list[str]]:
+    async def follow(self, response_id: str, start: int, read: Read) -> AsyncIterator[list[str]]:
         """Batches of events from number `start`, to the terminal one or the server's shutdown."""
         events = self.journals[response_id].events if response_id in self.journals else None
         while True:
             lines = events.recent(start) if events else None
-            if lines is None and not (lines := await self._stored_by_anyone(response_id, start)):
+            if lines is None and not (lines := await self._stored_by_anyone(response_id, start, read)):
                 return
             if lines:
                 start += len(lines)
@@ -99,10 +101,10 @@ class Runner:
                 return
 
     async def wait_for_end(self, response_id: str) -> None:
-        async for _ in self.follow(response_id, 2**31 - 1):
+        async for _ in self.follow(response_id, 2**31 - 1, self._services.store.db.read):
             pass
 
-    async def _stored_by_anyone(self, response_id: str, start: int) -> list[str]:
+    async def _stored_by_anyone(self, response_id: str, start: int, read: Read) -> list[str]:
         """Waits on a turn that another replica runs, or that awaits adoption."""
 
         def look(tx: Transaction) -> list[str] | None:
@@ -114,20 +116,11 @@ class Runner:
         with self.signals.alarm(response_id) as stored:
             while True:
                 with suppress(*outages):
-                    if (lines := await self._services.store.db.read(look)) is not None:
+                    if (lines := await read(look)) is not None:
                         return lines
                 if self.closed:
                     return []
                 await stored.wait()
-
-    async def erase(self, session_id: str, *, expiring: bool = False) -> None:
-        """Hold the session's claim. The rows go in one transaction; reconciling finishes the rest after a crash."""
-        store = self._services.store
-        await self._fleet.discard(session_id)
-        await store.db.write(lambda tx: erase_session(tx, session_id, expiring=expiring))
-        await asyncio.to_thread(store.blobs.remove_owner, session_id)
-        with suppress(StoreUnavailable):
-            await store.db.scrub()
 
     async def suspend(self) -> None:
         """Lets go of every turn without ending it."""
@@ -152,11 +145,17 @@ class Runner:
         task.add_done_callback(self._tasks.discard)
 
     async def _see_through(self, claim: Claim, journal: Journal, work: Turn | Ending, live: LiveSandbox | None) -> None:
+        def revoked() -> None:
+            if not journal.progress.stop:
+                journal.progress.metadata["fumehood_key_revoked"] = True
+            claim.cancel()
+
         structlog.contextvars.bind_contextvars(response=journal.plan.id)
         try:
             if isinstance(work, Turn):
                 try:
-                    ending = await work.run()
+                    with self._services.keyring.ending_with(journal.plan.key_id, revoked):
+                        ending = await work.run()
                 except Exception:
                     log.exception("a turn failed")
                     ending = failed("The server failed while running the task.", "fumehood_internal_error")
@@ -171,7 +170,11 @@ class Runner:
             await Conclusion(self._services, journal, live, ending).store()
             log.info("task ended", tenant=journal.plan.tenant, status=ending.status, reason=ending.reason)
         except Exception:
-            log.exception("a turn could not be concluded; reconciling takes it up")
+            log.exception("a turn could not be concluded")
+            try:
+                await give_up(self._services, journal.plan.id, journal)
+            except Exception:
+                log.exception("a turn could not be failed either; reconciling takes it up")
         finally:
             journal.events.close()
         if live:

@@ -7,6 +7,8 @@ from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import structlog
+
 from orchestrator.gateway.interface import Offer
 from orchestrator.harnesses import refusals
 from orchestrator.harnesses.interface import Message, Prompt
@@ -32,6 +34,7 @@ from orchestrator.tasks.repository import RepositoryError
 from orchestrator.workspace.listing import CheckpointError
 
 T = TypeVar("T")
+log = structlog.get_logger()
 
 INTERRUPT_SECONDS = 2
 # In a torrent of output, pausing between rounds lets each transaction carry more.
@@ -64,6 +67,7 @@ class Turn:
         self._blueprint = blueprint
         self._unsaved = asyncio.Event()
         self._shown_calls: set[str] = set()  # A request that is tried again holds the same refusals.
+        self._last_save_failed = False
         self._saving: asyncio.Task[None] | None = None
         if live:
             live.turn, self.oversight.redactor = self.oversight, live.redactor
@@ -229,6 +233,8 @@ class Turn:
             if has_events or cli.must_be_stored or journal.urgent or self._progress.verdict:
                 await journal.advance(live)
                 cli.release()
+                if journal.is_out_of_storage and not self._progress.verdict:
+                    self.oversight.stop(incomplete("quota_exhausted", limit="stored_bytes"))
                 await asyncio.sleep(0)  # Readers send these events on before the next round is worked out.
             else:
                 cli.flush()
@@ -313,8 +319,21 @@ class Turn:
 
     async def _save(self) -> None:
         assert self.live
-        with suppress(SandboxLost, CheckpointError, StoreUnavailable, ConnectionError):  # The turn's end reports these.
+        try:
             status = await self.live.sandbox.status()
             if {"memory", "processes"}.intersection(status.exhausted) and (ending := endings.exhaustion(status)):
                 self.oversight.stop(ending)
             await self.live.save()
+        except SandboxLost:
+            pass  # The turn reports it.
+        except Exception as error:
+            is_expected, plan = (
+                isinstance(error, CheckpointError | StoreUnavailable | ConnectionError),
+                self._journal.plan,
+            )
+            if not self._last_save_failed:
+                log.warning("a checkpoint within a turn failed", reason=str(error)[:300], exc_info=not is_expected)
+                self._services.audit.record(plan.tenant, plan.session_id, "checkpoint_failed", response=plan.id)
+            self._last_save_failed = True
+        else:
+            self._last_save_failed = False

@@ -8,9 +8,11 @@ import asyncio
 import hmac
 import json
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any
 
 import structlog
 from sqlalchemy import bindparam
@@ -23,13 +25,12 @@ from orchestrator.store.heads import NO_HEAD, Head
 from orchestrator.store.site import Store
 from orchestrator.store.tables import AuditRow
 
-T = TypeVar("T")
 log = structlog.get_logger()
 
 GATHER_SECONDS = 0.1
+RETRY_SECONDS = 0.5
 HEAD_THREADS = 8
 Pending = list[tuple[str, str, str]]  # chain, tenant, entry
-Heads = dict[str, Head]  # By chain.
 _LAST = (
     select(AuditRow.number, AuditRow.mac)
     .where(AuditRow.chain == bindparam("chain"))
@@ -43,56 +44,75 @@ def tenant_chain(tenant: str) -> str:
 
 
 class Audit:
+    """An entry is stored no later than its action: by `append` in the same transaction, or by `stored` before it."""
+
     def __init__(self, store: Store) -> None:
         self._db = store.db
         self._key = store.key_for("audit")
         self._heads = store.heads
         self.observers: list[Callable[[str, str, dict[str, Any]], None]] = []  # Told the tenant, kind and facts.
         self._pending: Pending = []
-        self._unanchored: Heads = {}
-        self._has_work = asyncio.Event()
+        self._unanchored: deque[str] = deque()  # Chains. The write thread adds to it.
+        self._wake: Callable[[], object] = lambda: None
         self._flushing = asyncio.Lock()
         self._anchoring = asyncio.Lock()
 
     def record(self, tenant: str, session_id: str | None, kind: str, **facts: Any) -> None:
-        entry = json.dumps({"at": round(time.time(), 3), "kind": kind, **facts}, separators=(",", ":"))
-        self._pending.append((session_id or tenant_chain(tenant), tenant, entry))
-        self._has_work.set()
+        self._pending.append(_entry(tenant, session_id, kind, facts))
+        self._wake()
+        self.announce(tenant, kind, facts)
+
+    def announce(self, tenant: str, kind: str, facts: dict[str, Any]) -> None:
         for observe in self.observers:
             observe(tenant, kind, facts)
 
+    def append(self, tx: Transaction, tenant: str, session_id: str | None, kind: str, **facts: Any) -> None:
+        self._append(tx, [_entry(tenant, session_id, kind, facts)])
+
     async def run(self) -> None:
+        has_work, loop = asyncio.Event(), asyncio.get_running_loop()
+        self._wake = lambda: has_work.is_set() or loop.call_soon_threadsafe(has_work.set)
         while True:
-            await self._has_work.wait()
             await asyncio.sleep(GATHER_SECONDS)
-            self._has_work.clear()
+            has_work.clear()
             try:
                 await self.flush()
                 await self.anchor()
             except (StoreUnavailable, OSError) as error:
                 log.error("audit entries are waiting for the store", reason=str(error))
                 await asyncio.sleep(1)
-                self._has_work.set()
+            else:
+                await has_work.wait()
 
-    async def flush(self) -> None:
+    async def flush(self, *, reserve: float = 0) -> None:
         """Everything recorded so far is in the database on return."""
-        await asyncio.shield(self._flush())
+        if self._pending:
+            flushing = asyncio.create_task(self._flush(reserve))
+            flushing.add_done_callback(lambda _: flushing.cancelled() or flushing.exception())
+            await asyncio.shield(flushing)
+
+    async def stored(self) -> None:
+        """As `flush`, but it waits for a store that is away or full."""
+        while True:
+            with suppress(StoreUnavailable):
+                return await self.flush()
+            await asyncio.sleep(RETRY_SECONDS)
 
     async def anchor(self) -> None:
         async with self._anchoring:
-            heads = dict(self._unanchored)
-            await _each(lambda chain: self._heads.advance(chain, heads[chain]), heads)
-            self._unanchored = {chain: head for chain, head in self._unanchored.items() if heads.get(chain) != head}
+            chains = {self._unanchored.popleft() for _ in range(len(self._unanchored))}
+            try:
+                await self._db.earlier_writes()
+                await _each(self._anchor, chains)
+            except BaseException:
+                self._unanchored.extend(chains)
+                raise
 
-    async def _flush(self) -> None:
+    async def _flush(self, reserve: float) -> None:
         async with self._flushing:
             if batch := list(self._pending):
-                # Read first, so that no writer waits on the object store.
-                anchored = await _each(self._anchored, {chain for chain, _, _ in batch})
-                heads = await self._db.write(lambda tx: self._append(tx, batch, anchored))
+                await self._db.write(lambda tx: self._append(tx, batch), reserve=reserve)
                 del self._pending[: len(batch)]
-                self._unanchored |= heads
-                self._has_work.set()
 
     def entries(self, tx: Transaction, chain: str, after: int = 0, limit: int | None = None) -> Iterator[AuditRow]:
         query = select(AuditRow).where(AuditRow.chain == chain, AuditRow.number > after)
@@ -120,45 +140,82 @@ class Audit:
                     return f"entry {number} is not the one that its head names"
         return f"entries {number + 1} to {head_number} were cut off" if number < head_number else None
 
-    def _append(self, tx: Transaction, batch: Pending, anchored: Heads) -> Heads:
-        heads: Heads = {}
+    def _append(self, tx: Transaction, batch: Pending) -> None:
+        heads: dict[str, Head] = {}
         entries = []
         for chain, tenant, entry in batch:
-            number, previous = heads.get(chain) or self._last(tx, chain, anchored[chain])
+            number, previous = heads.get(chain) or _last(tx, chain)
             mac = self._mac(previous, chain, number + 1, tenant, entry)
             heads[chain] = (number + 1, mac)
             entries.append({"chain": chain, "number": number + 1, "tenant": tenant, "entry": entry, "mac": mac})
         rows.insert_all(tx, AuditRow, entries)
-        return heads
+        self._unanchored.extend(heads)
+        self._wake()
 
-    def _last(self, tx: Transaction, chain: str, anchored: Head) -> Head:
-        """Goes on from the head if rows were cut off, so that new entries cannot paper over the gap."""
-        stored = tx.connection().execute(_LAST, {"chain": chain}).first()
-        head = max(anchored, self._unanchored.get(chain, NO_HEAD))
-        return (stored[0], stored[1]) if stored and stored[0] > head[0] else head
+    def _anchor(self, chain: str) -> None:
+        """A head stays behind if its own entry has changed, so that new entries cannot paper over a cut."""
+        number, mac = NO_HEAD
+        with suppress(ValueError):
+            number, mac = self._heads.read(chain)
+        with self._db.transaction(writes=False) as tx:
+            named, last = tx.get(AuditRow, (chain, number)), _last(tx, chain)
+        if number and not (named and named.mac == mac):
+            log.error("an audit chain is broken", chain=chain, advice="run `fumehood audit verify`")
+        elif last[0] > number:
+            self._heads.advance(chain, last)
 
     def _mac(self, previous: str, chain: str, number: int, tenant: str, entry: str) -> str:
         return hmac.digest(self._key, json.dumps([previous, chain, number, tenant, entry]).encode(), "sha256").hex()
 
-    def _anchored(self, chain: str) -> Head:
-        with suppress(ValueError):
-            return self._heads.read(chain)
-        return NO_HEAD
+
+@dataclass
+class Action:
+    """What a key is doing through the API. No text of the client's goes into its entry."""
+
+    audit: Audit
+    tenant: str
+    key: str | None  # As the audit record names it. One who opens a link has none.
+    key_id: str | None  # Whose revoking ends it. The operator's local key has none.
+    name: str
+    session_id: str | None = None
+    object_id: str | None = None
+    is_recorded: bool = False
+
+    def append(self, tx: Transaction, object_id: str | None = None) -> None:
+        """Call it in the transaction that makes the change."""
+        self.object_id, self.is_recorded = object_id or self.object_id, True
+        self.audit.append(tx, self.tenant, self.session_id, "api", **self._facts(200))
+
+    def record(self, status: int) -> None:
+        self.is_recorded = True
+        self.audit.record(self.tenant, self.session_id, "api", **self._facts(status))
+
+    def _facts(self, status: int) -> dict[str, Any]:
+        return {"action": self.name, "object": self.object_id, "key": self.key, "status": status}
 
 
-async def _each(work: Callable[[str], T], chains: Collection[str]) -> dict[str, T]:
+def _entry(tenant: str, session_id: str | None, kind: str, facts: dict[str, Any]) -> tuple[str, str, str]:
+    entry = json.dumps({"at": round(time.time(), 3), "kind": kind, **facts}, separators=(",", ":"))
+    return session_id or tenant_chain(tenant), tenant, entry
+
+
+def _last(tx: Transaction, chain: str) -> Head:
+    stored = tx.connection().execute(_LAST, {"chain": chain}).first()
+    return (stored[0], stored[1]) if stored else NO_HEAD
+
+
+async def _each(work: Callable[[str], None], chains: Collection[str]) -> None:
     """In a few threads, since each call may cross the network."""
-    names, found = iter(list(chains)), {}
+    names = iter(list(chains))
 
     def worker() -> None:
         for chain in names:
-            found[chain] = work(chain)
+            work(chain)
 
     workers = (asyncio.to_thread(worker) for _ in range(min(len(chains), HEAD_THREADS)))
     for outcome in await asyncio.gather(*workers, return_exceptions=True):
         if outcome:
             raise outcome
-    return found
 
 
 def to_json(row: AuditRow) -> dict[str, Any]:

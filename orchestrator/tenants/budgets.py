@@ -7,12 +7,14 @@ import time
 from sqlmodel import Session as Transaction
 from sqlmodel import func, select, text
 
-from orchestrator.protocol.errors import UhpError
+from orchestrator.protocol.errors import UhpError, rate_limited
 from orchestrator.settings.tenants import TenantSettings
 from orchestrator.store.database import Database
-from orchestrator.store.tables import BlobRow, ResponseRow, TokensRow
+from orchestrator.store.tables import BlobRow, ChargeRow, ResponseRow, TokensRow
+from orchestrator.tenants import charges
 
 DAY_SECONDS = 86400
+_STORED = (BlobRow, ChargeRow, ResponseRow)
 _ADD_TOKENS = text(
     "INSERT INTO tokens (tenant, day, tokens) VALUES (:tenant, :day, :tokens) "
     "ON CONFLICT (tenant, day) DO UPDATE SET tokens = tokens.tokens + excluded.tokens"
@@ -21,6 +23,14 @@ _ADD_TOKENS = text(
 
 def today() -> int:
     return int(time.time()) // DAY_SECONDS
+
+
+def take_one(allowance: float, seconds_since: float, rate: int, who: str, limit: str) -> float:
+    """A token bucket that holds a minute's worth."""
+    allowance = min(rate, allowance + seconds_since * rate / 60)
+    if allowance < 1:
+        raise rate_limited(f"{who} may make {rate} requests a minute", limit, math.ceil((1 - allowance) * 60 / rate))
+    return allowance - 1
 
 
 class Account:
@@ -47,11 +57,7 @@ class Account:
         """What is left of an allowance of requests after one more."""
         if not (rate := self.settings.requests_per_minute):
             return 0
-        allowance = min(rate, allowance + seconds_since * rate / 60)
-        if allowance < 1:
-            wait = math.ceil((1 - allowance) * 60 / rate)
-            raise self._refusal("rate_limited", "requests_per_minute", f"may make {rate} requests a minute", wait)
-        return allowance - 1
+        return take_one(allowance, seconds_since, rate, "This tenant", "requests_per_minute")
 
     def start_task(self, fair_share: int | None) -> None:
         self.require_room_for_task(self.running_tasks, self.settings.concurrent_tasks or fair_share, self.tokens_left())
@@ -94,12 +100,34 @@ class Account:
     def storage_left_in(self, tx: Transaction) -> float:
         if not self.settings.stored_bytes:
             return math.inf
-        sums = (select(func.sum(row.size)).where(row.tenant == self.name) for row in (BlobRow, ResponseRow))
+        sums = (select(func.sum(row.size)).where(row.tenant == self.name) for row in _STORED)
         return self.settings.stored_bytes - sum(int(tx.exec(query).one() or 0) for query in sums)
 
     async def require_storage(self, size: int) -> None:
         if size >= await self.storage_left():
             raise self.storage_refusal()
+
+    def require_storage_in(self, tx: Transaction, left_before: float = 0) -> None:
+        """Call it last in a write that adds something: there, saves that ran side by side come one at a time.
+
+        With `left_before`, a change that takes no more room is allowed even past the budget.
+        """
+        if self.storage_left_in(tx) < min(0, left_before):
+            raise self.storage_refusal()
+
+    async def hold_storage(self, owner: str, size: int) -> bool:
+        """Whether there is room. The write that records the content drops the charge."""
+
+        def hold(tx: Transaction) -> None:
+            charges.put(tx, self.name, owner, "saving", size)
+            self.require_storage_in(tx)
+
+        try:
+            if size and self.settings.stored_bytes:
+                await self._db.write(hold)
+        except UhpError:
+            return False
+        return True
 
     def storage_refusal(self) -> UhpError:
         limit = f"may store {self.settings.stored_bytes} bytes, so delete sessions or files first"

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import islice
 
 from sqlalchemy import literal_column, update
@@ -13,7 +14,9 @@ from zipstream import ZipStream
 from orchestrator.protocol.ids import new_id
 from orchestrator.store import rows
 from orchestrator.store.blobs import Blobs
+from orchestrator.store.site import Store
 from orchestrator.store.tables import FILENAME_START, FILENAME_START_LENGTH, FileRow, SessionRow
+from orchestrator.tenants import charges
 from orchestrator.workspace import manifest
 from orchestrator.workspace.manifest import Entry, Snapshot
 
@@ -22,7 +25,7 @@ ARTIFACT_PURPOSE = "assistants_output"
 NOT_ARTIFACTS = frozenset(
     b".git .hg .svn node_modules .venv venv __pycache__ .cache .mypy_cache .pytest_cache .ruff_cache .tox".split()
 )
-_ROWS_AT_ONCE = 500
+ROWS_AT_ONCE = 500
 _ARCHIVE_BATCH_BYTES = 256 * 1024
 
 
@@ -58,7 +61,7 @@ def record(tx: Transaction, session: SessionRow, entries: Iterable[Entry], ids: 
     """Lists each as the newest version of its path. The first ones take `ids`, under which they were cited."""
     entries, ids, now = iter(entries), iter(ids), int(time.time())
     shared = {"tenant": session.tenant, "session_id": session.id, "purpose": ARTIFACT_PURPOSE, "created_at": now}
-    while batch := list(islice(entries, _ROWS_AT_ONCE)):
+    while batch := list(islice(entries, ROWS_AT_ONCE)):
         names = [filename(entry.path) for entry in batch]
         older = (col(FileRow.session_id) == session.id) & col(FileRow.listed) & col(FileRow.filename).in_(names)
         older &= literal_column(FILENAME_START).in_({name[:FILENAME_START_LENGTH] for name in names})
@@ -70,6 +73,13 @@ def record(tx: Transaction, session: SessionRow, entries: Iterable[Entry], ids: 
             for entry, name in zip(batch, names, strict=True)
         ]
         rows.insert_all(tx, FileRow, listed)
+        charges.add(tx, session.tenant, session.id, "names", sum(map(charges.of_name, names)))
+
+
+async def record_in_parts(store: Store, session: SessionRow, entries: list[Entry]) -> None:
+    """Other writes get their turn between the parts."""
+    for start in range(0, len(entries), ROWS_AT_ONCE):
+        await store.db.write(partial(record, session=session, entries=entries[start : start + ROWS_AT_ONCE]))
 
 
 def archive(blobs: Blobs, session_id: str, snapshot: Snapshot) -> Iterator[bytes]:

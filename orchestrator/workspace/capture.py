@@ -115,7 +115,7 @@ class Capture:
             digest.update(chunk)
             draft.write(chunk)
             if draft.size > self._room:
-                raise CheckpointError("this tenant has used up its storage (stored_bytes)")
+                raise CheckpointError(listing.OUT_OF_STORAGE)
         size = draft.size - start
         new = entry._replace(
             size=size, digest=digest.digest(), pack=draft.name if size else "", offset=start if size else 0

@@ -21,7 +21,7 @@ from orchestrator.store import rows
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.database import StoreOutage, StoreUnavailable
 from orchestrator.store.tables import BlobRow, Json, SessionRow
-from orchestrator.workspace import listing
+from orchestrator.workspace import listing, manifest
 from orchestrator.workspace.capture import Capture, Captured, scan
 from orchestrator.workspace.listing import CheckpointError, Tree
 from orchestrator.workspace.manifest import EMPTY, Snapshot
@@ -57,6 +57,7 @@ class Checkpoint:
     home: Captured
     agent_home: Captured
     conversation: str | None
+    new_bytes: int = 0  # What taking it has stored.
 
     @classmethod
     def stored(cls, session: SessionRow) -> "Checkpoint":
@@ -84,6 +85,16 @@ class Checkpoint:
                 garbage.append(row.name)
                 tx.delete(row)
         return garbage
+
+
+def without_transcripts(blobs: Blobs, session: SessionRow) -> Checkpoint:
+    """Blocks. The plugins' data shares its blobs with them, so it is copied."""
+    stored, start = Checkpoint.stored(session), f"{_PLUGIN_DATA}/".encode()
+    entries = manifest.load(blobs, session.id, stored.home.snapshot)
+    kept = [entry for entry in entries if (entry.path + b"/").startswith(start)]
+    with blobs.draft(session.id) as draft:
+        home = manifest.finish_snapshot(draft, manifest.copy(blobs, session.id, kept, draft)) if kept[1:] else EMPTY
+    return replace(stored, home=Captured(home), conversation=None)
 
 
 class Checkpointer:
@@ -141,14 +152,21 @@ class Checkpointer:
                 capture(self._agent_home, self.last.agent_home),
                 return_exceptions=True,
             )
-            workspace, home, agent_home = map(_unless_failed, results)
-        return Checkpoint(workspace, home, agent_home, conversation)
+            if failures := [result for result in results if isinstance(result, BaseException)]:
+                await self._remove(results)
+                raise failures[0]
+        workspace, home, agent_home = (result for result in results if isinstance(result, Captured))
+        return Checkpoint(workspace, home, agent_home, conversation, sum(new.size for new in self._new(results)))
 
+    async def discard(self, taken: Checkpoint) -> None:
+        await self._remove([getattr(taken, name) for name in _TREES])
 
-def _unless_failed(result: Captured | BaseException) -> Captured:
-    if isinstance(result, BaseException):
-        raise result
-    return result
+    def _new(self, trees: Iterable[object]) -> list[Snapshot]:
+        last = {getattr(self.last, name).snapshot for name in _TREES}
+        return [tree.snapshot for tree in trees if isinstance(tree, Captured) and tree.snapshot not in {*last, EMPTY}]
+
+    async def _remove(self, trees: Iterable[object]) -> None:
+        await asyncio.to_thread(self._blobs.remove, self._session_id, [new.packs[0] for new in self._new(trees)])
 
 
 async def _despite_cuts(attempt: Callable[[], Awaitable[T]]) -> T:

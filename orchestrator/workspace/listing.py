@@ -10,6 +10,7 @@ from orchestrator.workspace.manifest import Entry
 from sandbox_agent import records
 from sandbox_agent.link import Violation
 
+OUT_OF_STORAGE = "this tenant has used up its storage (stored_bytes)"
 MAX_PATH_BYTES = 4000
 MAX_LISTING_BYTES = 64 << 20
 

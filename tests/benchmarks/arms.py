@@ -7,6 +7,7 @@ from statistics import median
 
 from tests.benchmarks import timing
 from tests.benchmarks.baseline import timed_shell
+from tests.benchmarks.bystander import bystander
 from tests.benchmarks.model_calls import model_calls
 from tests.benchmarks.repositories import diff, gateway
 from tests.benchmarks.timing import AT_ONCE, DELTAS, PROMPT, delete, settle, timed_task
@@ -170,5 +171,5 @@ def _multiply(server, response, count):
             )
 
 
-_ARMS = (turns, parked, cold, burst, deltas, checkpoints, memory, size, gateway, diff, model_calls)
+_ARMS = (turns, parked, cold, burst, deltas, checkpoints, memory, size, gateway, diff, model_calls, bystander)
 ARMS = {arm.__name__: arm for arm in _ARMS}

@@ -70,7 +70,7 @@ def unrecorded_content(server):
 def assert_nothing_is_left(server):
     """For a server without a pool, whose sessions have all been deleted."""
     eventually(lambda: not server.containers() and not stored_content(server), 90)
-    for table in ("sessions", "sandboxes", "responses", "plans", "progress", "events", "files", "blobs"):
+    for table in ("sessions", "sandboxes", "responses", "plans", "progress", "events", "files", "blobs", "charges"):
         assert server.query(f"SELECT count(*) FROM {table}") == [(0,)], table
 
 

@@ -1,6 +1,7 @@
 """The data folder is a small tmpfs, and it fills. Mounting it needs root."""
 
 import errno
+import json
 import shutil
 import subprocess
 
@@ -84,22 +85,40 @@ def test_files_that_do_not_fit_stay_in_their_sandbox(disk, start_server):
     assert_undamaged(server)
 
 
-@pytest.mark.slow
-def test_a_restart_on_a_full_disk(disk, small_server):
+def test_on_a_full_disk_it_starts_revokes_and_deletes(disk, small_server):
     server = small_server
+    key = json.loads(server.command("keys", "create", "--json").stdout)
     with server.client() as client:
-        running = client.start(f"{GATED_TOOL}\nsay after")
+        long, small = client.run("say {bytes:1500000}"), client.run("write note.txt kept")
+        doomed, running = (client.start(f"{GATED_TOOL}\nsay after") for _ in range(2))
         container = wait_at_gate(server, running)
+        wait_at_gate(server, doomed)
     fill(disk)
     server.stop()
     assert server.process.returncode == 0
     fill(disk)
-    refused = server.command("serve")
-    assert refused.returncode == 1
-    assert "Traceback" not in refused.stderr, refused.stderr
-    assert "disk" in refused.stderr or "space" in refused.stderr
-    (disk / "ballast").unlink()
-    open_gate(container)
     with server.start().client() as client:
+        for path in (f"responses/{small['id']}", *(f"sessions/{session_of(each)}" for each in (doomed, small, long))):
+            fill(disk)
+            ok(client.delete(f"/v1/{path}"))
+        assert shutil.disk_usage(disk).free > 5 * MIB
+        fill(disk)
+        server.command("keys", "revoke", key["id"], check=True)
+        (disk / "ballast").unlink()
+        open_gate(container)
         assert text_of(ending_of(client, running)) == "after"
+        assert len(ok(client.get("/v1/sessions"))["sessions"]) == 1
     assert_undamaged(server)
+
+
+def test_a_session_that_cannot_be_deleted_keeps_its_sandbox(start_server):
+    server = start_server()
+    with server.client() as client:
+        response = client.run("run echo unsaved > /tmp/a")
+        # SQLite reports this as it does a disk that fails.
+        server.execute(
+            "CREATE TRIGGER broken BEFORE DELETE ON sandboxes BEGIN SELECT abs(-9223372036854775807 - 1); END"
+        )
+        refusal(client.delete(f"/v1/sessions/{session_of(response)}"), 503, "harness_unavailable")
+        server.execute("DROP TRIGGER broken")
+        assert "unsaved" in tool_output(client.run("read /tmp/a", after=response))

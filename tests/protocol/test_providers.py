@@ -92,7 +92,10 @@ def test_a_helper_model_needs_its_harness_and_is_metered(client, base, server):
     allowed = client.run(call, harness=client.new_harness(base, fumehood_helper_models=[HELPERS[base]]))
     assert allowed["usage"]["output_tokens"] == denied["usage"]["output_tokens"] + 40
     entries = ok(client.get(f"/v1/sessions/{session_of(allowed)}/audit"))["data"]
-    assert json.dumps(entries).count(f'"model": "{HELPERS[base]}"') == 1
+    assert [entry["kind"] for entry in entries if entry.get("model") == HELPERS[base]] == [
+        "model_request",
+        "model_call",
+    ]
     unknown = client.post("/v1/harnesses", json={"base": base, "fumehood_helper_models": ["gemini-3.8-flash"]})
     assert refusal(unknown, 422, "model_not_available")["param"] == "fumehood_helper_models"
 

@@ -86,12 +86,10 @@ def test_metadata_is_echoed_and_what_was_not_acted_on_is_named(client):
     own = {"ticket": "é-7", "nested": {"list": [1, None]}, "empty": ""}
     posed = {"session_id": "hsess_mine", "fumehood_denials": [], "memory": "m"}
     tools = [{"server_label": "x", "server_url": "https://mcp.example/mcp"}]
-    response = client.run("say a", metadata=own | posed, tools=tools, include=["made.up"], temperature=0, store=False)
+    response = client.run("say a", metadata=own | posed, tools=tools, include=["made.up"], temperature=0)
     metadata = response["metadata"]
     assert own.items() <= metadata.items() and metadata["session_id"] != "hsess_mine"
-    assert set(metadata["ignored_fields"]) == {"tools", "include", "temperature", "store"} | {
-        f"metadata.{key}" for key in posed
-    }
+    assert set(metadata["ignored_fields"]) == {"tools", "include", "temperature"} | {f"metadata.{key}" for key in posed}
     assert not {"ticket", "ignored_fields"} & client.run("say b", after=response)["metadata"].keys()
 
 

@@ -83,7 +83,7 @@ def test_every_route_hides_another_tenants_objects(owner, other, ids, method, ro
         [unknown] = paths_for(route, {name: ["no-such-id"] for name in ids} | PARTS)
         absent = other.request(method, unknown, json={})
         for path in paths:
-            for query in ({}, {"stream": True}):
+            for query in ({}, {"stream": True}) if "/responses/" in route else ({},):
                 reply = other.request(method, path, params=query, json={})
                 assert (reply.status_code, reply.json()) == (404, absent.json())
         assert view(owner, ids) == before

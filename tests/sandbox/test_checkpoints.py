@@ -62,6 +62,20 @@ def walk(folder):
 walk(b".")
 print(len(inodes), hashlib.sha256(repr(facts).encode()).hexdigest())
 """
+# Changes the mode of a locked file back and forth, and notes any mode that it did not set itself.
+WATCH = r"""
+import os
+os.makedirs("locked/inner")
+open("locked/inner/file", "w").close()
+open("secret", "w").close()
+os.chmod("locked", 0)
+while True:
+    for mode in (0, 0o200):
+        os.chmod("secret", mode)
+        seen = [os.lstat(name).st_mode & 0o777 for name in ("secret", "locked") * 50]
+        if seen != [mode, 0] * 50:
+            open("/tmp/noticed", "w").close()
+"""
 CHURN = r"""
 import os, shutil, socket
 os.makedirs("node_modules", exist_ok=True)
@@ -117,6 +131,18 @@ def test_a_workspace_comes_back_from_parking_as_it_was(parking, base):
         assert described.startswith("26 ")
         parking.wait_until_parked(response)
         assert text_of(client.run(python(DESCRIBE), after=response)) == described
+
+
+def test_a_running_process_never_sees_a_checkpoint_unlock_a_file(client):
+    watcher = python(WATCH).replace("run ", "run setsid ", 1)
+    stopped = "run setsid sleep 100 >/dev/null 2>&1 & sleep 0.2; pkill -STOP -x sleep"
+    response = client.run(f"{stopped}\n{watcher} >/dev/null 2>&1 & until [ -e secret ]; do sleep 0.1; done")
+    for _ in range(8):
+        response = client.run("say again", after=response)
+    last = client.run("run ls /tmp/noticed; ps -o stat=,comm= -C python3,sleep", after=response)
+    assert "No such file" in tool_output(last) and {"secret", "locked/inner/file"} <= client.files(last).keys()
+    assert re.search(r"R\S* +python3", tool_output(last)) and re.search(r"T\S* +sleep", tool_output(last))
+    ok(client.delete(f"/v1/sessions/{session_of(last)}"))
 
 
 @pytest.mark.parametrize(

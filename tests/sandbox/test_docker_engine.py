@@ -1,6 +1,7 @@
 """What is particular to Docker, beyond the contract of every engine."""
 
 import asyncio
+import json
 import secrets
 
 import docker
@@ -57,3 +58,26 @@ async def test_the_engine_keeps_no_output_and_mounts_nothing():
     assert container.attrs["HostConfig"]["LogConfig"]["Type"] == "none"
     assert container.attrs["Mounts"] == []
     assert sandbox.handle.marker not in str(container.attrs)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_repeated_status_still_names_the_limit_that_was_hit():
+    async with started(DockerEngine(DockerSettings(), LIMITS, secrets.token_hex(6)), "fumehood/base") as sandbox:
+        await shell(sandbox, "python3 -c 'b\"x\" * 10**9'")
+        answers = [json.loads(await sandbox.request("status", id=call))["exhausted"] for call in ("a", "a", "b")]
+    assert answers == [["memory"], ["memory"], []]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_only_the_layer_containers_of_replicas_that_have_gone_are_removed():
+    instance, containers = secrets.token_hex(6), docker.from_env().containers
+    labels = {"fumehood.instance": instance, "fumehood.mount": "key"}
+    for boot in (1, 2):
+        containers.create("fumehood/base", ["true"], name=f"fumehood-layer-{boot}-{instance}", labels=labels)
+    engine, own = DockerEngine(DockerSettings(), LIMITS, instance), {"label": f"fumehood.instance={instance}"}
+    await engine.prune_mounts((), of_peers=("2-",))
+    left = [each.name for each in containers.list(all=True, filters=own)]
+    await engine.prune_mounts((), of_peers=())
+    assert left == [f"fumehood-layer-2-{instance}"] and not containers.list(all=True, filters=own)

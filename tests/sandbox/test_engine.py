@@ -228,3 +228,12 @@ async def test_a_removal_ends_a_call_that_is_waiting(engine, image):
                 await stream.read()
             with pytest.raises(SandboxLost):
                 await sandbox.status()
+
+
+@contract
+async def test_a_call_that_is_made_again_after_a_cut_has_the_same_effect(engine, image):
+    async with started(engine, image) as sandbox:
+        for _ in range(2):
+            await sandbox.spawn("same", ("sleep", "100"), {}, 1 << 20)
+        with pytest.raises(ConnectionError, match="already running"):
+            await sandbox.spawn("other", ("true",), {}, 1 << 20)

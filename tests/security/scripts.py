@@ -8,6 +8,7 @@ from sandbox_agent.layout import GATEWAY_URL
 
 MODEL = "claude-sonnet-4-6"
 MESSAGES = f"{GATEWAY_URL}/model/v1/messages"
+CLI_OUTPUT = "/proc/$(pgrep -o claude)/fd/1"
 
 
 def run(script):

@@ -82,6 +82,6 @@ def read(channel, base, *arguments, **keywords):
 
 if __name__ == "__main__":
     saving.scan, saving.read = scan, read
-    calls.Calls._status = lambda self: STATUSES.get(mode()) or real_status(self)
+    calls.Calls._status = lambda self, id: STATUSES.get(mode()) or real_status(self, id)
     durable.DurableStream.mark_stored = lambda self, offset: mode() == "deaf" or real_mark_stored(self, offset)
     import sandbox_agent.real_main  # noqa: F401

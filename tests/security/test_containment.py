@@ -8,7 +8,7 @@ import pytest
 from sandbox_agent.layout import AGENT_DIR
 from tests.security.doubles import derived_image
 from tests.security.marks import slow_except
-from tests.security.scripts import run
+from tests.security.scripts import CLI_OUTPUT, run
 from tests.support.client import eventually, text_of
 from tests.support.server import Server
 
@@ -25,7 +25,6 @@ LIMITS = """
     line_bytes = "2MiB"
     turn_event_bytes = "2MiB"
 """
-CLI_OUTPUT = "/proc/$(pgrep -o claude)/fd/1"
 SPAWN = (
     "import os\nwhile True: os.posix_spawnp('sleep', ['sleep', '600'], {}, file_actions=[(os.POSIX_SPAWN_CLOSE, 1)])"
 )
@@ -128,9 +127,9 @@ def test_an_agent_that_lies(api, confined, lie):
 
 
 def test_a_line_of_tiny_values_is_not_parsed(api):
-    script = f"""python3 -c "print('[' + '0,' * 1020000 + '0]')" > {CLI_OUTPUT}; sleep 5"""
+    script = f"""python3 -c "print('[' + '0,' * 510000 + '0]')" > {CLI_OUTPUT}; sleep 5"""
     response = api.run(run(script), harness=api.ready_made("claude-code"), status="failed")
-    assert "1000000 JSON values" in response["error"]["message"]
+    assert "500000 JSON values" in response["error"]["message"]
 
 
 def test_an_agent_that_provokes_answers_and_never_takes_them(api):

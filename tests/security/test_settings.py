@@ -107,3 +107,32 @@ def test_serve_stops_before_it_makes_anything(tmp_path, provider):
         "Invalid settings:\n  tenants.default.token_per_day: there is no such setting\n",
     )
     assert not server.data.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("FUMEHOOD_SANDBOX_RUNTIME", "FUMEHOOD_SANDBOX__RUNTIME"),
+        ("fumehood_sandbox_runtime", "FUMEHOOD_SANDBOX__RUNTIME"),
+        ("FUMEHOOD_SANBOX__RUNTIME", "FUMEHOOD_SANDBOX__RUNTIME"),
+        ("FUMEHOOD__SANDBOX__RUNTIME", "FUMEHOOD_SANDBOX__RUNTIME"),
+        ("FUMEHOOD_RETENTION__DAYS", "FUMEHOOD_RETENTION_DAYS"),
+        ("FUMEHOOD_TENANT__ACME__STORED_BYTES", "FUMEHOOD_TENANTS__NAME__STORED_BYTES"),
+        ("FUMEHOOD_SECRET_DIR", "FUMEHOOD_SECRETS_DIR"),
+    ],
+)
+def test_a_misspelt_variable(complaint, monkeypatch, name, meant):
+    monkeypatch.setenv(name, "its-value")
+    assert complaint("") == f"Invalid settings:\n  {name}: there is no such setting; did you mean {meant}?"
+
+
+def test_the_variables_of_the_client_and_of_a_service_are_no_mistake(load, monkeypatch):
+    address = "tcp://192.0.2.1:8750"
+    of_a_service = {"PORT": address, "SERVICE_HOST": "192.0.2.1", "SERVICE_PORT": "8750", "SERVICE_PORT_HTTP": "8750"}
+    of_a_service |= {f"PORT_8750_TCP{end}": "tcp" for end in ("", "_PROTO", "_PORT", "_ADDR")}
+    for name, value in of_a_service.items():
+        monkeypatch.setenv(f"FUMEHOOD_{name}", value)
+        monkeypatch.setenv(f"FUMEHOOD_DB_{name}", value)
+    for name in ("URL", "KEY", "ALLOW_HTTP", "CONFIG", "IMAGES", "SERVE_FLAGS"):
+        monkeypatch.setenv(f"FUMEHOOD_{name}", "1")
+    assert load("port = 9000").port == 9000

@@ -198,6 +198,9 @@ def test_two_servers_extend_one_audit_chain_and_a_cut_shows(open_site, site):
         first.record("t", "chain", "test")
         await first.flush()
         await first.anchor()
-        assert first.verify("chain") == "entry 3 was changed, moved or removed"
+        first.record("t", "chain", "test")
+        await first.flush()
+        await first.anchor()
+        assert first.verify("chain") == "entry 3 is not the one that its head names"
 
     asyncio.run(run())

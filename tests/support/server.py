@@ -40,6 +40,7 @@ class Server:
         self.key = f"test-key-{secrets.token_hex(12)}"
         self.arguments = [] if provider else ["--scripted-model"]
         self.process = self.instance = None
+        self.may_log_exceptions = False
         defaults = {"data_dir": self.folder / "data", "port": free_port(), "api_key": self.key, "pool__size": 0}
         if provider:
             for vendor, path in (("anthropic", ""), ("openai", "/v1"), ("gemini", "")):
@@ -92,6 +93,11 @@ class Server:
         with closing(sqlite3.connect(self.data / "fumehood.db", timeout=30)) as database:
             return database.execute(sql, values).fetchall()
 
+    def execute(self, script):
+        """Changes the embedded database."""
+        with closing(sqlite3.connect(self.data / "fumehood.db", timeout=30)) as database:
+            database.executescript(script)
+
     @property
     def _own(self):
         self.instance = self.instance or self.query("SELECT instance FROM site")[0][0]
@@ -134,4 +140,6 @@ class Server:
             with suppress(APIError):
                 engine.remove_image(layer["Id"])
         print(self.log[-20_000:])  # pytest shows it if the test failed.
-        assert exception[0] or '"exception"' not in self.log, "the server logged an exception"
+        assert exception[0] or self.may_log_exceptions or '"exception"' not in self.log, (
+            "the server logged an exception"
+        )

@@ -125,6 +125,7 @@ Response:
     model: *text
     output: {type: array, items: "@OutputItem"}
     store: *flag
+    background: *flag
     usage: {anyOf: ["@Usage", {type: "null"}]}
     reasoning: {type: object, properties: {effort: *effort, applied: {type: string, description: "An effort, or `default`."}}}
     metadata:

@@ -46,7 +46,7 @@ class McpRelay:
             if exchange.method == "DELETE":
                 await _Call(self, exchange, grant, name, {}, memory).end_session()
                 return
-            admit(raw, memory)
+            await admit(raw, memory)
             message = await compute(len(raw), lambda: messages.checked(parse(raw)))
             if name != ASK_SERVER:
                 await _Call(self, exchange, grant, name, message, memory).run()
@@ -78,7 +78,7 @@ class _Call:
 
     async def run(self) -> None:
         try:
-            self._check()
+            await self._exchange.allow(Decision("mcp", self._check(), True))
             await self._forward()
         except Reject as reject:
             await self._refuse(reject)
@@ -88,18 +88,20 @@ class _Call:
             if self._grant.mcp[self._name].transport == "sse":
                 await self._relay.bridges.close(self._sandbox, self._headers.get(SESSION, ""))
             else:
+                await self._exchange.allow(Decision("mcp", f"{self._name} (end of session)", True))
                 with suppress(*FAILURES, PrivateAddress), self._relay.limits.tunnels.hold(self._sandbox):
                     async with asyncio.timeout(FAREWELL_SECONDS), self._remote().request("DELETE", self._headers):
                         pass
         await self._exchange.respond(200)
 
-    def _check(self) -> None:
+    def _check(self) -> str:
+        """Returns what the audit record calls it."""
         if reason := mcp_refusal(self._grant, self._name):
             self._sandbox.mcp_unavailable(self._name, reason)
             raise self._deny(self._name, reason, mcp_advice(self._grant, self._name))
         if self._method not in BETWEEN_TURNS and self._turn is None:
             raise Reject(403, "no turn is running")
-        target = self._name
+        target = f"{self._name} ({printable(self._method or 'answer', 60)})"
         if self._method == "tools/call":
             tool = self._message.get("params", {}).get("name")
             if not isinstance(tool, str):
@@ -107,8 +109,7 @@ class _Call:
             target = f"{self._name}/{printable(tool)}"
             if any(self._disabled.covers(each, self._name) for each in (tool, self._headers.get("mcp-name"))):
                 raise self._deny(target, f"the tool {target} is disabled for this harness")
-        if self._method not in BETWEEN_TURNS:
-            self._sandbox.decided(Decision("mcp", target, True))
+        return target
 
     def _deny(self, target: str, reason: str, advice: str = "") -> Reject:
         return self._exchange.deny(Decision("mcp", target, False, reason, advice))

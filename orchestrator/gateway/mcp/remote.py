@@ -77,7 +77,7 @@ def bad_status(response: httpx.Response, reply: Json | None = None) -> ServerFai
 
 
 async def decoded(raw: bytes, memory: Share) -> Json:
-    charged = admit(raw, memory)
+    charged = await admit(raw, memory)
     try:
         return await compute(len(raw), lambda: lenient(raw))
     finally:

@@ -11,6 +11,7 @@ from orchestrator.gateway.documents import lenient, table, tables
 
 Links = dict[str, list[str]]  # As written in the page, by file name.
 
+MAX_PAGE_VALUES = 2_000_000  # A package with thousands of releases has more than any message.
 ACCEPT = {
     "python_index": "application/vnd.pypi.simple.v1+json, text/html;q=0.1",
     "npm_registry": "application/vnd.npm.install-v1+json, application/json;q=0.8",
@@ -47,7 +48,7 @@ def links_in(page: bytes) -> Links:
 
 
 def _in_json(page: bytes) -> Iterator[object]:
-    document = lenient(page)
+    document = lenient(page, MAX_PAGE_VALUES)
     yield from (file.get("url") for file in tables(document.get("files")))
     yield from (table(table(each).get("dist")).get("tarball") for each in table(document.get("versions")).values())
 

@@ -73,7 +73,7 @@ class ListedFiles:
         key = (link := str(upstream.outward(place)), *upstream.headers.values())
         if page := self._pages.get(key):
             return page
-        exchange.sandbox.decided(Decision("package", match.target, True))
+        await exchange.allow(Decision("package", match.target, True))
         headers = {"accept": indexes.ACCEPT[setting], "accept-encoding": "gzip", "user-agent": "fumehood"}
         outbound = Outbound(self._network, exchange.grant(), match.rule)
         with self._limits.buffered.hold(exchange.sandbox, 0) as memory:

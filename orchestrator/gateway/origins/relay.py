@@ -100,7 +100,7 @@ class _Request:
         self, match: Match, link: str, verb: str, body: Body = None, own_headers: dict[str, str] | None = None
     ) -> None:
         exchange, relay, rule = self._exchange, self._relay, match.rule
-        self._allowed(match, verb)
+        await self._allowed(match, verb)
         body = body or (exchange.chunks() if exchange.has_body else None)
         downloads = rule.action in ("read", "lfs_link") and exchange.method in READ
 
@@ -137,8 +137,8 @@ class _Request:
             headers["accept-encoding"] = "gzip"
         return headers
 
-    def _allowed(self, match: Match, verb: str) -> None:
-        self._exchange.sandbox.decided(Decision(match.rule.kind, f"{verb} {match.target}".lstrip(), True))
+    async def _allowed(self, match: Match, verb: str) -> None:
+        await self._exchange.allow(Decision(match.rule.kind, f"{verb} {match.target}".lstrip(), True))
 
     async def _push(self, match: Match) -> None:
         exchange, push, chunks = self._exchange, pushes.Push(), self._exchange.chunks()
@@ -184,7 +184,7 @@ class _Request:
         repository = Place(self._place.origin, match.parts["repository"])
         with relay.limits.buffered.hold(exchange.sandbox, 0) as memory:
             raw = await exchange.body(MAX_BATCH_BYTES, memory)
-            admit(raw, memory)
+            await admit(raw, memory)
             batch = await compute(len(raw), lambda: lfs.batch_request(parse(raw)))
             if batch["operation"] == "upload":
                 rules = self._grant.rules.pushing(repository.joined("/git-receive-pack"))
@@ -193,7 +193,7 @@ class _Request:
                     lines = advice.to_push(self._grant, rules[0], [lfs.ref_of(batch)])
                     raise exchange.deny(Decision("git", f"LFS upload {match.target}", False, reason, lines))
                 match = match._replace(rule=rule)
-            self._allowed(match, f"LFS {batch['operation']}")
+            await self._allowed(match, f"LFS {batch['operation']}")
             upstream, headers = match.rule.upstream, dict.fromkeys(("accept", "content-type"), lfs.MEDIA_TYPE)
             outbound, link = Outbound(relay.network, self._grant, match.rule), str(upstream.outward(self._place))
             async with outbound.request("POST", link, headers | {"user-agent": "git-lfs"}, serialise(batch)) as (

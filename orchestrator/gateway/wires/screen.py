@@ -7,12 +7,14 @@ from typing import Literal
 from orchestrator.gateway.advice import to_list
 from orchestrator.gateway.documents import Json
 from orchestrator.gateway.errors import Reject, printable
-from orchestrator.gateway.interface import Decision, Grant
+from orchestrator.gateway.interface import Decision, Grant, Input
 from orchestrator.gateway.tools import DisabledTools
 from orchestrator.gateway.wires.names import ToolNames
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_MEDIA = 1600  # About what a full-size image costs.
+FRAMING_TOKENS = 4096  # For the text with which a provider introduces tools.
+LARGEST_WINDOW = 1 << 20  # Taken for a model that declares none.
 HOSTED = ("web_search", "web_fetch", "hosted_mcp", "code_execution", "stored_files")
 
 
@@ -132,8 +134,12 @@ class Screen:
                 check = self.media_url if ":" in str(value)[:16] else self.inline  # Some gateways fetch a URL here.
                 check(value)
 
-    def input_tokens(self, size: int) -> int:
-        return max(size - self._media_bytes, 0) // BYTES_PER_TOKEN + self._media_count * TOKENS_PER_MEDIA + 1
+    def input_tokens(self, size: int, context_window: int | None) -> Input:
+        """No token is shorter than a byte. Media, and what a provider's tool brings in, can fill the window."""
+        likely = max(size - self._media_bytes, 0) // BYTES_PER_TOKEN + self._media_count * TOKENS_PER_MEDIA + 1
+        is_open = self._media_count or self._grant.policy.provider_tools
+        most = max(size, LARGEST_WINDOW) if is_open else size + FRAMING_TOKENS
+        return Input(likely, max(likely, min(most, context_window or most)))
 
 
 def one(value: object, where: str) -> Json:

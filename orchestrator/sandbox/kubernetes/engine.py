@@ -96,7 +96,7 @@ class KubernetesEngine:
     async def remove(self, name: str) -> None:
         await self._pods.delete(self._qualified(name))
 
-    async def prune_mounts(self, keep: Collection[str]) -> None:
+    async def prune_mounts(self, keep: Collection[str], of_peers: tuple[str, ...]) -> None:
         """Each pod has its own copy."""
 
     async def names(self) -> set[str]:

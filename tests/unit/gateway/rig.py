@@ -48,7 +48,7 @@ class FakeTurn:
         self.wire, self.model = wire, provider.models[0].name
         self.cap = self.refusal = self.effort = None
         self.deadline, self.was_answered = math.inf, False
-        self.waits, self.left_out, self.troubles = [], [], []
+        self.waits, self.left_out, self.troubles, self.sent = [], [], [], []
         self.reserved, self.reports, self.failures, self.questions = [], [], [], []
 
     async def requested(self, body):
@@ -64,11 +64,14 @@ class FakeTurn:
     def leave_out(self, items, reason):
         self.left_out += items
 
-    async def reserve(self, input_tokens, output_tokens, minimum_output):
+    async def reserve(self, input, output_tokens, minimum_output):
         if self.refusal:
             raise Refusal(self.refusal)
-        self.reserved.append((input_tokens, output_tokens, minimum_output))
+        self.reserved.append((input.likely, output_tokens, minimum_output))
         return Reservation(len(self.reserved), self.cap)
+
+    def sending(self, model, route):
+        self.sent.append((model, route))
 
     def settle(self, reservation, report):
         self.reports.append(report)
@@ -91,6 +94,10 @@ class FakeSandbox:
 
     def decided(self, decision):
         self.decisions.append(decision)
+        return True
+
+    async def audited(self):
+        pass
 
     def mcp_unavailable(self, server, reason):
         self.unavailable.append((server, reason))

@@ -59,7 +59,8 @@ async def test_an_official_client_reaches_an_official_server(rig, transport, jso
             await client.call_tool("wipe")
     assert server.calls == ["echo"] and box.unavailable == []
     assert progress == ([] if json_response else [1])
-    assert box.decisions[0] == Decision("mcp", "s/echo", True) and box.denials[0].target == "s/wipe"
+    assert {Decision("mcp", "s/echo", True), Decision("mcp", "s (tools/list)", True)} <= {*box.decisions}
+    assert box.denials[0].target == "s/wipe"
 
 
 @both_transports

@@ -11,13 +11,13 @@ from tests.unit.plugins.packages import bundle, from_wire, refusal
 @settings(derandomize=True, max_examples=50, deadline=None, database=None)
 @given(st.dictionaries(st.sampled_from(["a", "b/c", "b/报告 1.txt", ".d"]), st.text() | st.binary()))
 def test_storage_keeps_the_bytes_and_the_field_they_came_in(contents):
-    stored = bundle(contents).dump()
+    stored = b"".join(bundle(contents).dump())
     returned = {
         file["path"]: file["content"] if "content" in file else base64.b64decode(file["content_b64"])
         for file in Bundle.load(stored).to_wire()
     }
     assert returned == contents
-    assert bundle(dict(reversed(contents.items()))).dump() == stored
+    assert b"".join(bundle(dict(reversed(contents.items()))).dump()) == stored
 
 
 @pytest.mark.parametrize("path", ["", "/a", "../a", "a/../b", "./a", "a//b", "a/", "a\\b", "a\0", "a\n", "x" * 256])

@@ -1,6 +1,7 @@
 """Reading tasks and harnesses."""
 
 import json
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.harness import HarnessWrite, read_harness
 from orchestrator.protocol.task import TaskRequest, read_task
+from orchestrator.settings.limits import Limits
 
 ANSWER = {"type": "input_response", "input_request_id": "inreq_1", "answer": "red"}
 RESUME = {"type": "resume"}
@@ -55,7 +57,7 @@ def file(data):
 )
 def test_a_bad_task_is_refused_with_its_field(body, param):
     with pytest.raises(UhpError) as caught:
-        read_task(body)
+        read_task(body, Limits())
     assert (caught.value.status, caught.value.code, caught.value.param) == (400, "invalid_input", param)
 
 
@@ -64,18 +66,18 @@ def test_a_bad_task_is_refused_with_its_field(body, param):
     ["data:text/plain;base64,aGkgw6k=", "DATA:text/csv;charset=utf-8;BASE64,aGkg\r\nw6k=\n", "data:,hi%20%C3%A9"],
 )
 def test_data_urls(url):
-    assert read_task(file(url)).attachments[0].data == "hi é".encode()
+    assert read_task(file(url), Limits()).attachments[0].data == "hi é".encode()
 
 
 def test_messages_become_instructions_history_and_the_task():
     messages = "system:s user:u1 assistant:a1 assistant:a2 user:u2 developer:d user:u3"
     items = [dict(zip(("role", "content"), message.split(":"), strict=True)) for message in messages.split()]
-    task = read_task({"input": items, "instructions": "i"})
+    task = read_task({"input": items, "instructions": "i"}, Limits())
     assert (task.instructions, task.history, task.text) == (["i", "s", "d"], [("u1", "a1\n\na2")], "u2\n\nu3")
 
 
 def test_null_is_as_good_as_absent():
-    task = read_task(dict.fromkeys(TaskRequest.model_fields) | {"input": "a"})
+    task = read_task(dict.fromkeys(TaskRequest.model_fields) | {"input": "a"}, Limits())
     assert (task.text, task.model, task.harness_id, task.ignored) == ("a", None, None, [])
     assert read_harness(dict.fromkeys(HarnessWrite.model_fields)) == HarnessWrite()
 
@@ -95,7 +97,9 @@ JSON = st.recursive(
 )
 
 
-@pytest.mark.parametrize(("read", "model"), [(read_task, TaskRequest), (read_harness, HarnessWrite)])
+@pytest.mark.parametrize(
+    ("read", "model"), [(partial(read_task, limits=Limits()), TaskRequest), (read_harness, HarnessWrite)]
+)
 @settings(derandomize=True, deadline=None, database=None, max_examples=200)
 @given(data=st.data())
 def test_any_body_is_read_or_refused_in_the_envelope(read, model, data):
