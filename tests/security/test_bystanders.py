@@ -10,6 +10,7 @@ import pytest
 
 from tests.benchmarks.loads import request_to
 from tests.benchmarks.usage import peak_mib, reset_peak, resident_mib
+from tests.faults.checks import GATED_TOOL, open_gate, wait_at_gate
 from tests.protocol.checks import final_response, plugin, upload
 from tests.support.client import eventually, ok, refusal, session_of, text_of
 from tests.support.environments import Environment
@@ -161,7 +162,7 @@ SAVES = {
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory, provider):
-    names = (*SAVES, "names", "parallel", "output", "empty")
+    names = (*SAVES, "names", "output", "empty")
     toml = "".join(
         f'[tenants.{name}]\nstored_bytes = "{"20kB" if name == "empty" else "700kB"}"\nconcurrent_tasks = 6\n'
         for name in names
@@ -193,11 +194,15 @@ def test_file_names_count(small):
     assert len(client.files(client.run("run rm *[1-9]", after=response))) == 200
 
 
-def test_turns_that_save_at_once_cannot_pass_stored_bytes(small):
-    client = small("parallel")
-    write = "run sleep $((4 - $(date +%s) % 4)); head -c 400000 /dev/urandom > a"
-    ended = [client.finished(task) for task in [client.start(write) for _ in range(3)]]
-    assert sum(len(client.files(response)) for response in ended) == 1
+def test_turns_that_save_at_once_cannot_pass_stored_bytes(start_server):
+    server = start_server(tenants__default__stored_bytes="60MB")
+    client = server.client()
+    tasks = [client.start(f"{GATED_TOOL}; head -c 40M /dev/urandom > a") for _ in range(3)]
+    containers = [wait_at_gate(server, task) for task in tasks]
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(open_gate, containers))
+    assert sorted(client.finished(task)["status"] for task in tasks) == ["completed", "failed", "failed"]
+    assert sum(path.stat().st_size for path in server.data.glob("blobs/*/*")) < 60_000_000
 
 
 def test_a_turns_output_stops_at_stored_bytes(small):
