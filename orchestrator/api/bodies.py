@@ -57,14 +57,17 @@ async def json_body(
 
     def parse() -> Any:
         with body:
+            body.truncate()
             raw = body.getvalue().removeprefix(codecs.BOM_UTF8)
         return {} if optional and not raw.strip() else _parse(raw, limits.json_depth)
 
     try:
         async for chunk in bounded(request, limits.request_bytes, refusal):
-            if body.tell() + len(chunk) > SMALL_BYTES:
+            if body.tell() <= SMALL_BYTES < body.tell() + len(chunk):
                 size = int(request.headers.get("content-length", limits.request_bytes))
                 await caller.allowance.bodies.take(caller.visit, size * PARSED_PER_BYTE)
+                start, body = body.getvalue(), parsing.buffer_for(size)
+                body.write(start)
             body.write(chunk)
         yield then(parse()) if body.tell() <= SMALL_BYTES else await asyncio.to_thread(lambda: then(parse()))
     finally:

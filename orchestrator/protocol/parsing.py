@@ -81,7 +81,7 @@ def as_utf8(raw: bytes) -> bytes:
 
 def from_base64(text: str, start: int = 0) -> bytes:
     """White space is allowed, since command-line encoders wrap their lines. Raises `ValueError`."""
-    data, rest = io.BytesIO(), b""
+    data, rest = buffer_for(len(text) * 3 // 4), b""
     for piece in _slices(text, start):
         rest += piece.encode("ascii").translate(None, b" \t\r\n\v\f")
         whole = max(0, len(rest) // 4 * 4 - 4)  # The last group is held back: only that one may be padded.
@@ -90,6 +90,7 @@ def from_base64(text: str, start: int = 0) -> bytes:
         data.write(base64.b64decode(rest[:whole], validate=True))
         rest = rest[whole:]
     data.write(base64.b64decode(rest, validate=True))
+    data.truncate()
     return data.getvalue()
 
 
@@ -102,6 +103,15 @@ def from_percents(text: str, start: int = 0) -> bytes:
         rest = rest[whole:]
     data.write(unquote_to_bytes(rest))
     return data.getvalue()
+
+
+def buffer_for(size: int) -> io.BytesIO:
+    """Truncate it once it is written. One that grows is moved, and for a moment is there twice."""
+    buffer = io.BytesIO()
+    buffer.seek(size)
+    buffer.write(b"\0")
+    buffer.seek(0)
+    return buffer
 
 
 def _slices(data: AnyStr, start: int = 0) -> Iterator[AnyStr]:
