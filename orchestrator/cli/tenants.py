@@ -19,10 +19,13 @@ def erase(
     config: Config = None,
 ) -> None:
     """Erase a tenant's sessions, files, harnesses, environments and keys, for good."""
+    from orchestrator.settings.tenants import DEFAULT_TENANT
     from orchestrator.tasks.departure import erase_tenant, holdings
 
     name = name.strip()
     with configured(config) as settings, opened(settings) as store:
+        if name == DEFAULT_TENANT:
+            raise Failure(f"The tenant {name} always exists. Delete its sessions and files through the API.")
         if name in settings.tenants:
             raise Failure(
                 f"The tenant {name} is still in the settings. Remove [tenants.{name}], and restart the servers."

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from typing import Protocol
@@ -68,7 +67,7 @@ class Oversight:
         self._journal = journal
         self._progress = journal.progress
         self._meter = Meter(journal)
-        self._watcher: Watcher = weakref.proxy(watcher)  # In a cycle, a whole turn would wait to be collected.
+        self._watcher = watcher
         self._last_was_cut = journal.recovered
         if self._progress.stop:
             self.stopped.set()
