@@ -29,9 +29,10 @@ class Reserve:
     def release(self) -> None:
         self._path.unlink(missing_ok=True)
 
-    def release_if_needed(self) -> None:
-        if self._free() < self._size:
+    def release_if_needed(self) -> bool:
+        if is_needed := self._path.exists() and self._free() < self._size:
             self.release()
+        return is_needed
 
     def fill(self) -> None:
         """Takes as much of it as the disk has."""

@@ -92,8 +92,9 @@ class Store:
         self._checked_at = -float("inf")
         self._checking: asyncio.Future[None] | None = None
         reserve = Reserve(folder, min_free_bytes)
+        was_released = False
         with suppress(OSError):
-            reserve.release_if_needed()  # `scrub` takes it again.
+            was_released = reserve.release_if_needed()
         is_embedded = stored_format(folder / DATABASE) is not None
         if not (create or is_embedded or self.shared):
             raise StoreError(f"{folder} holds no Fumehood data. Set FUMEHOOD_DATA_DIR as for the server.")
@@ -118,6 +119,8 @@ class Store:
                 site.boots += serving
                 tx.add(site)
             self._opened = stack.pop_all()
+        if was_released and not serving:  # A server takes it again with `scrub`, once it has started.
+            reserve.fill()
         self.instance, self.boot = site.instance, site.boots
         self._fernet = Fernet(base64.urlsafe_b64encode(self.key_for("sealing")))
 

@@ -1,5 +1,6 @@
 """What holds for every adapter."""
 
+import asyncio
 import json
 from contextlib import suppress
 from types import SimpleNamespace
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from orchestrator.protocol.assembler import Assembler, message_text
 from orchestrator.protocol.events import ToolCall, ToolResult, TurnEnded
-from orchestrator.sessions.cli import Cli, CliError, CliState
+from orchestrator.sessions.cli import THREAD_BYTES, Cli, CliError, CliState
 from tests.unit.harnesses.dialogues import DIALOGUES, PROFILES, TEXT, Driver, ready
 
 pytestmark = pytest.mark.parametrize("name", DIALOGUES)
@@ -38,6 +39,14 @@ def printed(name, *pieces):
     for piece in pieces:
         unread = [piece]
         cli._channel = SimpleNamespace(received=unread, take=lambda _, unread=unread: unread.pop(), peer_ended=False)
+        events += cli.drain() if len(piece) <= THREAD_BYTES else asyncio.run(drained(cli))
+    return events
+
+
+async def drained(cli):
+    events = cli.drain()
+    while cli.is_parsing:
+        await asyncio.sleep(0.001)
         events += cli.drain()
     return events
 
