@@ -93,7 +93,7 @@ class Postgres(Database):
             raise StoreOutage(UNREACHABLE)
         return await super().write(change)
 
-    async def scrub(self) -> None:
+    async def scrub(self, rewrite_up_to: float = 0) -> None:
         """Left to PostgreSQL's vacuum."""
 
     @contextmanager

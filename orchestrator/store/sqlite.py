@@ -67,7 +67,7 @@ class Sqlite(Database):
         with suppress(StoreUnavailable):
             self._empty_log()
 
-    async def scrub(self) -> None:
+    async def scrub(self, rewrite_up_to: float = 0) -> None:
         """Cuts the free pages off the file, and empties the write-ahead log, which still holds what was deleted."""
 
         def shrink() -> bool:
@@ -77,9 +77,20 @@ class Sqlite(Database):
                     connection.executescript(f"PRAGMA incremental_vacuum({PAGES_AT_ONCE})")
                 return bool(0 < connection.execute("PRAGMA freelist_count").fetchone()[0] < before)
 
+        def rewrite() -> None:
+            """A row that SQLite once moved within a page can leave a copy there, which `secure_delete` misses."""
+            with suppress(StoreUnavailable), self._outside_a_transaction() as connection:
+                (size,) = connection.execute(
+                    "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+                ).fetchall()[0]
+                if size <= rewrite_up_to:
+                    connection.executescript("VACUUM")
+
         loop = asyncio.get_running_loop()
         while await loop.run_in_executor(self._write_thread, self._with_reserve, shrink, 1):
             pass
+        if rewrite_up_to:
+            await loop.run_in_executor(self._write_thread, rewrite)
         await loop.run_in_executor(self._write_thread, self._with_reserve, self._empty_log, 1)
         if self._reserve:
             await loop.run_in_executor(self._write_thread, self._reserve.fill)

@@ -1,6 +1,7 @@
 """Erasing all that a tenant has stored. It needs no server, and can be run again if it is cut short."""
 
 import asyncio
+import math
 import time
 from functools import partial
 
@@ -77,4 +78,4 @@ async def erase_tenant(store: Store, tenant: str, *, with_audit: bool) -> None:
         for chain in await db.read(lambda tx: set(tx.exec(select(AuditRow.chain).where(AuditRow.tenant == tenant)))):
             await asyncio.to_thread(store.heads.remove, chain)
             await erasure.delete_in_parts(db, AuditRow, col(AuditRow.chain) == chain)
-    await db.scrub()
+    await db.scrub(math.inf)

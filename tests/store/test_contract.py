@@ -11,6 +11,7 @@ import pytest
 from sqlalchemy.exc import IntegrityError
 from sqlmodel import col, select
 
+from orchestrator.store import rows
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.tables import AuditRow, EventsRow, FileRow, HarnessRow, TokensRow
 from orchestrator.tenants.audit import Audit
@@ -204,3 +205,16 @@ def test_two_servers_extend_one_audit_chain_and_a_cut_shows(open_site, site):
         assert first.verify("chain") == "entry 3 is not the one that its head names"
 
     asyncio.run(run())
+
+
+def test_a_deleted_row_leaves_no_copy_where_it_was_moved_from(open_site):
+    store, rng = open_site({}), random.Random(1)
+    chains = [f"{rng.getrandbits(32):08x}{'gone' if number % 2 else 'kept'}" for number in range(3000)]
+    with store.db.transaction() as tx:
+        rows.insert_all(
+            tx, AuditRow, [{"chain": each, "number": 1, "tenant": "t", "entry": "", "mac": ""} for each in chains]
+        )
+    with store.db.transaction() as tx:
+        tx.connection().exec_driver_sql("DELETE FROM audit WHERE chain LIKE '%gone'")
+    asyncio.run(store.remove_content("owner"))
+    assert not [path for path in store.folder.glob("fumehood.db*") if b"gone" in path.read_bytes()]

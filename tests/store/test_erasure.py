@@ -24,7 +24,8 @@ TENANTS = "[tenants.leaving]"
 @pytest.fixture(scope="module", params=["embedded", pytest.param("shared", marks=pytest.mark.slow)])
 def server(request, tmp_path_factory, provider):
     site = request.getfixturevalue("storage").new_site() if request.param == "shared" else {}
-    with Server(tmp_path_factory.mktemp("server"), provider, TENANTS, **site) as started:
+    # No deletion may lean on reconciling, which would also give an erased tenant its ready-made harnesses again.
+    with Server(tmp_path_factory.mktemp("server"), provider, TENANTS, reconcile_seconds=3600, **site) as started:
         started.site = site
         yield started
 
