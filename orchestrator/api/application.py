@@ -8,6 +8,7 @@ from starlette.datastructures import State
 from starlette.responses import Response
 
 from orchestrator.api import (
+    approvals,
     audit,
     discovery,
     environment_files,
@@ -21,6 +22,9 @@ from orchestrator.api import (
     responses,
     sessions,
     shares,
+    sign_in,
+    usage,
+    users,
     workspaces,
 )
 from orchestrator.api.bodies import JsonResponse
@@ -41,6 +45,10 @@ ROUTERS = tuple(
         shares,
         environments,
         environment_files,
+        approvals,
+        users,
+        sign_in,
+        usage,
         audit,
         health,
         metrics,

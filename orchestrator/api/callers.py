@@ -15,7 +15,8 @@ from orchestrator.settings.server import Settings
 from orchestrator.store import shares
 from orchestrator.store.database import Database, Transaction
 from orchestrator.store.tables import SessionRow
-from orchestrator.tenants.audit import Action, Audit
+from orchestrator.tenants.actors import Action
+from orchestrator.tenants.audit import Audit
 from orchestrator.tenants.budgets import Account
 from orchestrator.tenants.keyring import Keyring
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from orchestrator.cli import audit, authority, backup, client, doctor, images, keys, providers, serve, tenants
+from orchestrator.cli import audit, authority, backup, client, doctor, images, keys, providers, serve, tenants, users
 from orchestrator.cli.terminal import Failure, complain
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app.add_typer(backup.app)
 app.add_typer(images.app, name="images")
 app.add_typer(providers.app, name="providers")
 app.add_typer(keys.app, name="keys")
+app.add_typer(users.app, name="users")
 app.add_typer(tenants.app, name="tenants")
 app.add_typer(audit.app, name="audit")
 app.add_typer(authority.app, name="authority")

@@ -14,7 +14,7 @@ from orchestrator.store import charges, environments
 from orchestrator.store.database import StoreUnavailable, Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import BuildRow, EnvironmentRow, Json
-from orchestrator.tenants.audit import Action
+from orchestrator.tenants.actors import Action
 from orchestrator.tenants.budgets import Account
 from orchestrator.workspace import manifest
 from orchestrator.workspace.checkpoint import snapshot_of

@@ -13,7 +13,7 @@ from orchestrator.environments.source import Files, Sources
 from orchestrator.protocol.environment import Repository, refusal
 from orchestrator.sandbox.client import file_header
 from orchestrator.store.tables import EnvironmentRow, Json
-from orchestrator.tenants.audit import Action
+from orchestrator.tenants.actors import Action
 from orchestrator.workspace import manifest
 from orchestrator.workspace.manifest import Entry
 from sandbox_agent import layout, records

@@ -16,7 +16,7 @@ from orchestrator.store import charges, environments
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import EnvironmentRow, Json
-from orchestrator.tenants.audit import Action
+from orchestrator.tenants.actors import Action
 from orchestrator.tenants.budgets import Account
 
 

@@ -13,7 +13,7 @@ from orchestrator.store import environments
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import EnvironmentRow
-from orchestrator.tenants.audit import Action
+from orchestrator.tenants.actors import Action
 from orchestrator.tenants.budgets import Account
 from orchestrator.workspace import manifest
 from orchestrator.workspace.artifacts import filename

@@ -22,7 +22,7 @@ from orchestrator.store import charges, harnesses
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import HarnessRow
-from orchestrator.tenants.audit import Action
+from orchestrator.tenants.actors import Action
 from orchestrator.tenants.budgets import Account
 
 

@@ -18,7 +18,7 @@ from orchestrator.store.database import StoreUnavailable, Transaction
 from orchestrator.store.responses import find_response
 from orchestrator.store.site import Store
 from orchestrator.store.tables import SessionRow
-from orchestrator.tenants.audit import Action
+from orchestrator.tenants.actors import Action
 from orchestrator.workspace.checkpoint import without_transcripts
 
 log = structlog.get_logger()

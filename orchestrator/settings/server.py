@@ -20,14 +20,18 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSetti
 from pydantic_settings import SettingsError as SourceError
 
 from orchestrator.settings import variables
+from orchestrator.settings.approvals import ApprovalSettings
+from orchestrator.settings.audit import AuditSettings
 from orchestrator.settings.bases import Profile, shipped_profiles
 from orchestrator.settings.build import BuildSettings
 from orchestrator.settings.gateway import EgressPolicy, GatewaySettings
 from orchestrator.settings.kubernetes import KubernetesSettings
 from orchestrator.settings.limits import Limits
+from orchestrator.settings.money import PriceSettings
 from orchestrator.settings.providers import KNOWN_MODELS, Model, Provider
 from orchestrator.settings.sandbox import CapacitySettings, DockerSettings, PoolSettings, SandboxSettings
 from orchestrator.settings.section import Wire
+from orchestrator.settings.sign_in import SignInSettings
 from orchestrator.settings.storage import StorageSettings
 from orchestrator.settings.tenants import DEFAULT_POLICY, DEFAULT_TENANT, TenantSettings
 from orchestrator.settings.web import HeaderValue, Url
@@ -95,6 +99,10 @@ class Settings(BaseSettings):
     bases: dict[Name, Profile] = Field(default={}, validate_default=True)
     egress: dict[Name, EgressPolicy] = Field(default={}, validate_default=True)
     tenants: dict[Name, TenantSettings] = Field(default={}, validate_default=True)
+    sign_in: SignInSettings = SignInSettings()
+    approvals: ApprovalSettings = ApprovalSettings()
+    audit: AuditSettings = AuditSettings()
+    prices: PriceSettings = PriceSettings()
     limits: Limits = Limits()
     sandbox: SandboxSettings = SandboxSettings()
     capacity: CapacitySettings = CapacitySettings()

@@ -4,6 +4,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, PositiveInt, SecretStr
 
+from orchestrator.settings.approvals import ApprovalSettings
+from orchestrator.settings.audit import TenantAuditSettings
+from orchestrator.settings.links import LinkSettings
+from orchestrator.settings.money import MoneyBudgets
 from orchestrator.settings.section import Section, Size
 from orchestrator.settings.web import HeaderValue
 
@@ -26,6 +30,10 @@ class TenantSettings(Section):
     stored_bytes: Size | None = None
     tokens_per_day: PositiveInt | None = None
     tokens_per_task: PositiveInt | None = None
+    money: MoneyBudgets = MoneyBudgets()
+    approvals: ApprovalSettings = ApprovalSettings()
+    audit: TenantAuditSettings = TenantAuditSettings()
+    links: LinkSettings = LinkSettings()
 
     @property
     def policies(self) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from orchestrator.sessions.eraser import Eraser
 from orchestrator.store import responses
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
-from orchestrator.tenants.audit import Action
+from orchestrator.tenants.actors import Action
 from orchestrator.tenants.budgets import Account
 from orchestrator.turns.journal import Journal
 from orchestrator.turns.planner import Planner
@@ -80,7 +80,7 @@ class Admission:
                 undo.push(lambda _, error, __: self._drop_content(session_id) if isinstance(error, Exception) else None)
             await self.planner.store_content(pending, found, account)
             await live.started()
-            journal = Journal(store, account, plan := pending.plan(action.key_id), claim.epoch)
+            journal = Journal(store, account, plan := pending.plan(action), claim.epoch)
 
             def record(tx: Transaction) -> None:
                 account.require_room_in(tx)

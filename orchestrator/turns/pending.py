@@ -22,6 +22,7 @@ from orchestrator.store import leases, responses, sessions
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import ResponseRow, SessionRow
+from orchestrator.tenants.actors import Action
 from orchestrator.turns.inputs import TurnInput
 from orchestrator.turns.plan import LEFT_OUT, Json, Plan
 
@@ -70,7 +71,7 @@ class PendingTurn:
             self._ignored.append("input.history")
             self.history = []
 
-    def plan(self, key_id: str | None) -> Plan:
+    def plan(self, action: Action) -> Plan:
         request, now, environment = self.task.request, time.time(), self.blueprint.environment
         response = new_response(
             new_id("resp"),
@@ -86,7 +87,9 @@ class PendingTurn:
             response["reasoning"] = {"effort": effort, "applied": "default"}
         return Plan(
             effort=effort,
-            key_id=key_id,
+            key_id=action.key_id,
+            key=action.key,
+            user=action.user,
             response=response,
             tenant=self.session.tenant,
             session_id=self.session.id,

@@ -22,6 +22,8 @@ class Plan(BaseModel):
     response: Json  # As it was created.
     tenant: str
     key_id: str | None = None  # Revoking it ends the turn.
+    key: str | None = None  # As the audit record names it.
+    user: str | None = None
     session_id: str
     number: int
     text: str

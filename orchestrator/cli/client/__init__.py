@@ -2,11 +2,14 @@
 
 import typer
 
-from orchestrator.cli.client import environments, harnesses, plugins, run, sessions
+from orchestrator.cli.client import approvals, environments, harnesses, login, plugins, run, sessions, usage
 
 app = typer.Typer()
 app.command()(run.run)
 app.add_typer(sessions.app, name="sessions")
+app.add_typer(approvals.app, name="approvals")
+app.add_typer(usage.app)
+app.add_typer(login.app)
 app.add_typer(harnesses.app, name="harnesses")
 app.add_typer(environments.app, name="environments")
 app.add_typer(plugins.app, name="plugins")

@@ -1,25 +1,24 @@
 """The tables. A change here needs a migration, and a test that the stored fixture still opens."""
 
-from typing import Any, Literal
+from typing import Literal
 
-from sqlalchemy import JSON, BigInteger, Index, String, UniqueConstraint, false, text
+from sqlalchemy import Index, String, UniqueConstraint, false, text
 from sqlmodel import Field, SQLModel
 
-Json = dict[str, Any]
+from orchestrator.store.tables import approvals as approvals
+from orchestrator.store.tables import sign_in as sign_in
+from orchestrator.store.tables.audit import AuditRow as AuditRow
+from orchestrator.store.tables.columns import Json as Json
+from orchestrator.store.tables.columns import big, json_column
+from orchestrator.store.tables.people import KeyRow as KeyRow
+from orchestrator.store.tables.spending import TokensRow as TokensRow
+
 # What is still to be erased of a session: what its deleted responses left, all its content, or its ids too.
 Erasure = Literal["responses", "content", "session"]
 
 # PostgreSQL cannot index a whole path. A query must spell this the same way to use the index.
 FILENAME_START_LENGTH = 500
 FILENAME_START = f"substr(filename, 1, {FILENAME_START_LENGTH})"
-
-
-def _json(**options: Any) -> Any:
-    return Field(sa_type=JSON(none_as_null=True), **options)
-
-
-def _big(**options: Any) -> Any:
-    return Field(sa_type=BigInteger, **options)
 
 
 class SiteRow(SQLModel, table=True):
@@ -30,18 +29,6 @@ class SiteRow(SQLModel, table=True):
     sealed_authority: str | None = None
 
 
-class KeyRow(SQLModel, table=True):
-    __tablename__ = "keys"
-
-    id: str = Field(primary_key=True)
-    tenant: str
-    name: str
-    digest: str = Field(unique=True)
-    created_at: int = _big()
-    revoked_at: int | None = _big(default=None)
-    successor: str | None = None  # The key that has taken over its streams, tasks and links.
-
-
 class HarnessRow(SQLModel, table=True):
     __tablename__ = "harnesses"
     __table_args__ = (UniqueConstraint("tenant", "idempotency_key", name="harness_once"),)
@@ -49,8 +36,8 @@ class HarnessRow(SQLModel, table=True):
     id: str = Field(primary_key=True)
     tenant: str
     base: str
-    created_at_ms: int = _big()
-    config: Json | None = _json()  # None marks a ready-made harness as deleted, so that it is not made again.
+    created_at_ms: int = big()
+    config: Json | None = json_column()  # None marks a ready-made harness as deleted, so that it is not made again.
     sealed_credentials: str = ""
     etag: str = ""
     idempotency_key: str | None = None
@@ -70,31 +57,31 @@ class SessionRow(SQLModel, table=True):
     base: str
     title: str
     status: str = "in_progress"
-    created_at_ns: int = _big()
-    updated_at: int = _big(index=True)
+    created_at_ns: int = big()
+    updated_at: int = big(index=True)
     turns: int = 0
     expired: bool = False
     share_id: str | None = Field(default=None, unique=True)
-    branched_from: Json | None = _json(default=None)
+    branched_from: Json | None = json_column(default=None)
     environment: str | None = None  # Of its latest turn.
     environment_version: int | None = None
 
     # The last checkpoint, and the workspace as the last turn left it.
-    workspace: Json | None = _json(default=None)
-    home: Json | None = _json(default=None)  # The CLI's transcripts and the plugins' data.
+    workspace: Json | None = json_column(default=None)
+    home: Json | None = json_column(default=None)  # The CLI's transcripts and the plugins' data.
     conversation: str | None = None
-    turn_workspace: Json | None = _json(default=None)
+    turn_workspace: Json | None = json_column(default=None)
 
-    question: Json | None = _json(default=None)
+    question: Json | None = json_column(default=None)
     resumable_id: str | None = None
     sealed_answers: str = ""
 
-    agent_home: Json | None = _json(default=None)  # The rest of the home folder, at the last checkpoint.
-    repository: Json | None = _json(default=None)  # Where it came from, and the workspace as it came in.
+    agent_home: Json | None = json_column(default=None)  # The rest of the home folder, at the last checkpoint.
+    repository: Json | None = json_column(default=None)  # Where it came from, and the workspace as it came in.
 
     share_key: str | None = None  # The key that made the link.
     erasure: Erasure | None = Field(default=None, sa_type=String, index=True)
-    unstored_since: int | None = _big(default=None, index=True)  # Set while it has a turn with `store: false`.
+    unstored_since: int | None = big(default=None, index=True)  # Set while it has a turn with `store: false`.
 
 
 class SandboxRow(SQLModel, table=True):
@@ -103,8 +90,8 @@ class SandboxRow(SQLModel, table=True):
     __tablename__ = "sandboxes"
 
     session_id: str = Field(primary_key=True)
-    handle: Json = _json()
-    cli: Json | None = _json(default=None)  # Its idle CLI, while it passes from one replica to another.
+    handle: Json = json_column()
+    cli: Json | None = json_column(default=None)  # Its idle CLI, while it passes from one replica to another.
 
 
 class ResponseRow(SQLModel, table=True):
@@ -119,18 +106,18 @@ class ResponseRow(SQLModel, table=True):
     session_id: str
     number: int
     status: str = "in_progress"
-    created_at: int = _big()
-    completed_at: int | None = _big(default=None)
+    created_at: int = big()
+    completed_at: int | None = big(default=None)
     imported: bool = False
     deleted: bool = False
     idempotency_key: str | None = None
-    workspace: Json | None = _json(default=None)  # Where a branch starts.
-    size: int = _big(default=0)
+    workspace: Json | None = json_column(default=None)  # Where a branch starts.
+    size: int = big(default=0)
     user_text: str = ""
-    input_items: list[Json] = _json()
-    body: Json = _json()
-    agent_home: Json | None = _json(default=None)  # Goes with `workspace` into a branch.
-    workspace_before: Json | None = _json(default=None)  # Where the turn's own patch starts.
+    input_items: list[Json] = json_column()
+    body: Json = json_column()
+    agent_home: Json | None = json_column(default=None)  # Goes with `workspace` into a branch.
+    workspace_before: Json | None = json_column(default=None)  # Where the turn's own patch starts.
     unstored: bool = Field(default=False, sa_column_kwargs={"server_default": false()})  # Kept only to be continued.
 
 
@@ -140,7 +127,7 @@ class PlanRow(SQLModel, table=True):
     __tablename__ = "plans"
 
     response_id: str = Field(primary_key=True)
-    plan: Json = _json()
+    plan: Json = json_column()
     cancelled: bool = False  # By a replica that is not running it.
 
 
@@ -150,8 +137,8 @@ class ProgressRow(SQLModel, table=True):
     response_id: str = Field(primary_key=True)
     state: str
     unsent_input: bytes = b""
-    reserved_tokens: int = _big(default=0)  # Held or spent, and not yet in `tokens`.
-    as_of: int = _big(default=0, sa_column_kwargs={"server_default": "0"})  # How many events `state` covers.
+    reserved_tokens: int = big(default=0)  # Held or spent, and not yet in `tokens`.
+    as_of: int = big(default=0, sa_column_kwargs={"server_default": "0"})  # How many events `state` covers.
 
 
 class EventsRow(SQLModel, table=True):
@@ -178,10 +165,10 @@ class FileRow(SQLModel, table=True):
     session_id: str | None = None
     filename: str
     purpose: str
-    size: int = _big()
+    size: int = big()
     blob: str
-    offset: int = _big(default=0)
-    created_at: int = _big()
+    offset: int = big(default=0)
+    created_at: int = big()
     listed: bool = False  # The newest version of an artifact.
 
     @property
@@ -198,7 +185,7 @@ class BlobRow(SQLModel, table=True):
     owner: str = Field(primary_key=True)
     name: str = Field(primary_key=True)
     tenant: str = Field(index=True)
-    size: int = _big()
+    size: int = big()
     pinned: bool = True  # Otherwise it lasts only while the session's last checkpoint needs it.
 
 
@@ -210,7 +197,7 @@ class ChargeRow(SQLModel, table=True):
     owner: str = Field(primary_key=True)
     purpose: str = Field(primary_key=True)
     tenant: str = Field(index=True)
-    size: int = _big()
+    size: int = big()
 
 
 class TotalRow(SQLModel, table=True):
@@ -220,15 +207,7 @@ class TotalRow(SQLModel, table=True):
 
     tenant: str = Field(primary_key=True)
     part: str = Field(primary_key=True)  # The last character of the owners' ids, so that their writes seldom collide.
-    size: int = _big()
-
-
-class TokensRow(SQLModel, table=True):
-    __tablename__ = "tokens"
-
-    tenant: str = Field(primary_key=True)
-    day: int = Field(primary_key=True)  # Since 1970, in UTC.
-    tokens: int = _big()
+    size: int = big()
 
 
 class RateRow(SQLModel, table=True):
@@ -247,7 +226,7 @@ class ReplicaRow(SQLModel, table=True):
     __tablename__ = "replicas"
 
     boot: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False})
-    beat: int = _big(default=0)
+    beat: int = big(default=0)
 
 
 class LeaseRow(SQLModel, table=True):
@@ -258,7 +237,7 @@ class LeaseRow(SQLModel, table=True):
     session_id: str = Field(primary_key=True)
     boot: int = Field(index=True)
     wanted: bool = False
-    epoch: int = _big(default=0, sa_column_kwargs={"server_default": "0"})  # A turn's writes have to name it.
+    epoch: int = big(default=0, sa_column_kwargs={"server_default": "0"})  # A turn's writes have to name it.
 
 
 class EnvironmentRow(SQLModel, table=True):
@@ -271,17 +250,17 @@ class EnvironmentRow(SQLModel, table=True):
     name: str
     description: str = ""
     entry: str = ""
-    declared: Json = _json(default_factory=dict)
+    declared: Json = json_column(default_factory=dict)
     python: str = ""
     egress: str = ""
     base: str = ""
-    source: Json | None = _json(default=None)
+    source: Json | None = json_column(default=None)
     files: int = 0
-    size: int = _big(default=0)
+    size: int = big(default=0)
     version: int | None = None
     latest_version: int = 0
-    created_at_ms: int = _big()
-    updated_at_ms: int = _big()
+    created_at_ms: int = big()
+    updated_at_ms: int = big()
 
 
 class BuildRow(SQLModel, table=True):
@@ -292,22 +271,12 @@ class BuildRow(SQLModel, table=True):
     boot: int  # Of the server that runs it.
     status: str = Field(default="building", index=True)
     stage: str = ""
-    started_at: int = _big()
-    finished_at: int | None = _big(default=None)
+    started_at: int = big()
+    finished_at: int | None = big(default=None)
     error: str = ""
     log: str = ""
-    packages: list[Json] = _json(default_factory=list)
+    packages: list[Json] = json_column(default_factory=list)
     files: int = 0
-    size: int = _big(default=0)
-    source: Json | None = _json(default=None)  # While it builds.
-    content: Json | None = _json(default=None)
-
-
-class AuditRow(SQLModel, table=True):
-    __tablename__ = "audit"
-
-    chain: str = Field(primary_key=True)
-    number: int = Field(primary_key=True)
-    tenant: str
-    entry: str
-    mac: str
+    size: int = big(default=0)
+    source: Json | None = json_column(default=None)  # While it builds.
+    content: Json | None = json_column(default=None)

@@ -1,0 +1,5 @@
+"""fumehood approvals"""
+
+import typer
+
+app = typer.Typer()

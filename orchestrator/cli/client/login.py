@@ -1,0 +1,5 @@
+"""fumehood login"""
+
+import typer
+
+app = typer.Typer()

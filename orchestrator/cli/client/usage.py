@@ -1,0 +1,5 @@
+"""fumehood usage"""
+
+import typer
+
+app = typer.Typer()

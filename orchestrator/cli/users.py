@@ -1,0 +1,5 @@
+"""fumehood users"""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,1 @@
+"""Sign-ins through an identity provider."""
