@@ -9,10 +9,11 @@ import hmac
 import json
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import structlog
 
@@ -36,6 +37,57 @@ def tenant_chain(tenant: str) -> str:
     return f"tenant_{tenant}"
 
 
+@dataclass(frozen=True)
+class Who:
+    """The actor of an entry. With neither name, it is someone who gave no credential, as when opening a link."""
+
+    user: str | None
+    key: str | None
+    type: str | None = None
+
+    def to_json(self) -> dict[str, str | None]:
+        kind = self.type or ("user" if self.user else "key" if self.key else "anonymous")
+        return {"type": kind, "user": self.user, "key": self.key}
+
+
+OPERATOR = Who(None, None, "operator")  # At the command line, on the server's own machine.
+SERVER = Who(None, None, "server")
+
+
+class TurnPlan(Protocol):
+    tenant: str
+    session_id: str
+    user: str | None
+    key: str | None
+
+    @property
+    def id(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Recorder:
+    """The only way to make an entry, so that none lacks its actor.
+
+    Facts are names and counts, and stay for good. `content` belongs to the response, and goes with it.
+    """
+
+    audit: "Audit"
+    tenant: str
+    who: Who | None  # None stands for whoever began the session's last turn.
+    session_id: str | None
+    response: str | None
+
+    def record(self, kind: str, *, content: Mapping[str, str] | None = None, **facts: Any) -> None:
+        self.audit.record(self.tenant, self.session_id, kind, **self._facts(facts))
+
+    def append(self, tx: Transaction, kind: str, *, content: Mapping[str, str] | None = None, **facts: Any) -> None:
+        self.audit.append(tx, self.tenant, self.session_id, kind, **self._facts(facts))
+
+    def _facts(self, facts: dict[str, Any]) -> dict[str, Any]:
+        actor = {"actor": self.who.to_json()} if self.who else {}
+        return actor | ({"response": self.response} if self.response else {}) | facts
+
+
 class Audit:
     """An entry is stored no later than its action: by `append` in the same transaction, or by `stored` before it."""
 
@@ -50,6 +102,17 @@ class Audit:
         self._has_work: Future[None] = Future()  # Unlike an `asyncio.Event`, any thread may set it.
         self._flushing = asyncio.Lock()
         self._anchoring = asyncio.Lock()
+
+    def by(self, tenant: str, who: Who, session_id: str | None = None, response: str | None = None) -> Recorder:
+        return Recorder(self, tenant, who, session_id, response)
+
+    def of_turn(self, plan: TurnPlan) -> Recorder:
+        who = Who(plan.user, plan.key) if plan.user or plan.key else None
+        return Recorder(self, plan.tenant, who, plan.session_id, plan.id)
+
+    def of_last_turn(self, tenant: str, session_id: str | None) -> Recorder:
+        """For what a sandbox does outside a turn. One that has no session yet acts for the server."""
+        return Recorder(self, tenant, None if session_id else SERVER, session_id, None)
 
     def record(self, tenant: str, session_id: str | None, kind: str, **facts: Any) -> None:
         self._pending.append(_entry(tenant, session_id, kind, facts))
