@@ -15,7 +15,7 @@ from orchestrator.settings.server import Settings
 from orchestrator.store import shares
 from orchestrator.store.database import Database, Transaction
 from orchestrator.store.tables import SessionRow
-from orchestrator.tenants.actors import Action
+from orchestrator.tenants.actors import Action, Actor, Right
 from orchestrator.tenants.audit import Audit
 from orchestrator.tenants.budgets import Account
 from orchestrator.tenants.keyring import Keyring
@@ -51,7 +51,7 @@ class Doors:
         self._linked = {name: Allowance("A tenant's links", limits, "keyless_open_requests", 1) for name in tenants}
         self._strangers = Strangers(limits)
 
-    async def by_key(self, request: Request, key: str) -> Caller:
+    async def by_key(self, request: Request, key: str, right: Right) -> Caller:
         find = partial(self._keyring.holder, key)
         # A flood of wrong keys must not shut out the right ones, which may come from the same proxy.
         if tenant := self._keyring.tenant_of(key):
@@ -63,7 +63,9 @@ class Doors:
             raise UhpError("invalid_credential", "The API key is not valid.")
         await self._accounts[holder.tenant].admit_request()
         revoked = UhpError("invalid_credential", "The API key has been revoked.")
-        return self._let_in(request, holder.tenant, holder.name, holder.key_id, self._keyed, revoked)
+        caller = self._let_in(request, holder, right, self._keyed, revoked)
+        holder.require(right)  # Only now, so that the refusal is audited.
+        return caller
 
     async def by_link(self, request: Request, share_id: str) -> tuple[Caller, SessionRow]:
         def find(tx: Transaction) -> SessionRow | None:
@@ -74,7 +76,8 @@ class Doors:
         if not (session := await self._strangers.look_up("links", _address(request), partial(self._db.read, find))):
             raise gone
         await self._strangers.count("A tenant's links", session.tenant)
-        guest = self._let_in(request, session.tenant, None, session.share_key, self._linked, gone)
+        nobody = Actor(session.tenant, None, None, None, session.share_key)
+        guest = self._let_in(request, nobody, Right.IDENTIFY, self._linked, gone)
         guest.session_id = session.id
         return guest, session
 
@@ -86,21 +89,20 @@ class Doors:
     def _let_in(
         self,
         request: Request,
-        tenant: str,
-        key_name: str | None,
-        key_id: str | None,
+        actor: Actor,
+        right: Right,
         allowances: Mapping[str, Allowance],
         ended: UhpError,
     ) -> Caller:
         """Counts the request as open until it is answered, or its key's rights end."""
         visit: Visit = request.state.visit
+        tenant = actor.tenant
         visit.held.enter_context(allowances[tenant].opened(visit))
-        visit.held.enter_context(self._keyring.ending_with(key_id, lambda: visit.end(ended)))
+        visit.held.enter_context(self._keyring.ending_with(actor.key_id, lambda: visit.end(ended)))
         caller = request.state.caller = Caller(
             self._audit,
-            tenant,
-            key_name,
-            key_id,
+            actor,
+            right,
             request.scope["route"].name,
             db=self._db,
             account=self._accounts[tenant],
@@ -117,11 +119,23 @@ def _address(request: Request) -> str:
 class _ApiKey(HTTPBearer):
     """The security scheme and the caller in one dependency, since each costs every request some time."""
 
+    def __init__(self, right: Right) -> None:
+        super().__init__(scheme_name="HTTPBearer", auto_error=False)
+        self.right = right
+
     async def __call__(self, request: Request) -> Caller:  # type: ignore[override]
         if (bearer := await super().__call__(request)) is None:
             raise UhpError("missing_credential", "Send an API key in the header Authorization: Bearer.")
         doors: Doors = request.app.state.doors
-        return await doors.by_key(request, bearer.credentials.strip())
+        return await doors.by_key(request, bearer.credentials.strip(), self.right)
 
 
-Authenticated = Annotated[Caller, Depends(_ApiKey(scheme_name="HTTPBearer", auto_error=False))]
+# A route can have its caller only as one of these, so it cannot leave out the question of what they may do.
+AnyRole = Annotated[Caller, Depends(_ApiKey(Right.IDENTIFY))]
+MayWork = Annotated[Caller, Depends(_ApiKey(Right.WORK))]
+MayDecide = Annotated[Caller, Depends(_ApiKey(Right.DECIDE))]
+MayConfigure = Annotated[Caller, Depends(_ApiKey(Right.CONFIGURE))]
+MayManage = Annotated[Caller, Depends(_ApiKey(Right.MANAGE))]
+MayReadAudit = Annotated[Caller, Depends(_ApiKey(Right.READ_AUDIT))]
+MayReadUsage = Annotated[Caller, Depends(_ApiKey(Right.READ_USAGE))]
+Authenticated = MayManage

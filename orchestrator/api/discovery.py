@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from orchestrator.api import uses
 from orchestrator.api.bodies import JsonResponse
-from orchestrator.api.callers import Authenticated
+from orchestrator.api.callers import MayWork
 from orchestrator.api.envelope import VERSIONS
 from orchestrator.api.routing import Route
 from orchestrator.harnesses.catalog import Catalog
@@ -42,7 +42,7 @@ async def discover() -> JsonResponse[Discovery]:
 
 
 @router.get("/v1/models")
-async def list_models(caller: Authenticated, catalog: uses.Catalog) -> JsonResponse[ModelList]:
+async def list_models(caller: MayWork, catalog: uses.Catalog) -> JsonResponse[ModelList]:
     """`backends` is the protocol's view, and `data` the OpenAI SDK's."""
     backends = {base: models_of(catalog, caller.tenant, base) for base in catalog.built()}
     available = _available(catalog, caller.tenant)
@@ -50,7 +50,7 @@ async def list_models(caller: Authenticated, catalog: uses.Catalog) -> JsonRespo
 
 
 @router.get("/v1/models/{model:path}")
-async def read_model(caller: Authenticated, catalog: uses.Catalog, model: str) -> JsonResponse[SdkModel]:
+async def read_model(caller: MayWork, catalog: uses.Catalog, model: str) -> JsonResponse[SdkModel]:
     if found := _available(catalog, caller.tenant).get(model):
         return JsonResponse(found)
     raise UhpError("fumehood_not_found", "There is no such model.")

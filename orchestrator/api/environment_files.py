@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Request
 
 from orchestrator.api import uses
 from orchestrator.api.bodies import JsonBody, JsonResponse, Takes, bounded, take_room_for_chunks
-from orchestrator.api.callers import Authenticated, Caller
+from orchestrator.api.callers import Caller, MayConfigure, MayWork
 from orchestrator.api.downloads import AnyFile, attachment
 from orchestrator.api.environments import owned_environment
 from orchestrator.api.listings import JsonStream
@@ -29,7 +29,7 @@ router = APIRouter(prefix="/v1/environments/{environment_id}", tags=["environmen
 
 @router.get("/files")
 async def list_source_files(
-    caller: Authenticated, environments: uses.Environments, environment_id: str
+    caller: MayWork, environments: uses.Environments, environment_id: str
 ) -> JsonStream[SourceListing]:
     def listing() -> SourceListing:
         row, files = environments.sources.read(caller.tenant, environment_id)
@@ -40,7 +40,7 @@ async def list_source_files(
 
 @router.get("/files/{path:path}")
 async def download_source_file(
-    caller: Authenticated, environments: uses.Environments, blobs: uses.Blobs, environment_id: str, path: str
+    caller: MayWork, environments: uses.Environments, blobs: uses.Blobs, environment_id: str, path: str
 ) -> AnyFile:
     name, sources = source_path(path), environments.sources
     async with caller.account.computing:
@@ -55,7 +55,7 @@ async def download_source_file(
 
 @router.put("/files/{path:path}")
 async def write_source_file(
-    caller: Authenticated,
+    caller: MayConfigure,
     environments: uses.Environments,
     blobs: uses.Blobs,
     environment_id: str,
@@ -76,7 +76,7 @@ async def write_source_file(
 
 @router.delete("/files/{path:path}")
 async def delete_source_file(
-    caller: Authenticated, environments: uses.Environments, environment_id: str, path: str
+    caller: MayConfigure, environments: uses.Environments, environment_id: str, path: str
 ) -> JsonResponse[SourceDeleted]:
     await owned_environment(caller, environment_id)
     name = source_path(path)
@@ -86,7 +86,7 @@ async def delete_source_file(
 
 @router.post("/directories")
 async def create_source_directory(
-    caller: Authenticated,
+    caller: MayConfigure,
     environments: uses.Environments,
     environment_id: str,
     body: Annotated[JsonBody[NewDirectory], Depends(Takes(NewDirectory, status=422, code="environment_invalid"))],
@@ -100,7 +100,7 @@ async def create_source_directory(
 
 @router.post("/import")
 async def import_source(
-    caller: Authenticated,
+    caller: MayConfigure,
     environments: uses.Environments,
     blobs: uses.Blobs,
     environment_id: str,

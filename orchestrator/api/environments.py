@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends
 
 from orchestrator.api import uses
 from orchestrator.api.bodies import JsonBody, JsonResponse, Takes
-from orchestrator.api.callers import Authenticated, Caller
+from orchestrator.api.callers import Caller, MayConfigure, MayWork
 from orchestrator.api.harnesses import each_harness
 from orchestrator.api.listings import JsonStream, each
 from orchestrator.api.routing import Route
@@ -40,14 +40,14 @@ EnvironmentBody = Annotated[
 
 @router.post("")
 async def create_environment(
-    caller: Authenticated, environments: uses.Environments, body: EnvironmentBody
+    caller: MayConfigure, environments: uses.Environments, body: EnvironmentBody
 ) -> JsonResponse[Environment]:
     async with body.read(caller) as write:
         return JsonResponse(cast(Environment, await environments.create(caller, write)))
 
 
 @router.get("")
-async def list_environments(caller: Authenticated) -> JsonStream[EnvironmentList]:
+async def list_environments(caller: MayWork) -> JsonStream[EnvironmentList]:
     def load(tx: Transaction, environment_id: str) -> list[Environment]:
         return [cast(Environment, environment_json(tx, row))] if (row := stored.get(tx, environment_id)) else []
 
@@ -56,27 +56,27 @@ async def list_environments(caller: Authenticated) -> JsonStream[EnvironmentList
 
 @router.get("/runtimes")
 async def list_runtimes(
-    caller: Authenticated, environments: uses.Environments, fumehood_base: str = ""
+    caller: MayConfigure, environments: uses.Environments, fumehood_base: str = ""
 ) -> JsonResponse[Runtimes]:
     return JsonResponse(cast(Runtimes, await environments.toolchain.runtimes(caller.tenant, fumehood_base)))
 
 
 @router.get("/packages/check")
 async def check_package(
-    caller: Authenticated, environments: uses.Environments, manager: str = "", spec: str = "", fumehood_egress: str = ""
+    caller: MayConfigure, environments: uses.Environments, manager: str = "", spec: str = "", fumehood_egress: str = ""
 ) -> JsonResponse[PackageCheck]:
     found = await environments.toolchain.check_package(caller.tenant, manager, spec, fumehood_egress)
     return JsonResponse(cast(PackageCheck, found))
 
 
 @router.get("/{environment_id}")
-async def read_environment(caller: Authenticated, environment_id: str) -> JsonResponse[Environment]:
+async def read_environment(caller: MayWork, environment_id: str) -> JsonResponse[Environment]:
     return JsonResponse(await _view(caller, environment_id))
 
 
 @router.put("/{environment_id}")
 async def update_environment(
-    caller: Authenticated, environments: uses.Environments, environment_id: str, body: EnvironmentBody
+    caller: MayConfigure, environments: uses.Environments, environment_id: str, body: EnvironmentBody
 ) -> JsonResponse[Environment]:
     row = await owned_environment(caller, environment_id)
     async with body.read(caller) as write:
@@ -85,7 +85,7 @@ async def update_environment(
 
 @router.delete("/{environment_id}")
 async def delete_environment(
-    caller: Authenticated, environments: uses.Environments, environment_id: str
+    caller: MayConfigure, environments: uses.Environments, environment_id: str
 ) -> JsonResponse[Deleted]:
     await environments.delete(caller, environment_id)
     return JsonResponse({"id": environment_id, "deleted": True})
@@ -93,14 +93,14 @@ async def delete_environment(
 
 @router.post("/{environment_id}/build")
 async def start_build(
-    caller: Authenticated, environments: uses.Environments, environment_id: str
+    caller: MayConfigure, environments: uses.Environments, environment_id: str
 ) -> JsonResponse[Build]:
     await owned_environment(caller, environment_id)
     return JsonResponse(cast(Build, build_json(await environments.builds.start(caller, environment_id))))
 
 
 @router.get("/{environment_id}/builds/{version}")
-async def read_build(caller: Authenticated, environment_id: str, version: int) -> JsonResponse[Build]:
+async def read_build(caller: MayWork, environment_id: str, version: int) -> JsonResponse[Build]:
     def read(tx: Transaction) -> Build:
         if build := stored.build(tx, find_environment(tx, caller.tenant, environment_id), version):
             return cast(Build, build_json(build))
@@ -110,14 +110,14 @@ async def read_build(caller: Authenticated, environment_id: str, version: int) -
 
 
 @router.get("/{environment_id}/versions")
-async def list_versions(caller: Authenticated, environment_id: str) -> JsonResponse[VersionList]:
+async def list_versions(caller: MayWork, environment_id: str) -> JsonResponse[VersionList]:
     view = await _view(caller, environment_id)
     return JsonResponse({"id": environment_id, "active": view["version"], "versions": view["versions"]})
 
 
 @router.post("/{environment_id}/versions/{version}/activate")
 async def activate_version(
-    caller: Authenticated, environments: uses.Environments, environment_id: str, version: int
+    caller: MayConfigure, environments: uses.Environments, environment_id: str, version: int
 ) -> JsonResponse[Environment]:
     await owned_environment(caller, environment_id)
     return JsonResponse(cast(Environment, await environments.activate(caller, environment_id, version)))
@@ -125,7 +125,7 @@ async def activate_version(
 
 @router.get("/{environment_id}/harnesses")
 async def list_environment_harnesses(
-    caller: Authenticated, harnesses: uses.Harnesses, environment_id: str
+    caller: MayWork, harnesses: uses.Harnesses, environment_id: str
 ) -> JsonStream[EnvironmentHarnesses]:
     def if_a_user(row: HarnessRow) -> list[HarnessName]:
         config = config_of(row)

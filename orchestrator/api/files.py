@@ -9,11 +9,11 @@ from fastapi import APIRouter, Query, Request
 
 from orchestrator.api import uses
 from orchestrator.api.bodies import JsonResponse
-from orchestrator.api.callers import Authenticated, Caller
+from orchestrator.api.callers import Caller, MayWork
 from orchestrator.api.downloads import Download, FileOrRange, attachment, download
 from orchestrator.api.listings import JsonStream, ends_of, read
 from orchestrator.api.routing import JSON, Content, OptionalHeader, Route
-from orchestrator.api.sessions import owned_session
+from orchestrator.api.sessions import session_for
 from orchestrator.api.uploads import Upload, UploadForm
 from orchestrator.protocol.answers.common import Deleted, Error
 from orchestrator.protocol.answers.files import Container, File, FileList, FilePage
@@ -38,7 +38,7 @@ _ROWS_AT_ONCE = 500
 
 @router.post("/v1/files")
 async def upload_file(
-    caller: Authenticated, blobs: uses.Blobs, request: Annotated[Request, Content("multipart/form-data", UploadForm)]
+    caller: MayWork, blobs: uses.Blobs, request: Annotated[Request, Content("multipart/form-data", UploadForm)]
 ) -> JsonResponse[File]:
     file_id = new_id("file")
     try:
@@ -48,6 +48,7 @@ async def upload_file(
         row = FileRow(
             id=file_id,
             tenant=caller.tenant,
+            user=caller.user,
             filename=upload.filename,
             purpose=upload.purpose,
             size=draft.size,
@@ -69,23 +70,23 @@ async def upload_file(
 
 @router.get("/v1/files")
 async def list_uploads(
-    caller: Authenticated, limit: PageSize = 1000, after: str = "", order: Order = "desc", purpose: str = ""
+    caller: MayWork, limit: PageSize = 1000, after: str = "", order: Order = "desc", purpose: str = ""
 ) -> JsonStream[FilePage]:
     def page(tx: Transaction) -> FilePage:
-        rows = files.uploads(tx, caller.tenant, purpose, _after(tx, caller, after), order, limit + 1)
+        rows = files.uploads(tx, caller.reach, purpose, _after(tx, caller, after), order, limit + 1)
         return _page(rows, limit, _file_json)
 
     return JsonStream.of(caller, page)
 
 
 @router.get("/v1/files/{file_id}")
-async def read_file(caller: Authenticated, file_id: str) -> JsonResponse[File]:
+async def read_file(caller: MayWork, file_id: str) -> JsonResponse[File]:
     return JsonResponse(_file_json(await _find(caller, file_id)))
 
 
 @router.get("/v1/files/{file_id}/content")
 async def download_file(
-    caller: Authenticated,
+    caller: MayWork,
     blobs: uses.Blobs,
     file_id: str,
     range: OptionalHeader = None,
@@ -95,7 +96,7 @@ async def download_file(
 
 
 @router.delete("/v1/files/{file_id}")
-async def delete_file(caller: Authenticated, store: uses.Store, file_id: str) -> JsonResponse[Deleted]:
+async def delete_file(caller: MayWork, store: uses.Store, file_id: str) -> JsonResponse[Deleted]:
     if (await _find(caller, file_id)).session_id:
         raise invalid("file_id", "This file belongs to a session, and goes when the session is deleted.")
 
@@ -109,23 +110,23 @@ async def delete_file(caller: Authenticated, store: uses.Store, file_id: str) ->
 
 
 @router.get("/v1/sessions/{session_id}/files")
-async def list_artifacts(caller: Authenticated, session_id: str) -> JsonStream[FileList]:
+async def list_artifacts(caller: MayWork, session_id: str) -> JsonStream[FileList]:
     """The newest version of each file that any turn wrote."""
-    await owned_session(caller, session_id)
+    await session_for(caller, session_id)
     return JsonStream(caller, lambda: {"files": artifacts_json(caller, session_id)})
 
 
 @router.get("/v1/sessions/{session_id}/files/archive")
 async def download_archive(
-    caller: Authenticated, blobs: uses.Blobs, session_id: str
+    caller: MayWork, blobs: uses.Blobs, session_id: str
 ) -> Annotated[Download, Content("application/zip")]:
-    snapshot = snapshot_of((await owned_session(caller, session_id)).turn_workspace)
+    snapshot = snapshot_of((await session_for(caller, session_id)).turn_workspace)
     content = artifacts.archive(blobs, session_id, snapshot)
     return attachment(caller, content, f"{session_id}.zip", {}, trees=[snapshot])
 
 
 @router.get("/v1/containers/{container_id}")
-async def read_container(caller: Authenticated, container_id: str) -> JsonResponse[Container]:
+async def read_container(caller: MayWork, container_id: str) -> JsonResponse[Container]:
     session = await _container(caller, container_id)
     return JsonResponse(
         {
@@ -141,7 +142,7 @@ async def read_container(caller: Authenticated, container_id: str) -> JsonRespon
 
 @router.get("/v1/containers/{container_id}/files")
 async def list_container_files(
-    caller: Authenticated, container_id: str, limit: PageSize = 1000, after: str = "", order: Order = "desc"
+    caller: MayWork, container_id: str, limit: PageSize = 1000, after: str = "", order: Order = "desc"
 ) -> JsonStream[FilePage]:
     def page(tx: Transaction) -> FilePage:
         rows = files.artifacts(tx, session.id, _after(tx, caller, after), order, limit + 1)
@@ -152,13 +153,13 @@ async def list_container_files(
 
 
 @router.get("/v1/containers/{container_id}/files/{file_id}")
-async def read_container_file(caller: Authenticated, container_id: str, file_id: str) -> JsonResponse[File]:
+async def read_container_file(caller: MayWork, container_id: str, file_id: str) -> JsonResponse[File]:
     return JsonResponse(_container_file_json(await _find(caller, file_id, container_id)))
 
 
 @router.get("/v1/containers/{container_id}/files/{file_id}/content")
 async def download_artifact(
-    caller: Authenticated,
+    caller: MayWork,
     blobs: uses.Blobs,
     container_id: str,
     file_id: str,
@@ -170,7 +171,7 @@ async def download_artifact(
 
 @router.get("/v1/containers/{container_id}/files/{file_id}/pdf")
 async def preview_artifact(
-    caller: Authenticated, container_id: str, file_id: str
+    caller: MayWork, container_id: str, file_id: str
 ) -> Annotated[NoReturn, Content(JSON, Error, status=501, description="This server converts no files.")]:
     await _find(caller, file_id, container_id)
     raise UhpError("preview_unavailable", "This server does not convert files: download the file instead.")
@@ -214,7 +215,7 @@ def _container_file_json(row: FileRow) -> File:
 
 
 def _after(tx: Transaction, caller: Caller, file_id: str) -> FileRow | None:
-    return find_file(tx, caller.tenant, file_id, "after") if file_id else None
+    return find_file(tx, caller.reach, file_id, "after") if file_id else None
 
 
 def _page(rows: Sequence[FileRow], limit: int, view: Callable[[FileRow], File]) -> FilePage:
@@ -223,11 +224,11 @@ def _page(rows: Sequence[FileRow], limit: int, view: Callable[[FileRow], File]) 
 
 
 async def _container(caller: Caller, container_id: str) -> SessionRow:
-    return await caller.read(lambda tx: find_session(tx, caller.tenant, session_of(container_id)))
+    return await caller.read(lambda tx: find_session(tx, caller.reach, session_of(container_id)))
 
 
 async def _find(caller: Caller, file_id: str, container_id: str | None = None) -> FileRow:
-    row = await caller.read(lambda tx: find_file(tx, caller.tenant, file_id))
+    row = await caller.read(lambda tx: find_file(tx, caller.reach, file_id))
     if container_id is not None and row.session_id != session_of(container_id):
         raise UhpError("file_not_found", "There is no such file.")
     caller.session_id, caller.object_id = row.session_id, row.id

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends
 from orchestrator import plugins
 from orchestrator.api import uses
 from orchestrator.api.bodies import JsonBody, JsonResponse, Takes
-from orchestrator.api.callers import Authenticated, Caller
+from orchestrator.api.callers import Caller, MayConfigure, MayWork
 from orchestrator.api.discovery import models_of
 from orchestrator.api.listings import JsonStream, each, read
 from orchestrator.api.routing import IdempotencyKey, OptionalHeader, Route
@@ -33,28 +33,26 @@ HarnessBody = Annotated[JsonBody[object], Depends(Takes(HarnessWrite, lambda val
 
 
 @router.get("")
-async def list_harnesses(
-    caller: Authenticated, harnesses: uses.Harnesses, catalog: uses.Catalog
-) -> JsonStream[HarnessList]:
+async def list_harnesses(caller: MayWork, harnesses: uses.Harnesses, catalog: uses.Catalog) -> JsonStream[HarnessList]:
     return JsonStream(caller, lambda: {"harnesses": each_harness(caller, harnesses, lambda row: [_view(catalog, row)])})
 
 
 @router.post("")
 async def create_harness(
-    caller: Authenticated, harnesses: uses.Harnesses, catalog: uses.Catalog, body: HarnessBody, key: IdempotencyKey
+    caller: MayConfigure, harnesses: uses.Harnesses, catalog: uses.Catalog, body: HarnessBody, key: IdempotencyKey
 ) -> JsonStream[Harness]:
     async with body.read(caller) as sent:
         return _with_etag(caller, catalog, await harnesses.create(caller, caller.account, sent, key))
 
 
 @router.get("/{harness_id}")
-async def read_harness(caller: Authenticated, catalog: uses.Catalog, harness_id: str) -> JsonStream[Harness]:
+async def read_harness(caller: MayWork, catalog: uses.Catalog, harness_id: str) -> JsonStream[Harness]:
     return _with_etag(caller, catalog, await _find(caller, harness_id))
 
 
 @router.put("/{harness_id}")
 async def update_harness(
-    caller: Authenticated,
+    caller: MayConfigure,
     harnesses: uses.Harnesses,
     catalog: uses.Catalog,
     harness_id: str,
@@ -67,15 +65,13 @@ async def update_harness(
 
 
 @router.delete("/{harness_id}")
-async def delete_harness(caller: Authenticated, harnesses: uses.Harnesses, harness_id: str) -> JsonResponse[Deleted]:
+async def delete_harness(caller: MayConfigure, harnesses: uses.Harnesses, harness_id: str) -> JsonResponse[Deleted]:
     await harnesses.delete(caller, harness_id)
     return JsonResponse({"id": harness_id, "deleted": True, "sessions": "kept"})
 
 
 @router.get("/{harness_id}/models")
-async def list_harness_models(
-    caller: Authenticated, catalog: uses.Catalog, harness_id: str
-) -> JsonResponse[HarnessModels]:
+async def list_harness_models(caller: MayWork, catalog: uses.Catalog, harness_id: str) -> JsonResponse[HarnessModels]:
     row = await _find(caller, harness_id)
     models = models_of(catalog, caller.tenant, row.base, config_of(row).default_model)
     return JsonResponse({"harness_id": row.id, "backend": row.base, "fallback": models["default"], **models})
@@ -83,14 +79,14 @@ async def list_harness_models(
 
 @router.get("/{harness_id}/events")
 async def follow_harness(
-    caller: Authenticated, store: uses.Store, runner: uses.Runner, harness_id: str
+    caller: MayWork, store: uses.Store, runner: uses.Runner, harness_id: str
 ) -> EventStream[FeedFrame]:
     await _find(caller, harness_id)
     return Reader(caller, runner).feed_events(store, harness_id)
 
 
 @router.get("/{harness_id}/skills/{name}/files")
-async def read_skill_files(caller: Authenticated, blobs: uses.Blobs, harness_id: str, name: str) -> JsonStream[Package]:
+async def read_skill_files(caller: MayWork, blobs: uses.Blobs, harness_id: str, name: str) -> JsonStream[Package]:
     for skill in config_of(await _find(caller, harness_id)).skills:
         if skill.name == name:
             return _files(caller, blobs, skill.bundle)
@@ -98,9 +94,7 @@ async def read_skill_files(caller: Authenticated, blobs: uses.Blobs, harness_id:
 
 
 @router.get("/{harness_id}/plugins/{name}/files")
-async def read_plugin_files(
-    caller: Authenticated, blobs: uses.Blobs, harness_id: str, name: str
-) -> JsonStream[Package]:
+async def read_plugin_files(caller: MayWork, blobs: uses.Blobs, harness_id: str, name: str) -> JsonStream[Package]:
     for stored in config_of(await _find(caller, harness_id)).plugins:
         if stored.plugin.name == name:
             return _files(caller, blobs, stored.bundle)
@@ -108,7 +102,7 @@ async def read_plugin_files(
 
 
 @router.get("/{harness_id}/plugin")
-async def export_harness(caller: Authenticated, blobs: uses.Blobs, harness_id: str) -> JsonStream[Plugin]:
+async def export_harness(caller: MayWork, blobs: uses.Blobs, harness_id: str) -> JsonStream[Plugin]:
     config = config_of(await _find(caller, harness_id))
 
     def export() -> Plugin:

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, Header, Query
 
 from orchestrator.api import uses
 from orchestrator.api.bodies import JsonBody, JsonResponse, Takes
-from orchestrator.api.callers import Authenticated, Caller
+from orchestrator.api.callers import Caller, MayWork
 from orchestrator.api.listings import JsonStream, ends_of
 from orchestrator.api.routing import IdempotencyKey, Route
 from orchestrator.api.streams import EventStream, Reader
@@ -16,6 +16,7 @@ from orchestrator.protocol.answers.common import Deleted
 from orchestrator.protocol.answers.items import InputItemList, StoredItem
 from orchestrator.protocol.answers.responses import Response, ResponseFrame
 from orchestrator.protocol.errors import UhpError, stopped_waiting
+from orchestrator.protocol.people import Access
 from orchestrator.protocol.task import Task, TaskRequest, read_task
 from orchestrator.store.database import StoreUnavailable, Transaction
 from orchestrator.store.responses import find_response
@@ -31,7 +32,7 @@ LastEventId = Annotated[int, Header(ge=-1, le=MAX_SEQUENCE)]
 
 @router.post("")
 async def create_response(
-    caller: Authenticated,
+    caller: MayWork,
     admission: uses.Admission,
     runner: uses.Runner,
     body: Annotated[JsonBody[Task], Depends(Takes(TaskRequest, read_task))],
@@ -61,7 +62,7 @@ async def create_response(
 
 @router.get("/{response_id}")
 async def read_response(
-    caller: Authenticated,
+    caller: MayWork,
     runner: uses.Runner,
     response_id: str,
     stream: bool = False,
@@ -75,7 +76,7 @@ async def read_response(
 
 
 @router.get("/{response_id}/input_items")
-async def list_input_items(caller: Authenticated, response_id: str) -> JsonStream[InputItemList]:
+async def list_input_items(caller: MayWork, response_id: str) -> JsonStream[InputItemList]:
     def listing(tx: Transaction) -> InputItemList:
         items = cast(list[StoredItem], _row(tx, caller, response_id, to_read=True).input_items)
         return {"object": "list", "data": items, "has_more": False, **ends_of([item["id"] for item in items])}
@@ -85,16 +86,16 @@ async def list_input_items(caller: Authenticated, response_id: str) -> JsonStrea
 
 @router.post("/{response_id}/cancel")
 async def cancel_response(
-    caller: Authenticated, runner: uses.Runner, claims: uses.Claims, response_id: str
+    caller: MayWork, runner: uses.Runner, claims: uses.Claims, response_id: str
 ) -> JsonStream[Response]:
-    row = await _find(caller, response_id, to_read=True)
+    row = await _find(caller, response_id, "continue", to_read=True)
     if row.status == "in_progress":
         await cancel(caller, claims, row.session_id, response_id)
     return await _current(caller, runner, response_id)
 
 
 @router.delete("/{response_id}")
-async def delete_response(caller: Authenticated, eraser: uses.Eraser, response_id: str) -> JsonResponse[Deleted]:
+async def delete_response(caller: MayWork, eraser: uses.Eraser, response_id: str) -> JsonResponse[Deleted]:
     """A running task goes on, and its content goes when it ends."""
     await eraser.delete_response(caller, response_id)
     return JsonResponse({"id": response_id, "object": "response", "deleted": True})
@@ -108,17 +109,17 @@ async def cancel(caller: Caller, claims: uses.Claims, session_id: str, response_
         await asyncio.wait_for(claims.cancel(session_id, response_id), CANCEL_WAIT_SECONDS)
 
 
-def _row(tx: Transaction, caller: Caller, response_id: str, *, to_read: bool) -> ResponseRow:
+def _row(tx: Transaction, caller: Caller, response_id: str, need: Access = "read", *, to_read: bool) -> ResponseRow:
     """Its content is loaded only if it is used within the transaction."""
-    row = find_response(tx, caller.tenant, response_id, whole=False)
+    row = find_response(tx, caller.reach, response_id, need, whole=False)
     # Reading is the only way to the result of a task in the background.
     if to_read and row.unstored and row.status != "in_progress" and not row.body.get("background"):
         raise UhpError("response_not_found", "That response was not stored (store: false).")
     return row
 
 
-async def _find(caller: Caller, response_id: str, *, to_read: bool = False) -> ResponseRow:
-    row = await caller.read(lambda tx: _row(tx, caller, response_id, to_read=to_read))
+async def _find(caller: Caller, response_id: str, need: Access = "read", *, to_read: bool = False) -> ResponseRow:
+    row = await caller.read(lambda tx: _row(tx, caller, response_id, need, to_read=to_read))
     caller.session_id, caller.object_id = row.session_id, row.id
     return row
 

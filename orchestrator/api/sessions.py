@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 
 from orchestrator.api import uses
 from orchestrator.api.bodies import JsonResponse
-from orchestrator.api.callers import Authenticated, Caller
+from orchestrator.api.callers import Caller, MayWork
 from orchestrator.api.listings import JsonStream, each, read
 from orchestrator.api.responses import cancel
 from orchestrator.api.routing import Route
@@ -24,6 +24,7 @@ from orchestrator.protocol.answers.sessions import (
     TurnList,
 )
 from orchestrator.protocol.ids import container_of
+from orchestrator.protocol.people import Access
 from orchestrator.protocol.response import answer_text, citations_of
 from orchestrator.store import listings
 from orchestrator.store.database import Transaction
@@ -37,7 +38,7 @@ _BYTES_AT_ONCE = 256 * 1024
 
 @router.get("/v1/sessions")
 async def list_sessions(
-    caller: Authenticated,
+    caller: MayWork,
     limit: Annotated[int, Query(ge=1, le=100)] = 20,
     cursor: Annotated[str, Query(pattern=r"^([0-9]{1,19}\.[A-Za-z0-9_]{1,64})?$")] = "",  # \w would take 3 MiB.
     harness: str = "",
@@ -45,41 +46,41 @@ async def list_sessions(
     """Newest first."""
     created, _, last_id = cursor.partition(".")
     before = (min(int(created), 2**63 - 1), last_id) if cursor else None
-    rows = await caller.read(lambda tx: listings.sessions(tx, caller.tenant, harness, before, limit + 1))
+    rows = await caller.read(lambda tx: listings.sessions(tx, caller.reach, harness, before, limit + 1))
     last = rows[limit - 1] if len(rows) > limit else None
     next_cursor = f"{last.created_at_ns}.{last.id}" if last else None
     return JsonResponse({"sessions": [_session_json(row) for row in rows[:limit]], "next_cursor": next_cursor})
 
 
 @router.get("/v1/sessions/{session_id}")
-async def read_session(caller: Authenticated, session_id: str) -> JsonResponse[Session]:
-    return JsonResponse(_session_json(await owned_session(caller, session_id)))
+async def read_session(caller: MayWork, session_id: str) -> JsonResponse[Session]:
+    return JsonResponse(_session_json(await session_for(caller, session_id)))
 
 
 @router.get("/v1/sessions/{session_id}/turns")
-async def list_turns(caller: Authenticated, session_id: str) -> JsonStream[TurnList]:
-    await owned_session(caller, session_id)
+async def list_turns(caller: MayWork, session_id: str) -> JsonStream[TurnList]:
+    await session_for(caller, session_id)
     return JsonStream(caller, lambda: {"turns": turns_json(caller, session_id)})
 
 
 @router.post("/v1/sessions/{session_id}/cancel")
-async def cancel_session(caller: Authenticated, claims: uses.Claims, session_id: str) -> JsonResponse[SessionStatus]:
-    await owned_session(caller, session_id)
+async def cancel_session(caller: MayWork, claims: uses.Claims, session_id: str) -> JsonResponse[SessionStatus]:
+    await session_for(caller, session_id, "continue")
     await cancel(caller, claims, session_id)
-    return JsonResponse({"id": session_id, "status": cast(Status, (await owned_session(caller, session_id)).status)})
+    return JsonResponse({"id": session_id, "status": cast(Status, (await session_for(caller, session_id)).status)})
 
 
 @router.delete("/v1/sessions/{session_id}")
 @router.delete("/v1/traces/{session_id}", name="delete_trace")
-async def delete_session(caller: Authenticated, eraser: uses.Eraser, session_id: str) -> JsonResponse[Deleted]:
-    await caller.read(lambda tx: find_session(tx, caller.tenant, session_id, even_expired=True))
+async def delete_session(caller: MayWork, eraser: uses.Eraser, session_id: str) -> JsonResponse[Deleted]:
+    await caller.read(lambda tx: find_session(tx, caller.reach, session_id, "own", even_expired=True))
     caller.session_id = session_id
     await eraser.delete_session(caller, session_id)
     return JsonResponse({"id": session_id, "object": "session", "deleted": True})
 
 
-async def owned_session(caller: Caller, session_id: str) -> SessionRow:
-    row = await caller.read(lambda tx: find_session(tx, caller.tenant, session_id))
+async def session_for(caller: Caller, session_id: str, need: Access = "read") -> SessionRow:
+    row = await caller.read(lambda tx: find_session(tx, caller.reach, session_id, need))
     caller.session_id = row.id
     return row
 

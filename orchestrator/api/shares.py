@@ -9,13 +9,13 @@ from starlette.responses import HTMLResponse
 
 from orchestrator.api import uses
 from orchestrator.api.bodies import JsonBody, JsonResponse, Takes
-from orchestrator.api.callers import Authenticated, Caller, Doors
+from orchestrator.api.callers import Caller, Doors, MayWork
 from orchestrator.api.downloads import FileOrRange, download
 from orchestrator.api.files import artifacts_json
 from orchestrator.api.listings import JsonStream
 from orchestrator.api.pages import page, prefers_html
 from orchestrator.api.routing import Content, OptionalHeader, Route
-from orchestrator.api.sessions import outline_json, owned_session, turns_json
+from orchestrator.api.sessions import outline_json, session_for, turns_json
 from orchestrator.protocol.answers.sessions import Share, SharedSession
 from orchestrator.protocol.errors import UhpError
 from orchestrator.store import files, shares
@@ -38,13 +38,13 @@ class ShareRequest(BaseModel):
 
 @router.post("/v1/sessions/{session_id}/share")
 async def share_session(
-    caller: Authenticated,
+    caller: MayWork,
     doors: uses.Doors,
     settings: uses.Settings,
     session_id: str,
     body: Annotated[JsonBody[ShareRequest], Depends(Takes(ShareRequest, optional=True))],
 ) -> JsonResponse[Share]:
-    await owned_session(caller, session_id)
+    await session_for(caller, session_id, "own")
     async with body.read(caller) as wanted:
         share_id = await _set(caller, doors, session_id, enabled=wanted.enabled)
         return _share_json(settings.link_base, share_id, enabled=wanted.enabled)
@@ -52,9 +52,9 @@ async def share_session(
 
 @router.get("/v1/sessions/{session_id}/share")
 async def read_share(
-    caller: Authenticated, doors: uses.Doors, settings: uses.Settings, session_id: str
+    caller: MayWork, doors: uses.Doors, settings: uses.Settings, session_id: str
 ) -> JsonResponse[Share]:
-    session = await owned_session(caller, session_id)
+    session = await session_for(caller, session_id, "own")
     if share_id := await caller.read(lambda tx: doors.open_link(tx, session)):
         return _share_json(settings.link_base, share_id, enabled=True)
     raise UhpError("fumehood_not_found", "The session is not shared.")
@@ -62,9 +62,9 @@ async def read_share(
 
 @router.delete("/v1/sessions/{session_id}/share")
 async def revoke_share(
-    caller: Authenticated, doors: uses.Doors, settings: uses.Settings, session_id: str
+    caller: MayWork, doors: uses.Doors, settings: uses.Settings, session_id: str
 ) -> JsonResponse[Share]:
-    await owned_session(caller, session_id)
+    await session_for(caller, session_id, "own")
     return _share_json(settings.link_base, await _set(caller, doors, session_id, enabled=False), enabled=False)
 
 
@@ -114,7 +114,7 @@ async def _set(caller: Caller, doors: Doors, session_id: str, *, enabled: bool) 
 
     def change(tx: Transaction) -> str:
         shares.lock(tx, session_id)
-        session = find_session(tx, caller.tenant, session_id)
+        session = find_session(tx, caller.reach, session_id, "own")
         share_id, key_id = doors.open_link(tx, session), session.share_key
         if not share_id:
             share_id, key_id = f"shr_{secrets.token_hex(24)}", caller.key_id

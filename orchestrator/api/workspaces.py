@@ -8,18 +8,18 @@ from typing import Annotated
 from fastapi import APIRouter, Depends
 
 from orchestrator.api import uses
-from orchestrator.api.callers import Authenticated
+from orchestrator.api.callers import MayWork
 from orchestrator.api.downloads import AnyFile, Download, attachment, memory_for
 from orchestrator.api.listings import JsonStream
 from orchestrator.api.queries import refuse_unknown
 from orchestrator.api.routing import Content, Route
-from orchestrator.api.sessions import owned_session
+from orchestrator.api.sessions import session_for
 from orchestrator.protocol.answers.files import Workspace, WorkspaceEntry
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.validation import invalid
 from orchestrator.store.database import Transaction
 from orchestrator.store.responses import find_response
-from orchestrator.store.sessions import find_session
+from orchestrator.store.sessions import Reach, find_session
 from orchestrator.store.tables import ResponseRow, SessionRow
 from orchestrator.workspace import artifacts, changes, manifest, patch
 from orchestrator.workspace.checkpoint import snapshot_of
@@ -34,7 +34,7 @@ _ENTRIES_AT_ONCE = 1000
 
 @router.get("/v1/sessions/{session_id}/diff")
 async def read_diff(
-    caller: Authenticated, blobs: uses.Blobs, session_id: str, turn: str = "", since: str = "", until: str = ""
+    caller: MayWork, blobs: uses.Blobs, session_id: str, turn: str = "", since: str = "", until: str = ""
 ) -> Annotated[Download, Content("text/x-diff")]:
     """What has changed since the repository came in, or with none since the start.
 
@@ -42,7 +42,7 @@ async def read_diff(
     """
     if turn and (since or until):
         raise invalid("turn", "turn cannot go with since or until.")
-    snapshots = await caller.read(lambda tx: _range(tx, caller.tenant, session_id, turn, since, until))
+    snapshots = await caller.read(lambda tx: _range(tx, caller.reach, session_id, turn, since, until))
     caller.session_id = session_id
     limits = caller.allowance.limits
 
@@ -63,14 +63,14 @@ async def read_diff(
 
 @router.get("/v1/sessions/{session_id}/workspace")
 async def list_workspace(
-    caller: Authenticated, blobs: uses.Blobs, session_id: str, folder: str = "", before: str = ""
+    caller: MayWork, blobs: uses.Blobs, session_id: str, folder: str = "", before: str = ""
 ) -> JsonStream[Workspace]:
     """All that is below `folder`, parents first. A folder such as node_modules is listed only when it is named.
 
     With `before`, a response's id, it is the workspace as that turn found it.
     """
-    session = await owned_session(caller, session_id)
-    turn = await caller.read(lambda tx: _turn(tx, session, before, "before")) if before else None
+    session = await session_for(caller, session_id)
+    turn = await caller.read(lambda tx: _turn(tx, caller.reach, session, before, "before")) if before else None
     snapshot = snapshot_of(turn.workspace_before) if turn else _latest(session)
     prefix = f"{folder.strip('/')}/".lstrip("/")
 
@@ -87,8 +87,8 @@ async def list_workspace(
 
 
 @router.get("/v1/sessions/{session_id}/workspace/{path:path}")
-async def download_workspace_file(caller: Authenticated, blobs: uses.Blobs, session_id: str, path: str) -> AnyFile:
-    snapshot = _latest(await owned_session(caller, session_id))
+async def download_workspace_file(caller: MayWork, blobs: uses.Blobs, session_id: str, path: str) -> AnyFile:
+    snapshot = _latest(await session_for(caller, session_id))
 
     def read() -> Iterator[bytes]:
         if not (entry := Index(blobs, session_id, snapshot).get(artifacts.path_of(path))) or not entry.has_content:
@@ -103,24 +103,24 @@ def _latest(session: SessionRow) -> Snapshot:
 
 
 def _range(
-    tx: Transaction, tenant: str, session_id: str, turn: str, since: str, until: str
+    tx: Transaction, reach: Reach, session_id: str, turn: str, since: str, until: str
 ) -> tuple[Snapshot, Snapshot, Snapshot]:
     """The repository as it came in, and the two ends of the patch."""
-    session = find_session(tx, tenant, session_id)
+    session = find_session(tx, reach, session_id)
     if session.repository and "base" not in session.repository:
         raise UhpError("fumehood_diff_unavailable", "The session's repository has not come in.")
     before = base = snapshot_of(session.repository and session.repository["base"])
 
     if turn:
-        row = _turn(tx, session, turn, "turn")
+        row = _turn(tx, reach, session, turn, "turn")
         return base, snapshot_of(row.workspace_before), snapshot_of(row.workspace)
     if since:
-        before = snapshot_of(_turn(tx, session, since, "since").workspace)
-    return base, before, snapshot_of(_turn(tx, session, until, "until").workspace) if until else _latest(session)
+        before = snapshot_of(_turn(tx, reach, session, since, "since").workspace)
+    return base, before, snapshot_of(_turn(tx, reach, session, until, "until").workspace) if until else _latest(session)
 
 
-def _turn(tx: Transaction, session: SessionRow, response_id: str, param: str) -> ResponseRow:
-    row = find_response(tx, session.tenant, response_id, param, whole=False)
+def _turn(tx: Transaction, reach: Reach, session: SessionRow, response_id: str, param: str) -> ResponseRow:
+    row = find_response(tx, reach, response_id, param=param, whole=False)
     if row.session_id != session.id:
         raise UhpError("response_not_found", "The session has no such turn.", param=param)
     if row.workspace is None or (param in ("turn", "before") and row.workspace_before is None):

@@ -55,7 +55,7 @@ class Eraser:
         """A running turn goes on, and what it knows is erased when it ends."""
 
         def hide(tx: Transaction) -> tuple[str, list[str]]:
-            row = find_response(tx, action.tenant, response_id, whole=False)
+            row = find_response(tx, action.reach, response_id, "own", whole=False)
             action.session_id = row.session_id
             action.append(tx, response_id)
             return row.session_id, erasure.hide_response(tx, row)

@@ -8,6 +8,7 @@ from sqlmodel import col, select
 
 from orchestrator.store import charges
 from orchestrator.store.database import Transaction
+from orchestrator.store.sessions import Reach
 from orchestrator.store.tables import FILENAME_START, FILENAME_START_LENGTH, BlobRow, FileRow
 
 Order = Literal["asc", "desc"]
@@ -23,10 +24,12 @@ def add_upload(tx: Transaction, row: FileRow) -> None:
 
 
 def uploads(
-    tx: Transaction, tenant: str, purpose: str, after: FileRow | None, order: Order, limit: int
+    tx: Transaction, reach: Reach, purpose: str, after: FileRow | None, order: Order, limit: int
 ) -> Sequence[FileRow]:
     """By time. An empty `purpose` means any."""
-    which = (col(FileRow.tenant) == tenant) & col(FileRow.session_id).is_(None)
+    which = (col(FileRow.tenant) == reach.tenant) & col(FileRow.session_id).is_(None)
+    if reach.user:
+        which &= col(FileRow.user) == reach.user
     return _by_time(tx, which & (col(FileRow.purpose) == purpose) if purpose else which, after, order, limit)
 
 

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from typing import Any
 
 from sqlmodel import col, func, select
 
@@ -9,8 +10,9 @@ from orchestrator.store.database import Transaction
 from orchestrator.store.tables import KeyRow
 
 
-def add(tx: Transaction, tenant: str, name: str, digest: str) -> KeyRow:
-    row = KeyRow(id=f"key_{secrets.token_hex(6)}", tenant=tenant, name=name, digest=digest, created_at=int(time.time()))
+def add(tx: Transaction, tenant: str, name: str, digest: str, **terms: Any) -> KeyRow:
+    key_id = f"key_{secrets.token_hex(6)}"
+    row = KeyRow(id=key_id, tenant=tenant, name=name, digest=digest, created_at=int(time.time()), **terms)
     tx.add(row)
     return row
 

@@ -7,15 +7,16 @@ from sqlmodel import col, select
 
 from orchestrator.store.database import Transaction
 from orchestrator.store.responses import listed_turns
+from orchestrator.store.sessions import Reach, within
 from orchestrator.store.tables import ResponseRow, SessionRow
 
 
 def sessions(
-    tx: Transaction, tenant: str, harness_id: str, before: tuple[int, str] | None, limit: int
+    tx: Transaction, reach: Reach, harness_id: str, before: tuple[int, str] | None, limit: int
 ) -> Sequence[SessionRow]:
     """Newest first. `before` is a session's `created_at_ns` and id, and an empty `harness_id` means any."""
     order = (col(SessionRow.created_at_ns), col(SessionRow.id))
-    query = select(SessionRow).where(SessionRow.tenant == tenant, col(SessionRow.expired).is_(False))
+    query = select(SessionRow).where(within(reach), col(SessionRow.expired).is_(False))
     if harness_id:
         query = query.where(SessionRow.harness_id == harness_id)
     if before:

@@ -1,45 +1,56 @@
-"""Responses and the files that they name. To a tenant, another's are as absent as ones that never were."""
+"""Responses and the files that they name. Those out of a caller's reach are as absent as ones that never were."""
 
 from sqlalchemy import ColumnElement
 from sqlalchemy.orm import defer
 from sqlmodel import col, select
 
 from orchestrator.protocol.errors import UhpError
+from orchestrator.protocol.people import Access
 from orchestrator.store.database import Transaction
-from orchestrator.store.sessions import find_session
+from orchestrator.store.sessions import Reach, access_to, find_session, within
 from orchestrator.store.tables import FileRow, Json, ResponseRow, SessionRow
 
 _WITHOUT_CONTENT = [defer(getattr(ResponseRow, name)) for name in ("user_text", "input_items", "body")]
 
 
 def find_response(
-    tx: Transaction, tenant: str, response_id: str, param: str | None = None, *, whole: bool = True
+    tx: Transaction,
+    reach: Reach,
+    response_id: str,
+    need: Access = "read",
+    *,
+    param: str | None = None,
+    whole: bool = True,
 ) -> ResponseRow:
     """Without `whole`, its input and its body are loaded only if they are used within the transaction."""
     row = tx.get(ResponseRow, response_id, options=() if whole else _WITHOUT_CONTENT)
-    session = tx.get(SessionRow, row.session_id) if row and row.tenant == tenant else None
-    if row and session and session.erasure != "session":
-        find_session(tx, tenant, session.id)
+    session = tx.get(SessionRow, row.session_id) if row else None
+    if row and access_to(tx, reach, session):
+        find_session(tx, reach, row.session_id, need)
         if not row.deleted:
             return row
     raise UhpError("response_not_found", "There is no such response.", param=param)
 
 
-def find_file(tx: Transaction, tenant: str, file_id: str, param: str | None = None) -> FileRow:
+def find_file(tx: Transaction, reach: Reach, file_id: str, param: str | None = None) -> FileRow:
     row = tx.get(FileRow, file_id)
-    session = row and row.session_id and tx.get(SessionRow, row.session_id)
-    if not row or row.tenant != tenant or (session and session.expired):
-        raise UhpError("file_not_found", "There is no such file.", param=param)
-    return row
+    if row and row.session_id:
+        session = tx.get(SessionRow, row.session_id)
+        if session and not session.expired and access_to(tx, reach, session):
+            return row
+    elif row and row.tenant == reach.tenant and reach.user in (None, row.user):
+        return row
+    raise UhpError("file_not_found", "There is no such file.", param=param)
 
 
 def files_among(tx: Transaction, file_ids: list[str]) -> dict[str, FileRow]:
     return {file.id: file for file_id in file_ids if (file := tx.get(FileRow, file_id))}
 
 
-def session_of(tx: Transaction, tenant: str, response_id: str) -> str | None:
-    query = select(ResponseRow.session_id).where(ResponseRow.id == response_id, ResponseRow.tenant == tenant)
-    return tx.exec(query).first()
+def session_of(tx: Transaction, reach: Reach, response_id: str) -> str | None:
+    """Its session's id, if they may continue that."""
+    query = select(SessionRow.id).join(ResponseRow, col(ResponseRow.session_id) == SessionRow.id)
+    return tx.exec(query.where(ResponseRow.id == response_id, within(reach, "continue"))).first()
 
 
 def with_key(tx: Transaction, tenant: str, idempotency_key: str) -> tuple[str, str] | None:

@@ -1,16 +1,27 @@
-"""Sessions. To a tenant, another's is as absent as one that never was."""
+"""Sessions. One that is out of a caller's reach is as absent as one that never was."""
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple, get_args
 
+from sqlalchemy import ColumnElement
 from sqlmodel import col, select
 
 from orchestrator.protocol.errors import UhpError
+from orchestrator.protocol.people import Access
 from orchestrator.store import charges, rows
 from orchestrator.store.database import Transaction
-from orchestrator.store.tables import BlobRow, FileRow, Json, ResponseRow, SessionRow
+from orchestrator.store.tables import BlobRow, CollaboratorRow, FileRow, Json, ResponseRow, SessionRow
 
 TITLE_LENGTH = 80
 TITLE_SOURCE_LENGTH = 10 * TITLE_LENGTH
+_LEVELS: tuple[Access, ...] = get_args(Access)
+
+
+class Reach(NamedTuple):
+    """Whose objects a caller may touch. `Actor.may` gives it."""
+
+    tenant: str
+    user: str | None  # None for everyone's.
 
 
 def title_of(text: str) -> str:
@@ -25,10 +36,36 @@ def get_if_any(tx: Transaction, session_id: str) -> SessionRow | None:
     return tx.get(SessionRow, session_id)
 
 
-def find_session(tx: Transaction, tenant: str, session_id: str, *, even_expired: bool = False) -> SessionRow:
+def access_to(tx: Transaction, reach: Reach, session: SessionRow | None) -> Access | None:
+    if not session or session.tenant != reach.tenant or session.erasure == "session":
+        return None
+    if reach.user in (None, session.user):
+        return "own"
+    shared = tx.get(CollaboratorRow, (session.id, reach.user))
+    return shared.access if shared else None
+
+
+def within(reach: Reach, need: Access = "read") -> ColumnElement[bool]:
+    """The same as `access_to`, for a query of sessions."""
+    of_tenant = (col(SessionRow.tenant) == reach.tenant) & col(SessionRow.erasure).is_distinct_from("session")
+    if reach.user is None:
+        return of_tenant
+    shared = select(CollaboratorRow.session_id).where(
+        CollaboratorRow.tenant == reach.tenant,
+        CollaboratorRow.user == reach.user,
+        col(CollaboratorRow.access).in_(_LEVELS[_LEVELS.index(need) :]),
+    )
+    return of_tenant & ((col(SessionRow.user) == reach.user) | col(SessionRow.id).in_(shared))
+
+
+def find_session(
+    tx: Transaction, reach: Reach, session_id: str, need: Access = "read", *, even_expired: bool = False
+) -> SessionRow:
     row = tx.get(SessionRow, session_id)
-    if not row or row.tenant != tenant or row.erasure == "session":
+    if not row or not (access := access_to(tx, reach, row)):
         raise UhpError("session_not_found", "There is no such session.")
+    if _LEVELS.index(access) < _LEVELS.index(need):
+        raise UhpError("insufficient_scope", f"The session is shared with you only to {access} it.")
     if row.expired and not even_expired:
         raise UhpError("session_expired", "The session has expired, and its content is gone.")
     return row

@@ -5,7 +5,6 @@ import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import structlog
 
@@ -16,14 +15,9 @@ from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import KeyRow
 from orchestrator.tenants import keys
+from orchestrator.tenants.actors import Actor
 
 log = structlog.get_logger()
-
-
-class Holder(NamedTuple):
-    tenant: str
-    name: str  # For the audit record.
-    key_id: str | None
 
 
 @dataclass(eq=False, frozen=True)
@@ -37,7 +31,7 @@ class Keyring:
         self.local_key = secrets.token_urlsafe(32)  # Lasts as long as this run, for commands on the same machine.
         self._db = store.db
         self._tenants = settings.tenants
-        self._unstored = {keys.digest(self.local_key): Holder(DEFAULT_TENANT, "local", None)}
+        self._unstored = {keys.digest(self.local_key): Actor(DEFAULT_TENANT, None, "admin", "local", None)}
         self._settings_id: str | None = None
         self._valid: set[str] = set()  # Ids, as of the last refresh.
         self._tenant_by_digest: dict[str, str] = {}
@@ -47,7 +41,7 @@ class Keyring:
             with store.db.transaction() as tx:
                 row = keys.register(tx, store, key)
             self._settings_id = row.id
-            self._unstored[keys.digest(key)] = Holder(DEFAULT_TENANT, "settings", row.id)
+            self._unstored[keys.digest(key)] = Actor(DEFAULT_TENANT, None, "admin", "settings", row.id)
             if row.revoked_at:
                 log.warning("api_key has been revoked, and is refused", key=row.id, advice="set another")
 
@@ -55,13 +49,13 @@ class Keyring:
         """Without the store. A key that is only just made is not yet known."""
         return DEFAULT_TENANT if (digest := keys.digest(key)) in self._unstored else self._tenant_by_digest.get(digest)
 
-    async def holder(self, key: str) -> Holder | None:
+    async def holder(self, key: str) -> Actor | None:
         digest = keys.digest(key)
         for known, holder in self._unstored.items():
             if hmac.compare_digest(known, digest):
                 return holder if holder.key_id is None or holder.key_id in self._valid else None
         row = await self._db.read(lambda tx: keys.find(tx, key))
-        return Holder(row.tenant, row.id, row.id) if row and row.tenant in self._tenants else None
+        return Actor(row.tenant, row.user, row.role, row.id, row.id) if row and row.tenant in self._tenants else None
 
     def is_in_force(self, tx: Transaction, key_id: str | None) -> bool:
         """Whether what was started with that key may go on: under it, or under a key that it was handed to."""

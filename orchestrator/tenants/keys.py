@@ -3,9 +3,12 @@
 import hashlib
 import hmac
 import secrets
+import time
 
+from orchestrator.protocol.people import Role, user_name
 from orchestrator.settings.tenants import DEFAULT_TENANT
 from orchestrator.store import keys as stored
+from orchestrator.store import users
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import KeyRow
@@ -22,9 +25,30 @@ def digest(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()
 
 
-def create(tx: Transaction, tenant: str, name: str) -> tuple[KeyRow, str]:
-    key = f"fh_{secrets.token_urlsafe(32)}"
-    return stored.add(tx, tenant, name, digest(key)), key
+def create(
+    tx: Transaction,
+    tenant: str,
+    name: str,
+    *,
+    user: str | None = None,
+    role: Role | None = None,
+    expires_at: int | None = None,
+    is_sign_in: bool = False,
+    key: str | None = None,
+) -> tuple[KeyRow, str]:
+    """A user's key is a member's by default, and any other an admin's. `key` is for a token that was made elsewhere."""
+    if user is not None:
+        try:
+            user = user_name(user)
+        except ValueError as error:
+            raise KeyProblem(f"That is no name for a user: {error}.") from None
+        if users.add_if_new(tx, tenant, user).disabled_at:
+            raise KeyProblem(f"The user {user} is disabled.")
+    elif role == "member":
+        raise KeyProblem("A member's key needs --user, to tell whose sessions are theirs.")
+    key, role = key or f"fh_{secrets.token_urlsafe(32)}", role or ("member" if user else "admin")
+    row = stored.add(tx, tenant, name, digest(key), user=user, role=role, expires_at=expires_at, is_sign_in=is_sign_in)
+    return row, key
 
 
 def register(tx: Transaction, store: Store, key: str) -> KeyRow:
@@ -35,7 +59,7 @@ def register(tx: Transaction, store: Store, key: str) -> KeyRow:
 
 def find(tx: Transaction, key: str) -> KeyRow | None:
     row = stored.with_digest(tx, digest(key))
-    return row if row and not row.revoked_at else None
+    return row if row and not row.revoked_at and (row.expires_at or float("inf")) > time.time() else None
 
 
 listing = stored.listing

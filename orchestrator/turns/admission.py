@@ -38,6 +38,8 @@ class Admission:
         """Returns the ids of the response and its session: those of the first request, if `key` is a repeat."""
         if key is None:
             return await self._admit(action, task, None)
+        if action.user:
+            key = f"{action.user}\n{key}"  # Each user has keys of their own. No header can hold a line break.
         async with self._key_locks.setdefault((action.tenant, key), asyncio.Lock()):
             if first := await self.store.db.read(lambda tx: responses.with_key(tx, action.tenant, key)):
                 return first
@@ -52,7 +54,7 @@ class Admission:
     async def _admit(self, action: Action, task: Task, key: str | None) -> tuple[str, str]:
         store, account = self.store, self.accounts[action.tenant]
         previous_id = None if task.request.branch else task.request.previous_response_id
-        continued = previous_id and await store.db.read(lambda tx: responses.session_of(tx, account.name, previous_id))
+        continued = previous_id and await store.db.read(lambda tx: responses.session_of(tx, action.reach, previous_id))
         session_id = continued or new_id("hsess")
         with ExitStack() as undo:
             # Claimed before it is read, so that what is read cannot change.
@@ -61,12 +63,12 @@ class Admission:
             )
             if claim:
                 undo.callback(self.claims.release, claim)
-            found = await self.planner.look_up(account.name, task)
+            found = await self.planner.look_up(action.reach, task)
             session = found.session if claim and continued else None
             if session and session.erasure and session.status != "in_progress":
                 await self.eraser.finish(session_id)
-                found = await self.planner.look_up(account.name, task)
-            pending = await self.planner.plan(task, found, session_id, is_claimed=claim is not None)
+                found = await self.planner.look_up(action.reach, task)
+            pending = await self.planner.plan(task, found, session_id, action.user, is_claimed=claim is not None)
             assert claim
             account.start_task(self.pool.fair_share)
             undo.callback(account.end_task)

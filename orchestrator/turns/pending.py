@@ -141,6 +141,7 @@ class PendingTurn:
         response = ResponseRow(
             id=plan.id,
             tenant=plan.tenant,
+            user=plan.user,
             session_id=session.id,
             number=plan.number,
             created_at=plan.response["created_at"],

@@ -18,7 +18,7 @@ from orchestrator.sessions import attachments, inheritance, repository
 from orchestrator.settings.server import Settings
 from orchestrator.store.database import Transaction
 from orchestrator.store.responses import find_file, find_response, request_behind
-from orchestrator.store.sessions import find_session
+from orchestrator.store.sessions import Reach, find_session
 from orchestrator.store.site import Store
 from orchestrator.store.tables import FileRow, HarnessRow, ResponseRow, SessionRow
 from orchestrator.tenants.budgets import Account
@@ -48,14 +48,16 @@ class Planner:
     blueprints: Blueprints
     scripted: bool
 
-    async def look_up(self, tenant: str, task: Task) -> Found:
+    async def look_up(self, reach: Reach, task: Task) -> Found:
         if len(task.attachments) > (limit := self.settings.limits.attachments):
             raise invalid("input", f"A task may have at most {limit} files and images (limits.attachments).")
-        return await self.store.db.read(lambda tx: self._look_up(tx, tenant, task))
+        return await self.store.db.read(lambda tx: self._look_up(tx, reach, task))
 
-    async def plan(self, task: Task, found: Found, session_id: str, *, is_claimed: bool) -> PendingTurn:
+    async def plan(
+        self, task: Task, found: Found, session_id: str, user: str | None, *, is_claimed: bool
+    ) -> PendingTurn:
         request, continued = task.request, None if task.request.branch else found.session
-        session = continued or _new_session(session_id, found)
+        session = continued or _new_session(session_id, user, found)
         if request.branch and found.previous:
             inheritance.require_branch_point(found.previous)
         given = turn_input(task, session, found.previous, found.cut_request)
@@ -92,20 +94,23 @@ class Planner:
             )
             pending.inherited.rows += rows
 
-    def _look_up(self, tx: Transaction, tenant: str, task: Task) -> Found:
+    def _look_up(self, tx: Transaction, reach: Reach, task: Task) -> Found:
+        tenant = reach.tenant
         previous = session = None
         if task.request.previous_response_id is not None:
-            previous = find_response(tx, tenant, task.request.previous_response_id, "previous_response_id")
-            session = find_session(tx, tenant, previous.session_id)
+            previous = find_response(
+                tx, reach, task.request.previous_response_id, "continue", param="previous_response_id"
+            )
+            session = find_session(tx, reach, previous.session_id)
         harness_id = task.harness_id or (session and session.harness_id)
         harness = find_harness(tx, tenant, harness_id) if harness_id else self.harnesses.default(tx, tenant, task.model)
         files = {
-            each.file_id: find_file(tx, tenant, each.file_id, f"{each.param}.file_id")
+            each.file_id: find_file(tx, reach, each.file_id, f"{each.param}.file_id")
             for each in task.attachments
             if each.data is None
         }
         if (source := task.request.fumehood_repository) and source.file_id is not None:
-            files[source.file_id] = find_file(tx, tenant, source.file_id, "fumehood_repository.file_id")
+            files[source.file_id] = find_file(tx, reach, source.file_id, "fumehood_repository.file_id")
         if session and session.harness_id != harness.id:
             raise UhpError("harness_mismatch", "The session belongs to another harness.", param="metadata.harness_id")
         cut_request = request_behind(tx, previous) if task.resume and previous else ""
@@ -114,11 +119,12 @@ class Planner:
         return Found(harness, session, previous, files, cut_request, environment)
 
 
-def _new_session(session_id: str, found: Found) -> SessionRow:
+def _new_session(session_id: str, user: str | None, found: Found) -> SessionRow:
     harness, source = found.harness, found.session
     return SessionRow(
         id=session_id,
         tenant=harness.tenant,
+        user=user,
         harness_id=harness.id,
         base=harness.base,
         title=source.title if source else "",

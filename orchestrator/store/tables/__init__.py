@@ -10,7 +10,9 @@ from orchestrator.store.tables import sign_in as sign_in
 from orchestrator.store.tables.audit import AuditRow as AuditRow
 from orchestrator.store.tables.columns import Json as Json
 from orchestrator.store.tables.columns import big, json_column
+from orchestrator.store.tables.people import CollaboratorRow as CollaboratorRow
 from orchestrator.store.tables.people import KeyRow as KeyRow
+from orchestrator.store.tables.people import UserRow as UserRow
 from orchestrator.store.tables.spending import TokensRow as TokensRow
 
 # What is still to be erased of a session: what its deleted responses left, all its content, or its ids too.
@@ -49,6 +51,7 @@ class SessionRow(SQLModel, table=True):
     __table_args__ = (
         Index("sessions_by_tenant", "tenant", "created_at_ns"),
         Index("sessions_by_harness", "harness_id", "created_at_ns"),
+        Index("sessions_by_user", "tenant", "user", "created_at_ns"),
     )
 
     id: str = Field(primary_key=True)
@@ -82,6 +85,8 @@ class SessionRow(SQLModel, table=True):
     share_key: str | None = None  # The key that made the link.
     erasure: Erasure | None = Field(default=None, sa_type=String, index=True)
     unstored_since: int | None = big(default=None, index=True)  # Set while it has a turn with `store: false`.
+    user: str | None = None  # Its owner.
+    share_expires_at: int | None = big(default=None)
 
 
 class SandboxRow(SQLModel, table=True):
@@ -119,6 +124,7 @@ class ResponseRow(SQLModel, table=True):
     agent_home: Json | None = json_column(default=None)  # Goes with `workspace` into a branch.
     workspace_before: Json | None = json_column(default=None)  # Where the turn's own patch starts.
     unstored: bool = Field(default=False, sa_column_kwargs={"server_default": false()})  # Kept only to be continued.
+    user: str | None = None  # Who sent the task.
 
 
 class PlanRow(SQLModel, table=True):
@@ -170,6 +176,7 @@ class FileRow(SQLModel, table=True):
     offset: int = big(default=0)
     created_at: int = big()
     listed: bool = False  # The newest version of an artifact.
+    user: str | None = None  # Whose upload it is. A session's files go with the session.
 
     @property
     def owner(self) -> str:
