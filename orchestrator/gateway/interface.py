@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from orchestrator.gateway.origins.rules import Rules
+from orchestrator.settings.approvals import ApprovalRule
 from orchestrator.settings.gateway import EgressPolicy
 from orchestrator.settings.providers import Effort, Model
 from orchestrator.settings.section import Wire
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from orchestrator.gateway.origins.authority import Authority
 
 DecisionKind = Literal["host", "package", "git", "api", "mcp", "provider"]
+HeldKind = Literal["tool", "command", "mcp", "push", "write", "host"]
+Outcome = Literal["completed", "failed", "unknown"]
 ItemKind = Literal["image", "file", "reasoning"]
 # Why a provider gave no reply, or no whole one.
 Trouble = Literal[
@@ -111,11 +114,22 @@ class Reservation:
 
 
 @dataclass(frozen=True, slots=True)
+class ToolUse:
+    """A call in a provider's reply."""
+
+    id: str  # The provider's, if it gave one.
+    name: str  # The CLI's.
+    arguments: str  # JSON, or the free text that some tools take.
+    command: str | None = None  # Of a shell tool.
+
+
+@dataclass(frozen=True, slots=True)
 class CallReport:
     outcome: Stop | Literal["cut", "rejected", "abandoned"]
     usage: Usage = Usage()
     estimated: bool = False  # The provider did not say. Budgets are charged, but clients are not told a guess.
     tool_calls: tuple[str, ...] = ()  # The names in the provider's reply.
+    tool_uses: tuple[ToolUse, ...] = ()
     error: str = ""  # Why it did not complete. Fit for the client: no key, no private host.
     trouble: Trouble | None = None  # For one that was cut or rejected.
     text: str | None = None  # Of a whole reply that did not complete.
@@ -138,6 +152,62 @@ class Decision:
     allowed: bool
     reason: str = ""  # For a denial: names the target and the policy or setting.
     advice: str = ""  # For a denial: the lines of fumehood.toml that would allow it, if any can.
+    host: str = ""  # Without its port.
+    content: Mapping[str, str] = field(default_factory=dict)  # A request's `url`, or an MCP call's `arguments`.
+    approval: str = ""  # The one that allowed or denied it.
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """What waits for a person's yes."""
+
+    kind: HeldKind
+    target: str  # A tool, an MCP server and tool, a repository, an API's rule or a host. Never content.
+    preview: str  # All that will happen. It holds no credential of the server's.
+    digest: str  # SHA-256 of exactly this request, with the configuration that it would run under.
+    rule: str  # What matched, such as `commands: git push`.
+    other_person: bool
+    expire_seconds: int
+    host: str = ""
+    call_id: str = ""  # Of a call in a model's reply.
+    reply: str = field(default="", repr=False)  # That reply, to give again after a restart. No client sees it.
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    id: str
+    allowed: bool
+    reason: str = ""  # For the agent: who denied it and why, or that it expired.
+
+
+class Approvals(Protocol):
+    """A turn's requests for approval. They are stored, so a restart changes nothing here."""
+
+    @property
+    def rules(self) -> Sequence[ApprovalRule]:
+        """The operator's and the tenant's as they are now, then the harness's and the task's."""
+
+    @property
+    def replies(self) -> Sequence[str]:
+        """Each `Held.reply` whose verdict has not been used."""
+
+    async def ask(self, held: Held) -> Verdict:
+        """Joins the request with this digest whose verdict is unused, or stores one. Waits for the verdict.
+
+        A cancelled wait leaves the request as it is. Raises `Refusal` if the turn takes no more.
+        """
+
+    async def use(self, verdict: Verdict) -> bool:
+        """Stores that it is being carried out, or told to the agent. True only once, unless it is for a host."""
+
+    def finished(self, verdict: Verdict, outcome: Outcome) -> None:
+        """How an approved one ended. With no such word, it is unknown."""
+
+    async def all_decided(self) -> None:
+        """Waits until none is pending."""
+
+    def cannot_enforce(self, message: str) -> None:
+        """Fails the turn now: a rule names a tool that its MCP server turns out not to have."""
 
 
 @dataclass(frozen=True, slots=True)

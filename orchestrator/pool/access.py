@@ -7,7 +7,7 @@ from orchestrator.gateway import interface as gateway
 from orchestrator.protocol.events import AgentEvent, McpUnavailable
 from orchestrator.protocol.redaction import Redactor
 from orchestrator.sandbox.client import Sandbox
-from orchestrator.tenants.audit import Audit
+from orchestrator.tenants.audit import Audit, Recorder
 
 MAX_MISSING_SERVERS = 200
 MAX_IDLE_DECISIONS = 1000  # The handshakes of as many MCP servers as a harness may have fit in it.
@@ -23,6 +23,7 @@ class Access:
         self.grant: gateway.Grant | None = None
         self.turn: RunningTurn | None = None
         self.session_id: str | None = None
+        self.recorder: Recorder | None = None  # Of a job, which has no session.
         self.redactor = Redactor(())
         self.missing_servers: dict[str, str] = {}
         self._audit = audit
@@ -41,13 +42,18 @@ class Access:
         if turn or self._idle_decisions <= MAX_IDLE_DECISIONS:
             target, policy = self.redactor.text(decision.target)[:300], self.grant and self.grant.policy_name
             facts = {"way": decision.kind, "target": target, "allowed": decision.allowed, "policy": policy}
-            self._audit.record(self._tenant, self.session_id, "egress", **facts)
+            named = {"host": self.redactor.text(decision.host), "approval": decision.approval}
+            facts |= {"idle": turn is None} | {name: value for name, value in named.items() if value}
+            self._recorder().record("egress", content=dict(decision.content), **facts)
             if turn:
                 turn.decided(decision)
             return True
         if self._idle_decisions == MAX_IDLE_DECISIONS + 1:
-            self._audit.record(self._tenant, self.session_id, "egress_unrecorded")
+            self._recorder().record("egress_unrecorded")
         return False
+
+    def _recorder(self) -> Recorder:
+        return self.recorder or self._audit.of_last_turn(self._tenant, self.session_id)
 
     def mcp_unavailable(self, server: str, reason: str) -> None:
         if len(self.missing_servers) < MAX_MISSING_SERVERS:

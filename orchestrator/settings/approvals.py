@@ -1,7 +1,73 @@
-"""What needs a person's yes."""
+"""What needs a person's yes. Rules only add up, so whoever gives one more can tighten and never loosen."""
 
-from orchestrator.settings.section import Section
+import re
+from contextlib import suppress
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, StringConstraints, TypeAdapter, model_validator
+
+from orchestrator.settings.origins import METHODS
+from orchestrator.settings.section import MIB, Section, Size
+from orchestrator.settings.web import HostPattern, Url
+
+MAX_RULES = MAX_PATTERNS = 100
+LONGEST_EXPIRY = 7 * 86400
 
 
-class ApprovalSettings(Section):
-    pass
+def _write(text: str) -> str:
+    """Gives "METHOD URL", in which either may be `*`."""
+    *method, url = text.split()
+    if url.upper() in METHODS and not method:
+        method, url = [url], "*"
+    verb = " ".join(method).upper() or "*"
+    if verb in ("*", *METHODS) and verb not in ("GET", "HEAD") and not re.match(r"[^/]*//[^/]*@", url):
+        with suppress(ValueError):
+            return f"{verb} {url if url == '*' else TypeAdapter(Url).validate_python(url)}"
+    raise ValueError('expected "*", a method that writes, a URL or both, such as "DELETE https://api.example.com/v1/*"')
+
+
+def _ref(text: str) -> str:
+    if re.search(r"[\x00-\x20\x7f~^:?\[\\]|^/|/$", text):
+        raise ValueError('expected a branch, a tag or a full ref, in which * stands for any text, such as "release/*"')
+    return text
+
+
+_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
+
+
+class ApprovalRule(Section):
+    """As a harness or a task gives it."""
+
+    tools: list[_Text] = Field(default=[], max_length=MAX_PATTERNS, examples=[["Write", "mcp__tracker__close"]])
+    commands: list[_Text] = Field(default=[], max_length=MAX_PATTERNS, examples=[["terraform apply"]])
+    pushes: list[Annotated[_Text, AfterValidator(_ref)]] = Field(default=[], max_length=MAX_PATTERNS)
+    writes: list[Annotated[_Text, AfterValidator(_write)]] = Field(default=[], max_length=MAX_PATTERNS)
+    other_person: bool = Field(default=False, description="Whoever sent the task may not approve.")
+    expire_seconds: int = Field(default=3600, gt=0, le=LONGEST_EXPIRY, description="Then it counts as denied.")
+
+    @model_validator(mode="after")
+    def _holds_something(self) -> Self:
+        lists = {name: value for name, value in self if isinstance(value, list)}
+        if not any(lists.values()):
+            raise ValueError(f"a rule needs one of {', '.join(lists)}")
+        return self
+
+
+class OperatorRule(ApprovalRule):
+    """A yes to a host widens what a sandbox can reach, so only the settings file may provide for one."""
+
+    hosts: list[Literal["*"] | HostPattern] = Field(default=[], max_length=MAX_PATTERNS)
+
+
+ApprovalRules = Annotated[list[ApprovalRule], Field(max_length=MAX_RULES)]
+
+
+class TenantApprovalSettings(Section):
+    rules: tuple[OperatorRule, ...] = ()
+
+
+class ApprovalSettings(TenantApprovalSettings):
+    per_turn: PositiveInt = 200
+    max_shown: Size = Field(default=MIB, validate_default=True)
+    max_push: Size = Field(default=64 * MIB, validate_default=True)
+    hold_seconds: PositiveFloat = 50
