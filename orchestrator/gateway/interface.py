@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from orchestrator.gateway.origins.rules import Rules
-from orchestrator.settings.approvals import ApprovalRule
+from orchestrator.settings.approvals import ApprovalRule, ApprovalSettings
 from orchestrator.settings.gateway import EgressPolicy
 from orchestrator.settings.providers import Effort, Model
 from orchestrator.settings.section import Wire
@@ -184,6 +184,9 @@ class Approvals(Protocol):
     """A turn's requests for approval. They are stored, so a restart changes nothing here."""
 
     @property
+    def settings(self) -> ApprovalSettings: ...
+
+    @property
     def rules(self) -> Sequence[ApprovalRule]:
         """The operator's and the tenant's as they are now, then the harness's and the task's."""
 
@@ -202,9 +205,6 @@ class Approvals(Protocol):
 
     def finished(self, verdict: Verdict, outcome: Outcome) -> None:
         """How an approved one ended. With no such word, it is unknown."""
-
-    async def all_decided(self) -> None:
-        """Waits until none is pending."""
 
     def cannot_enforce(self, message: str) -> None:
         """Fails the turn now: a rule names a tool that its MCP server turns out not to have."""

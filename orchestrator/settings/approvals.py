@@ -68,6 +68,7 @@ class TenantApprovalSettings(Section):
 
 class ApprovalSettings(TenantApprovalSettings):
     per_turn: PositiveInt = 200
+    pending: PositiveInt = 20
     max_shown: Size = Field(default=MIB, validate_default=True)
     max_push: Size = Field(default=64 * MIB, validate_default=True)
     hold_seconds: PositiveFloat = 50
