@@ -13,14 +13,13 @@ _MODEL_FIELDS: dict[str, object] = {
 }
 _SET_FIELDS = """import json, sys
 fields, catalogue = json.loads(sys.argv[1]), sys.argv[2]
-with open(catalogue, "rb") as file:
-    models = [model | fields for model in json.load(file)["models"]]
+models = [model | fields for model in json.load(sys.stdin.buffer)["models"]]
 with open(catalogue, "w") as file:
     file.write(json.dumps({"models": models}))
 """
 # The catalogue is asked of the program itself, since an operator's image may hold another version.
 _START = """set_fields=$1 fields=$2 catalogue=$3; shift 3
-"$1" debug models > "$catalogue" && python3 -IS -c "$set_fields" "$fields" "$catalogue" && exec "$@"
+"$1" debug models --bundled | python3 -IS -c "$set_fields" "$fields" "$catalogue" && exec "$@"
 """
 # Codex reads no AGENTS.md in an untrusted workspace, and would load a trusted one's settings. Its own folder has the
 # same two names, in the same order.

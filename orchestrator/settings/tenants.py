@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, PositiveInt, SecretStr
 
-from orchestrator.settings.approvals import ApprovalSettings
+from orchestrator.settings.approvals import TenantApprovalSettings
 from orchestrator.settings.audit import TenantAuditSettings
 from orchestrator.settings.links import LinkSettings
 from orchestrator.settings.money import MoneyBudgets
@@ -31,7 +31,7 @@ class TenantSettings(Section):
     tokens_per_day: PositiveInt | None = None
     tokens_per_task: PositiveInt | None = None
     money: MoneyBudgets = MoneyBudgets()
-    approvals: ApprovalSettings = ApprovalSettings()
+    approvals: TenantApprovalSettings = TenantApprovalSettings()
     audit: TenantAuditSettings = TenantAuditSettings()
     links: LinkSettings = LinkSettings()
 
