@@ -49,7 +49,7 @@ class Doors:
         limits, tenants = settings.limits, settings.tenants
         self._keyed = {name: Allowance("This tenant", limits, "open_requests", db.read_threads - 1) for name in tenants}
         self._linked = {name: Allowance("A tenant's links", limits, "keyless_open_requests", 1) for name in tenants}
-        self._strangers = Strangers(limits)
+        self.strangers = Strangers(limits)
 
     async def by_key(self, request: Request, key: str, right: Right) -> Caller:
         find = partial(self._keyring.holder, key)
@@ -58,11 +58,14 @@ class Doors:
             async with self._keyed[tenant].reading:
                 holder = await find()
         else:
-            holder = await self._strangers.look_up("keys", _address(request), find)
+            holder = await self.strangers.look_up("keys", _address(request), find)
         if not holder:
             raise UhpError("invalid_credential", "The API key is not valid.")
+        return await self._as_holder(request, holder, right)
+
+    async def _as_holder(self, request: Request, holder: Actor, right: Right) -> Caller:
         await self._accounts[holder.tenant].admit_request()
-        revoked = UhpError("invalid_credential", "The API key has been revoked.")
+        revoked = UhpError("invalid_credential", "This access has been revoked, or has expired.")
         caller = self._let_in(request, holder, right, self._keyed, revoked)
         holder.require(right)  # Only now, so that the refusal is audited.
         return caller
@@ -73,9 +76,9 @@ class Doors:
             return session if session and self.open_link(tx, session) else None
 
         gone = UhpError("fumehood_not_found", "There is no such link, or it was revoked.")
-        if not (session := await self._strangers.look_up("links", _address(request), partial(self._db.read, find))):
+        if not (session := await self.strangers.look_up("links", _address(request), partial(self._db.read, find))):
             raise gone
-        await self._strangers.count("A tenant's links", session.tenant)
+        await self.strangers.count("A tenant's links", session.tenant)
         nobody = Actor(session.tenant, None, None, None, session.share_key)
         guest = self._let_in(request, nobody, Right.IDENTIFY, self._linked, gone)
         guest.session_id = session.id

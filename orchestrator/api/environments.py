@@ -58,14 +58,14 @@ async def list_environments(caller: MayWork) -> JsonStream[EnvironmentList]:
 async def list_runtimes(
     caller: MayConfigure, environments: uses.Environments, fumehood_base: str = ""
 ) -> JsonResponse[Runtimes]:
-    return JsonResponse(cast(Runtimes, await environments.toolchain.runtimes(caller.tenant, fumehood_base)))
+    return JsonResponse(cast(Runtimes, await environments.toolchain.runtimes(caller.actor, fumehood_base)))
 
 
 @router.get("/packages/check")
 async def check_package(
     caller: MayConfigure, environments: uses.Environments, manager: str = "", spec: str = "", fumehood_egress: str = ""
 ) -> JsonResponse[PackageCheck]:
-    found = await environments.toolchain.check_package(caller.tenant, manager, spec, fumehood_egress)
+    found = await environments.toolchain.check_package(caller.actor, manager, spec, fumehood_egress)
     return JsonResponse(cast(PackageCheck, found))
 
 

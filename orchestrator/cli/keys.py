@@ -61,11 +61,11 @@ def revoke(
 
     from orchestrator.store.database import Transaction
     from orchestrator.tenants import keys
-    from orchestrator.tenants.audit import Audit
+    from orchestrator.tenants.audit import OPERATOR, Audit
 
     def change(tx: Transaction) -> str:
         row = keys.revoke(tx, key_id, hand_to)
-        audit.append(tx, row.tenant, None, "key_revoked", key=row.id, successor=row.successor)
+        audit.by(row.tenant, OPERATOR).append(tx, "key_revoked", key=row.id, successor=row.successor)
         outcome = f"belong to {row.successor}" if row.successor else "end within two seconds"
         return f"Revoked {row.id}. Its streams, tasks and links {outcome}."
 

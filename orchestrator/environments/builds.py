@@ -14,7 +14,7 @@ from orchestrator.store import charges, environments
 from orchestrator.store.database import StoreUnavailable, Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import BuildRow, EnvironmentRow, Json
-from orchestrator.tenants.actors import Action
+from orchestrator.tenants.actors import Action, Actor
 from orchestrator.tenants.budgets import Account
 from orchestrator.workspace import manifest
 from orchestrator.workspace.checkpoint import snapshot_of
@@ -78,7 +78,7 @@ class Builds:
 
         with self._jobs.counted(tenant) as count:
             row, build = await store.db.write(begin)
-            task = asyncio.create_task(_Build(self._jobs, store, account, row, build).run(action.key_id))
+            task = asyncio.create_task(_Build(self._jobs, store, account, row, build).run(action.actor))
             held = count.pop_all()
         self._running.append(task)
         task.add_done_callback(self._running.remove)
@@ -101,12 +101,12 @@ class _Build:
         self._build = build
         self._log = bytearray()
 
-    async def run(self, key_id: str | None) -> None:
+    async def run(self, actor: Actor) -> None:
         row, seconds = self._row, self._jobs.settings.limits.build_seconds
         outcome: Json
         try:
             async with self._jobs.sandbox(
-                row.tenant, seconds, mount_path(row.slug), base=row.base, policy=row.egress, key_id=key_id
+                actor, seconds, mount_path(row.slug), base=row.base, policy=row.egress
             ) as job:
                 outcome = await self._steps(job)
         except (JobFailed, UhpError, StoreUnavailable) as error:

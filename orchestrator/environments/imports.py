@@ -79,9 +79,7 @@ async def _import(
 ) -> Json:
     try:
         with jobs.counted(row.tenant):
-            async with jobs.sandbox(
-                row.tenant, IMPORT_SECONDS, base=row.base, policy=row.egress, key_id=action.key_id
-            ) as job:
+            async with jobs.sandbox(action.actor, IMPORT_SECONDS, base=row.base, policy=row.egress) as job:
                 skipped = await fill(job)
                 snapshot = await job.capture(row.id)
     except JobFailed as failure:

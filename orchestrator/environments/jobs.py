@@ -23,6 +23,7 @@ from orchestrator.sandbox.engine import EngineError, Mount
 from orchestrator.settings.server import Settings
 from orchestrator.settings.tenants import DEFAULT_POLICY
 from orchestrator.store.blobs import Blobs
+from orchestrator.tenants.actors import Actor
 from orchestrator.tenants.audit import Audit
 from orchestrator.tenants.budgets import Account
 from orchestrator.tenants.keyring import Keyring
@@ -133,15 +134,15 @@ class Jobs:
     @asynccontextmanager
     async def sandbox(
         self,
-        tenant: str,
+        actor: Actor,
         seconds: int,
         folder: str = "/env/job",
         *,
         base: str = "",
         policy: str = "",
-        key_id: str | None = None,
     ) -> AsyncIterator[Job]:
         """Raises `JobFailed`, or `UhpError` if it cannot start."""
+        tenant, recorder = actor.tenant, self.audit.by(actor.tenant, actor.who)
         settings, name, image = self.settings, self.policy(tenant, policy), self.image(base)
         egress = _Egress(settings.limits.turn_decisions)
         authority = self.authority.for_policy(settings.egress[name])
@@ -155,7 +156,7 @@ class Jobs:
         limits = settings.sandbox
         tree = Tree(folder, (), limits.workspace_bytes, limits.workspace_files, "sandbox.workspace_bytes")
         live = await self.pool.borrow(tenant, image, Mount(folder, limits.workspace_bytes))
-        live.access.grant = grant
+        live.access.grant, live.access.recorder = grant, recorder
         live.access.enter_turn(egress)
         scope, is_revoked = asyncio.timeout(seconds), False
 
@@ -167,12 +168,10 @@ class Jobs:
 
         try:
             async with scope, AsyncExitStack() as held:
-                held.enter_context(self.keyring.ending_with(key_id, end))
+                held.enter_context(self.keyring.ending_with(actor.key_id, end))
                 await live.started()
                 await furnish(live.sandbox, grant, shell.files(grant, GitIdentity()))
-                self.audit.record(
-                    tenant, None, "sandbox_start", base=base or self.catalog.built()[0], image=image, folder=folder
-                )
+                recorder.record("sandbox_start", base=base or self.catalog.built()[0], image=image, folder=folder)
                 yield Job(live, self.blobs, self.accounts[tenant], tree, variables, egress)
         except TimeoutError:
             raise JobFailed("Its key was revoked." if is_revoked else f"It took more than {seconds} seconds.") from None

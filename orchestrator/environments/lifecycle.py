@@ -16,7 +16,7 @@ from orchestrator.store import charges, environments
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import EnvironmentRow, Json
-from orchestrator.tenants.actors import Action
+from orchestrator.tenants.actors import Action, Actor
 from orchestrator.tenants.budgets import Account
 
 
@@ -31,7 +31,7 @@ class Environments:
 
     async def create(self, action: Action, write: EnvironmentWrite) -> Json:
         tenant = action.tenant
-        slug, values = slug_of(write.name), await self._values(tenant, write, "")
+        slug, values = slug_of(write.name), await self._values(action.actor, write, "")
 
         def create(tx: Transaction) -> Json:
             if environments.has_slug(tx, tenant, slug):
@@ -46,7 +46,7 @@ class Environments:
         return await self._store.db.write(create)
 
     async def update(self, action: Action, row: EnvironmentRow, write: EnvironmentWrite) -> Json:
-        values = await self._values(row.tenant, write, row.base)
+        values = await self._values(action.actor, write, row.base)
 
         def update(tx: Transaction) -> Json:
             size_before = _record_size(find_environment(tx, row.tenant, row.id))
@@ -85,13 +85,13 @@ class Environments:
         action.append(tx, row.id)
         return environment_json(tx, row)
 
-    async def _values(self, tenant: str, write: EnvironmentWrite, base: str) -> Json:
-        self.jobs.policy(tenant, write.fumehood_egress or "")
+    async def _values(self, actor: Actor, write: EnvironmentWrite, base: str) -> Json:
+        self.jobs.policy(actor.tenant, write.fumehood_egress or "")
         if write.fumehood_base:
             self.jobs.image(write.fumehood_base)
         if write.runtime and write.runtime.python:
             base = base if write.fumehood_base is None else write.fumehood_base
-            if write.runtime.python not in (offered := (await self.toolchain.runtimes(tenant, base))["python"]):
+            if write.runtime.python not in (offered := (await self.toolchain.runtimes(actor, base))["python"]):
                 raise refusal(f"runtime.python should be one of: {', '.join(offered)}.", "runtime.python")
         values = write.model_dump(include={"name", "description", "entry"}) | {
             "declared": write.packages and write.packages.model_dump(),

@@ -8,6 +8,7 @@ from orchestrator.environments.jobs import JobFailed, Jobs
 from orchestrator.protocol.environment import read_spec
 from orchestrator.protocol.errors import UhpError
 from orchestrator.store.tables import Json
+from orchestrator.tenants.actors import Actor
 
 QUERY_SECONDS = 60
 KNOWN_IMAGES = 64
@@ -36,11 +37,11 @@ class Toolchain:
         self._jobs = jobs
         self._by_image: LRUCache[str, Json] = LRUCache(KNOWN_IMAGES)
 
-    async def runtimes(self, tenant: str, base: str = "") -> Json:
+    async def runtimes(self, actor: Actor, base: str = "") -> Json:
         image = self._jobs.image(base)
         if image not in self._by_image:
             try:
-                printed = await self._ask(tenant, _RUNTIMES, base=base)
+                printed = await self._ask(actor, _RUNTIMES, base=base)
             except JobFailed as failure:
                 raise UhpError("environment_unavailable", str(failure)) from None
             found = dict(re.findall(r"^(\w+)=(.*)$", printed, re.MULTILINE))
@@ -49,24 +50,24 @@ class Toolchain:
             self._by_image[image] = runtimes | {"os": system, "apt": False}
         return self._by_image[image]
 
-    async def check_package(self, tenant: str, manager: str, spec: str, policy: str) -> Json:
+    async def check_package(self, actor: Actor, manager: str, spec: str, policy: str) -> Json:
         wanted = read_spec(manager, spec.strip(), status=400)
         answer = {"object": "environment.package", "manager": manager, "name": wanted["name"], "spec": wanted["spec"]}
         command, *patterns = _LOOK_UPS[manager]
         try:
-            printed = await self._ask(tenant, command, wanted["name"], policy=policy)
+            printed = await self._ask(actor, command, wanted["name"], policy=policy)
         except JobFailed as failure:
             return answer | {"exists": None, "error": str(failure)}
         latest, versions, absent = (re.search(pattern, printed, re.MULTILINE) for pattern in patterns)
         if not latest or not versions:
             unreached = (
-                f"The registry could not be asked under the egress policy '{self._jobs.policy(tenant, policy)}'."
+                f"The registry could not be asked under the egress policy '{self._jobs.policy(actor.tenant, policy)}'."
             )
             return answer | ({"exists": False} if absent else {"exists": None, "error": unreached})
         published = wanted["version"] in re.findall(r"[\w.+!-]+", versions[1])
         return answer | {"exists": True, "latest": latest[1][:100], "version": wanted["version"] if published else ""}
 
-    async def _ask(self, tenant: str, script: str, *arguments: str, base: str = "", policy: str = "") -> str:
-        with self._jobs.counted(tenant):
-            async with self._jobs.sandbox(tenant, QUERY_SECONDS, base=base, policy=policy) as job:
+    async def _ask(self, actor: Actor, script: str, *arguments: str, base: str = "", policy: str = "") -> str:
+        with self._jobs.counted(actor.tenant):
+            async with self._jobs.sandbox(actor, QUERY_SECONDS, base=base, policy=policy) as job:
                 return await job.output("The query", script, *arguments)

@@ -7,13 +7,15 @@ STATUS_BY_CODE = {
     for status, codes in {
         400: "invalid_input unsupported_protocol_version",
         401: "missing_credential invalid_credential",
-        403: "insufficient_scope fumehood_repository_refused",
+        403: "insufficient_scope fumehood_repository_refused fumehood_other_person_required",
         404: "harness_not_found response_not_found session_not_found file_not_found session_expired plugin_not_found "
-        "environment_not_found fumehood_not_found",
+        "environment_not_found fumehood_not_found fumehood_links_off",
         405: "fumehood_method_not_allowed",
         409: "harness_mismatch session_busy idempotency_key_reused input_not_pending resume_not_pending "
         "branch_unavailable plugin_conflict environment_not_ready environment_busy environment_exists "
-        "fumehood_diff_unavailable fumehood_repository_missing",
+        "fumehood_diff_unavailable fumehood_repository_missing fumehood_approval_not_pending "
+        "fumehood_approval_changed",
+        410: "fumehood_approval_expired",
         412: "precondition_failed",
         413: "file_too_large",
         416: "fumehood_range_not_satisfiable",
@@ -22,7 +24,7 @@ STATUS_BY_CODE = {
         429: "rate_limited quota_exhausted",
         500: "fumehood_internal_error",
         501: "preview_unavailable",
-        503: "harness_unavailable environment_unavailable",
+        503: "harness_unavailable environment_unavailable fumehood_sign_in_unavailable",
     }.items()
     for code in codes.split()
 }

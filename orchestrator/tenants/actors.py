@@ -8,7 +8,7 @@ from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.people import Role
 from orchestrator.store.database import Transaction
 from orchestrator.store.sessions import Reach
-from orchestrator.tenants.audit import Audit
+from orchestrator.tenants.audit import Audit, Recorder, Who
 
 
 class Right(Enum):
@@ -38,6 +38,10 @@ class Actor:
     role: Role | None  # One who opens a link has none.
     key: str | None  # As the audit record names it.
     key_id: str | None  # Whose revoking ends what they do. The operator's local key has none.
+
+    @property
+    def who(self) -> Who:
+        return Who(self.user, self.key)
 
     def may(self, right: Right) -> Reach | None:
         """Over whose objects they have that right, if at all. Nothing else judges a role."""
@@ -86,14 +90,18 @@ class Action:
     def key_id(self) -> str | None:
         return self.actor.key_id
 
+    @property
+    def recorder(self) -> Recorder:
+        return self.audit.by(self.tenant, self.actor.who, self.session_id)
+
     def append(self, tx: Transaction, object_id: str | None = None, **facts: Any) -> None:
         """Call it in the transaction that makes the change."""
         self.object_id, self.is_recorded = object_id or self.object_id, True
-        self.audit.append(tx, self.tenant, self.session_id, "api", **self._facts(200), **facts)
+        self.recorder.append(tx, "api", **self._facts(200), **facts)
 
     def record(self, status: int) -> None:
         self.is_recorded = True
-        self.audit.record(self.tenant, self.session_id, "api", **self._facts(status))
+        self.recorder.record("api", **self._facts(status))
 
     def _facts(self, status: int) -> dict[str, Any]:
-        return {"action": self.name, "object": self.object_id, "user": self.user, "key": self.key, "status": status}
+        return {"action": self.name, "object": self.object_id, "key": self.key, "status": status}

@@ -7,7 +7,7 @@ from functools import partial
 from orchestrator.store import erasure, sessions, turns
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
-from orchestrator.tenants.audit import Audit
+from orchestrator.tenants.audit import OPERATOR, Audit
 
 # For a server that still has the tenant in its settings, to notice the keys' end and stop their tasks.
 TASKS_END_SECONDS = 10
@@ -18,7 +18,7 @@ async def erase_tenant(store: Store, tenant: str, *, with_audit: bool) -> None:
 
     def revoke(tx: Transaction) -> None:
         erasure.revoke_keys(tx, tenant, int(time.time()))
-        audit.append(tx, tenant, None, "tenant_erased")
+        audit.by(tenant, OPERATOR).append(tx, "tenant_erased")
 
     await db.erase(revoke)
     deadline = time.monotonic() + TASKS_END_SECONDS

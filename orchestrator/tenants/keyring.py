@@ -19,10 +19,13 @@ from orchestrator.tenants.actors import Actor
 
 log = structlog.get_logger()
 
+Condition = Callable[[Transaction], object]
+
 
 @dataclass(eq=False, frozen=True)
 class _Work:
-    key_id: str
+    key_id: str | None
+    condition: Condition | None
     end: Callable[[], object]
 
 
@@ -30,10 +33,10 @@ class Keyring:
     def __init__(self, settings: Settings, store: Store) -> None:
         self.local_key = secrets.token_urlsafe(32)  # Lasts as long as this run, for commands on the same machine.
         self._db = store.db
-        self._tenants = settings.tenants
+        self._settings = settings
         self._unstored = {keys.digest(self.local_key): Actor(DEFAULT_TENANT, None, "admin", "local", None)}
         self._settings_id: str | None = None
-        self._valid: set[str] = set()  # Ids, as of the last refresh.
+        self._ended: set[str] = set()  # Ids of keys in use, as of the last refresh.
         self._tenant_by_digest: dict[str, str] = {}
         self._version: object = None
         self._work: dict[_Work, None] = {}  # A set with an order.
@@ -47,49 +50,70 @@ class Keyring:
 
     def tenant_of(self, key: str) -> str | None:
         """Without the store. A key that is only just made is not yet known."""
-        return DEFAULT_TENANT if (digest := keys.digest(key)) in self._unstored else self._tenant_by_digest.get(digest)
+        tenant = (
+            DEFAULT_TENANT if (digest := keys.digest(key)) in self._unstored else self._tenant_by_digest.get(digest)
+        )
+        return tenant if tenant in self._settings.tenants else None
 
     async def holder(self, key: str) -> Actor | None:
         digest = keys.digest(key)
         for known, holder in self._unstored.items():
             if hmac.compare_digest(known, digest):
-                return holder if holder.key_id is None or holder.key_id in self._valid else None
-        row = await self._db.read(lambda tx: keys.find(tx, key))
-        return Actor(row.tenant, row.user, row.role, row.id, row.id) if row and row.tenant in self._tenants else None
+                return None if holder.key_id in self._ended else holder
+        row = await self._db.read(lambda tx: stored.live_with_digest(tx, digest))
+        if row and self._is_ours(row):
+            self._tenant_by_digest[digest] = row.tenant
+            return _holder(row)
+        self._tenant_by_digest.pop(digest, None)  # From now on it waits with the wrong keys.
+        return None
 
-    def is_in_force(self, tx: Transaction, key_id: str | None) -> bool:
-        """Whether what was started with that key may go on: under it, or under a key that it was handed to."""
-        if key_id is None:
-            return True
+    def holder_of(self, tx: Transaction, key_id: str) -> Actor | None:
+        """While that very key is valid."""
+        return next(map(_holder, self._valid_among(tx, {key_id})), None)
+
+    def heir(self, tx: Transaction, key_id: str) -> KeyRow | None:
+        """The key under which what that one started goes on, if any: itself, or one that it was handed to."""
         row = stored.get(tx, key_id)
         while row and row.successor:
             row = stored.get(tx, row.successor)
-        return bool(row and self._is_valid(row))
+        return row if row and self._valid_among(tx, {row.id}) else None
+
+    def is_in_force(self, tx: Transaction, key_id: str | None) -> bool:
+        return key_id is None or self.heir(tx, key_id) is not None
 
     @contextmanager
-    def ending_with(self, key_id: str | None, end: Callable[[], object]) -> Iterator[None]:
-        """Within it, `end` is called at each refresh once that key is no longer in force."""
-        work = _Work(key_id or "", end)
-        if key_id:
-            self._work[work] = None
+    def ending_with(
+        self, key_id: str | None, end: Callable[[], object], condition: Condition | None = None
+    ) -> Iterator[None]:
+        """Within it, `end` is called at each refresh once that key is no longer in force, or `condition` fails."""
+        work = _Work(key_id, condition, end)
+        self._work[work] = None
         try:
             yield
         finally:
-            self._work.pop(work, None)
+            del self._work[work]
 
     async def refresh(self) -> None:
-        def read(tx: Transaction) -> set[str]:
+        def read(tx: Transaction) -> list[_Work]:
             if (version := stored.version(tx)) != self._version:
-                valid = [row for row in stored.listing(tx) if self._is_valid(row)]
-                self._valid, self._version = {row.id for row in valid}, version
-                self._tenant_by_digest = {row.digest: row.tenant for row in valid}
-            return {key_id for key_id in sorted(in_use - self._valid) if not self.is_in_force(tx, key_id)}
+                self._tenant_by_digest, self._version = stored.tenants_by_digest(tx), version
+            self._ended = in_use - {row.id for row in self._valid_among(tx, in_use)}
+            heirless = {key_id for key_id in sorted(self._ended) if not self.heir(tx, key_id)}
+            return [work for work in watched if work.key_id in heirless or (work.condition and not work.condition(tx))]
 
-        in_use = {work.key_id for work in self._work}
-        ended = await self._db.read(read)
-        for work in [work for work in self._work if work.key_id in ended]:
-            work.end()
+        watched = list(self._work)
+        in_use = set(filter(None, (self._settings_id, *(work.key_id for work in watched))))
+        for work in await self._db.read(read):
+            if work in self._work:
+                work.end()
 
-    def _is_valid(self, row: KeyRow) -> bool:
+    def _valid_among(self, tx: Transaction, key_ids: set[str]) -> list[KeyRow]:
+        return list(filter(self._is_ours, stored.live_among(tx, key_ids)))
+
+    def _is_ours(self, row: KeyRow) -> bool:
         is_replaced = row.digest.startswith(keys.FROM_SETTINGS) and row.id != self._settings_id
-        return not (row.revoked_at or is_replaced) and row.tenant in self._tenants
+        return not is_replaced and row.tenant in self._settings.tenants
+
+
+def _holder(row: KeyRow) -> Actor:
+    return Actor(row.tenant, row.user, row.role, row.id, row.id)

@@ -3,7 +3,6 @@
 import hashlib
 import hmac
 import secrets
-import time
 
 from orchestrator.protocol.people import Role, user_name
 from orchestrator.settings.tenants import DEFAULT_TENANT
@@ -33,10 +32,8 @@ def create(
     user: str | None = None,
     role: Role | None = None,
     expires_at: int | None = None,
-    is_sign_in: bool = False,
-    key: str | None = None,
 ) -> tuple[KeyRow, str]:
-    """A user's key is a member's by default, and any other an admin's. `key` is for a token that was made elsewhere."""
+    """A user's key is a member's by default, and any other an admin's."""
     if user is not None:
         try:
             user = user_name(user)
@@ -46,8 +43,8 @@ def create(
             raise KeyProblem(f"The user {user} is disabled.")
     elif role == "member":
         raise KeyProblem("A member's key needs --user, to tell whose sessions are theirs.")
-    key, role = key or f"fh_{secrets.token_urlsafe(32)}", role or ("member" if user else "admin")
-    row = stored.add(tx, tenant, name, digest(key), user=user, role=role, expires_at=expires_at, is_sign_in=is_sign_in)
+    key, role = f"fh_{secrets.token_urlsafe(32)}", role or ("member" if user else "admin")
+    row = stored.add(tx, tenant, name, digest(key), user=user, role=role, expires_at=expires_at)
     return row, key
 
 
@@ -57,14 +54,6 @@ def register(tx: Transaction, store: Store, key: str) -> KeyRow:
     return stored.with_digest(tx, keyed) or stored.add(tx, DEFAULT_TENANT, "FUMEHOOD_API_KEY", keyed)
 
 
-def find(tx: Transaction, key: str) -> KeyRow | None:
-    row = stored.with_digest(tx, digest(key))
-    return row if row and not row.revoked_at and (row.expires_at or float("inf")) > time.time() else None
-
-
-listing = stored.listing
-
-
 def revoke(tx: Transaction, key_id: str, hand_to: str | None = None) -> KeyRow:
     """Revoking a key again takes back what it handed over, as when it turns out to have leaked."""
     row, successor = _get(tx, key_id), None
@@ -72,8 +61,11 @@ def revoke(tx: Transaction, key_id: str, hand_to: str | None = None) -> KeyRow:
         if row.revoked_at:
             raise KeyProblem(f"{row.id} is already revoked, so it has nothing to hand over.")
         successor = _get(tx, hand_to)
-        if successor.revoked_at or successor.id == row.id or successor.tenant != row.tenant:
-            raise KeyProblem(f"--hand-to needs another key of the tenant {row.tenant} that is not revoked.")
+        if successor.id == row.id or successor.tenant != row.tenant or not stored.live_among(tx, [successor.id]):
+            raise KeyProblem(f"--hand-to needs another key of the tenant {row.tenant} that is still valid.")
+        # Whoever holds the old key keeps its open streams, for as long as the new one lasts.
+        if (successor.user, successor.role) != (row.user, row.role):
+            raise KeyProblem(f"--hand-to needs a key with the same user ({row.user or 'none'}) and role ({row.role}).")
     stored.revoke(tx, row, successor.id if successor else None)
     return row
 

@@ -90,8 +90,7 @@ class Admission:
                 account.require_storage_in(tx)
                 action.session_id = session_id
                 action.append(tx, plan.id)
-                facts = {"response": plan.id, "model": plan.model, "key": action.key}
-                action.audit.append(tx, account.name, session_id, "task_start", **facts)
+                action.audit.of_turn(plan).append(tx, "task_start", model=plan.model, key=action.key)
 
             await journal.begin(record)
             undo.pop_all()

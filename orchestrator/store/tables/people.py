@@ -1,6 +1,6 @@
 """Who may call, and who may see another's session."""
 
-from sqlalchemy import Index, String, false
+from sqlalchemy import Index, String
 from sqlmodel import Field, SQLModel
 
 from orchestrator.protocol.people import Access, Role
@@ -32,8 +32,6 @@ class KeyRow(SQLModel, table=True):
     user: str | None = None
     role: Role = Field(default="admin", sa_type=String, sa_column_kwargs={"server_default": "admin"})
     expires_at: int | None = big(default=None)
-    # It is short-lived, so what it has started outlasts its expiry.
-    is_sign_in: bool = Field(default=False, sa_column_kwargs={"server_default": false()})
 
 
 class CollaboratorRow(SQLModel, table=True):

@@ -27,7 +27,6 @@ def upgrade() -> None:
         op.add_column(table, sa.Column("user", sa.String(), nullable=True))
     op.add_column("keys", sa.Column("role", sa.String(), nullable=False, server_default="admin"))
     op.add_column("keys", sa.Column("expires_at", sa.BigInteger(), nullable=True))
-    op.add_column("keys", sa.Column("is_sign_in", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("sessions", sa.Column("share_expires_at", sa.BigInteger(), nullable=True))
     op.create_index("keys_by_user", "keys", ["tenant", "user"])
     op.create_index("collaborators_by_user", "collaborators", ["tenant", "user"])
