@@ -1,8 +1,10 @@
 """Who is calling: the holder of a key, or of a session's link."""
 
+import math
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
@@ -11,14 +13,15 @@ from fastapi.security import HTTPBearer
 from orchestrator.api.allowances import Allowance, Strangers
 from orchestrator.api.visits import Visit
 from orchestrator.protocol.errors import UhpError
+from orchestrator.settings.links import LinkSettings
 from orchestrator.settings.server import Settings
-from orchestrator.store import shares
+from orchestrator.store import sessions, shares
 from orchestrator.store.database import Database, Transaction
 from orchestrator.store.tables import SessionRow
 from orchestrator.tenants.actors import Action, Actor, Right
 from orchestrator.tenants.audit import Audit
 from orchestrator.tenants.budgets import Account
-from orchestrator.tenants.keyring import Keyring
+from orchestrator.tenants.keyring import Condition, Keyring
 
 T = TypeVar("T")
 
@@ -30,10 +33,18 @@ class Caller(Action):
     visit: Visit
     allowance: Allowance
     task_id: str | None = None  # Of the response that this request has had accepted.
+    _owns_session: bool = False
 
     async def read(self, query: Callable[[Transaction], T]) -> T:
         async with self.allowance.reading:
             return await self.db.read(query)
+
+    def keeps_session(self, tx: Transaction) -> bool:
+        """Whether they may still see the one that this request is about. An owner is looked up only once."""
+        if self._owns_session or not (session := self.session_id and sessions.get_if_any(tx, self.session_id)):
+            return True
+        self._owns_session = session.user == self.user
+        return self._owns_session or sessions.access_to(tx, self.reach, session) is not None
 
 
 class Doors:
@@ -46,71 +57,86 @@ class Doors:
         self._keyring = keyring
         self._audit = audit
         self._accounts = accounts
-        limits, tenants = settings.limits, settings.tenants
-        self._keyed = {name: Allowance("This tenant", limits, "open_requests", db.read_threads - 1) for name in tenants}
-        self._linked = {name: Allowance("A tenant's links", limits, "keyless_open_requests", 1) for name in tenants}
+        self._settings = settings
+        limits = settings.limits
+        self._keyed = cache(lambda _: Allowance("This tenant", limits, "open_requests", db.read_threads - 1))
+        self._linked = cache(lambda _: Allowance("A tenant's links", limits, "keyless_open_requests", 1))
         self.strangers = Strangers(limits)
 
     async def by_key(self, request: Request, key: str, right: Right) -> Caller:
         find = partial(self._keyring.holder, key)
         # A flood of wrong keys must not shut out the right ones, which may come from the same proxy.
         if tenant := self._keyring.tenant_of(key):
-            async with self._keyed[tenant].reading:
+            async with self._keyed(tenant).reading:
                 holder = await find()
         else:
             holder = await self.strangers.look_up("keys", _address(request), find)
         if not holder:
-            raise UhpError("invalid_credential", "The API key is not valid.")
+            raise UhpError(
+                "invalid_credential", "The API key is not valid: it is unknown, has expired, or was withdrawn."
+            )
         return await self._as_holder(request, holder, right)
 
     async def _as_holder(self, request: Request, holder: Actor, right: Right) -> Caller:
         await self._accounts[holder.tenant].admit_request()
+        caller = self._let_in(request, holder, right, self._keyed(holder.tenant))
         revoked = UhpError("invalid_credential", "This access has been revoked, or has expired.")
-        caller = self._let_in(request, holder, right, self._keyed, revoked)
-        holder.require(right)  # Only now, so that the refusal is audited.
+        self._end_with(caller, revoked, key_id=holder.key_id)
+        if holder.require(right).user and right is Right.WORK:  # Asked only now, so that a refusal is audited.
+            withdrawn = UhpError("session_not_found", "The session is no longer shared with you.")
+            self._end_with(caller, withdrawn, condition=caller.keeps_session)
         return caller
 
     async def by_link(self, request: Request, share_id: str) -> tuple[Caller, SessionRow]:
         def find(tx: Transaction) -> SessionRow | None:
             session = shares.session_of(tx, share_id)
-            return session if session and self.open_link(tx, session) else None
+            return session if session and self.is_link_open(tx, session) else None
 
-        gone = UhpError("fumehood_not_found", "There is no such link, or it was revoked.")
+        gone = UhpError("fumehood_not_found", "There is no such link, or it has expired or was revoked.")
         if not (session := await self.strangers.look_up("links", _address(request), partial(self._db.read, find))):
             raise gone
-        await self.strangers.count("A tenant's links", session.tenant)
-        nobody = Actor(session.tenant, None, None, None, session.share_key)
-        guest = self._let_in(request, nobody, Right.IDENTIFY, self._linked, gone)
+        await self.strangers.count("A tenant's links", tenant := session.tenant)
+        if (access := self.links_of(tenant).access) == "anyone":
+            guest = self._let_in(request, Actor(tenant, None, None, None, None), Right.IDENTIFY, self._linked(tenant))
+        elif "authorization" not in request.headers:
+            raise UhpError("missing_credential", "This link opens only for its own team: sign in, or send a key.")
+        elif (guest := await _ApiKey(Right.IDENTIFY)(request)).tenant != tenant:
+            raise gone
         guest.session_id = session.id
+        self._end_with(guest, gone, condition=lambda tx: self.links_of(tenant).access == access and find(tx))
         return guest, session
 
-    def open_link(self, tx: Transaction, session: SessionRow) -> str | None:
-        """A link lasts no longer than its tenant, or than the rights of the key that made it."""
-        is_open = session.tenant in self._linked and self._keyring.is_in_force(tx, session.share_key)
-        return session.share_id if is_open else None
+    def links_of(self, tenant: str) -> LinkSettings:
+        return known.links if (known := self._settings.tenants.get(tenant)) else LinkSettings(access="off")
 
-    def _let_in(
-        self,
-        request: Request,
-        actor: Actor,
-        right: Right,
-        allowances: Mapping[str, Allowance],
-        ended: UhpError,
-    ) -> Caller:
-        """Counts the request as open until it is answered, or its key's rights end."""
+    def is_link_open(self, tx: Transaction, session: SessionRow) -> bool:
+        """A link lasts no longer than its tenant, or than the rights of the key that made it."""
+        if not session.share_id or (session.share_expires_at or math.inf) <= time.time():
+            return False
+        return self.links_of(session.tenant).access != "off" and self._keyring.is_in_force(tx, session.share_key)
+
+    def link_expiry(self, tx: Transaction, session: SessionRow) -> int | None:
+        key = self._keyring.heir(tx, session.share_key) if session.share_key else None
+        return min(filter(None, (session.share_expires_at, key.expires_at if key else None)), default=None)
+
+    def _end_with(
+        self, caller: Caller, reason: UhpError, *, key_id: str | None = None, condition: Condition | None = None
+    ) -> None:
+        caller.visit.held.enter_context(self._keyring.ending_with(key_id, partial(caller.visit.end, reason), condition))
+
+    def _let_in(self, request: Request, actor: Actor, right: Right, allowance: Allowance) -> Caller:
+        """Counts the request as open until it is answered."""
         visit: Visit = request.state.visit
-        tenant = actor.tenant
-        visit.held.enter_context(allowances[tenant].opened(visit))
-        visit.held.enter_context(self._keyring.ending_with(actor.key_id, lambda: visit.end(ended)))
+        visit.held.enter_context(allowance.opened(visit))
         caller = request.state.caller = Caller(
             self._audit,
             actor,
             right,
             request.scope["route"].name,
             db=self._db,
-            account=self._accounts[tenant],
+            account=self._accounts[actor.tenant],
             visit=visit,
-            allowance=allowances[tenant],
+            allowance=allowance,
         )
         return caller
 

@@ -11,7 +11,7 @@ from orchestrator.api import uses
 from orchestrator.api.bodies import JsonResponse
 from orchestrator.api.callers import Caller, MayWork
 from orchestrator.api.downloads import Download, FileOrRange, attachment, download
-from orchestrator.api.listings import JsonStream, ends_of, read
+from orchestrator.api.listings import JsonStream, page_of, read
 from orchestrator.api.routing import JSON, Content, OptionalHeader, Route
 from orchestrator.api.sessions import session_for
 from orchestrator.api.uploads import Upload, UploadForm
@@ -25,8 +25,7 @@ from orchestrator.store.database import Transaction
 from orchestrator.store.erasure import erase_upload
 from orchestrator.store.files import Order
 from orchestrator.store.responses import find_file
-from orchestrator.store.sessions import find_session
-from orchestrator.store.tables import FileRow, SessionRow
+from orchestrator.store.tables import FileRow
 from orchestrator.workspace import artifacts
 from orchestrator.workspace.checkpoint import snapshot_of
 
@@ -127,7 +126,7 @@ async def download_archive(
 
 @router.get("/v1/containers/{container_id}")
 async def read_container(caller: MayWork, container_id: str) -> JsonResponse[Container]:
-    session = await _container(caller, container_id)
+    session = await session_for(caller, session_of(container_id))
     return JsonResponse(
         {
             "id": container_id,
@@ -148,7 +147,7 @@ async def list_container_files(
         rows = files.artifacts(tx, session.id, _after(tx, caller, after), order, limit + 1)
         return _page(rows, limit, _container_file_json)
 
-    session = await _container(caller, container_id)
+    session = await session_for(caller, session_of(container_id))
     return JsonStream.of(caller, page)
 
 
@@ -219,12 +218,8 @@ def _after(tx: Transaction, caller: Caller, file_id: str) -> FileRow | None:
 
 
 def _page(rows: Sequence[FileRow], limit: int, view: Callable[[FileRow], File]) -> FilePage:
-    data = list(map(view, rows[:limit]))
-    return {"object": "list", "data": data, "has_more": len(rows) > limit, **ends_of([file["id"] for file in data])}
-
-
-async def _container(caller: Caller, container_id: str) -> SessionRow:
-    return await caller.read(lambda tx: find_session(tx, caller.reach, session_of(container_id)))
+    data, rest = page_of(rows, limit, view)
+    return {**rest, "data": data}
 
 
 async def _find(caller: Caller, file_id: str, container_id: str | None = None) -> FileRow:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from typing import Annotated, TypeVar, cast
+from urllib.parse import urlsplit
 
 from fastapi import APIRouter, Depends
 
@@ -24,17 +25,21 @@ from orchestrator.protocol.harness import HarnessWrite
 from orchestrator.store import harnesses as stored_harnesses
 from orchestrator.store.database import Transaction
 from orchestrator.store.tables import HarnessRow
+from orchestrator.tenants.actors import Right
 
 router = APIRouter(prefix="/v1/harnesses", tags=["harnesses"], route_class=Route)
 
 T = TypeVar("T")
+_NO_SECRET = ("name", "transport", "enabled")
 # The registry validates it, because an idempotency key is bound to the body as it was sent.
 HarnessBody = Annotated[JsonBody[object], Depends(Takes(HarnessWrite, lambda value, _: value))]
 
 
 @router.get("")
 async def list_harnesses(caller: MayWork, harnesses: uses.Harnesses, catalog: uses.Catalog) -> JsonStream[HarnessList]:
-    return JsonStream(caller, lambda: {"harnesses": each_harness(caller, harnesses, lambda row: [_view(catalog, row)])})
+    return JsonStream(
+        caller, lambda: {"harnesses": each_harness(caller, harnesses, lambda row: [_view(caller, catalog, row)])}
+    )
 
 
 @router.post("")
@@ -94,7 +99,7 @@ async def read_skill_files(caller: MayWork, blobs: uses.Blobs, harness_id: str, 
 
 
 @router.get("/{harness_id}/plugins/{name}/files")
-async def read_plugin_files(caller: MayWork, blobs: uses.Blobs, harness_id: str, name: str) -> JsonStream[Package]:
+async def read_plugin_files(caller: MayConfigure, blobs: uses.Blobs, harness_id: str, name: str) -> JsonStream[Package]:
     for stored in config_of(await _find(caller, harness_id)).plugins:
         if stored.plugin.name == name:
             return _files(caller, blobs, stored.bundle)
@@ -102,7 +107,7 @@ async def read_plugin_files(caller: MayWork, blobs: uses.Blobs, harness_id: str,
 
 
 @router.get("/{harness_id}/plugin")
-async def export_harness(caller: MayWork, blobs: uses.Blobs, harness_id: str) -> JsonStream[Plugin]:
+async def export_harness(caller: MayConfigure, blobs: uses.Blobs, harness_id: str) -> JsonStream[Plugin]:
     config = config_of(await _find(caller, harness_id))
 
     def export() -> Plugin:
@@ -136,11 +141,18 @@ def _files(caller: Caller, blobs: uses.Blobs, bundle: StoredBundle) -> JsonStrea
     return JsonStream(caller, lambda: cast(Package, {"files": bundle.load(blobs).to_wire()}))
 
 
-def _view(catalog: uses.Catalog, row: HarnessRow) -> Harness:
+def _view(caller: Caller, catalog: uses.Catalog, row: HarnessRow) -> Harness:
     label = catalog.profiles[row.base].label if row.base in catalog.profiles else row.base
-    return cast(Harness, harness_json(row, label, catalog.default_model(row.tenant, row.base)))
+    harness = cast(Harness, harness_json(row, label, catalog.default_model(row.tenant, row.base)))
+    if not caller.actor.may(Right.CONFIGURE):  # Some servers take their secret in a URL, a header or a variable.
+        for server in harness["mcpServers"]:
+            url = urlsplit(server["url"])
+            server["url"] = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+        for plugin in harness["plugins"]:
+            plugin["mcpServers"] = [{key: each[key] for key in _NO_SECRET} for each in plugin["mcpServers"]]
+    return harness
 
 
 def _with_etag(caller: Caller, catalog: uses.Catalog, row: HarnessRow) -> JsonStream[Harness]:
     caller.object_id = row.id
-    return JsonStream(caller, lambda: _view(catalog, row), headers={"etag": f'"{row.etag}"'})
+    return JsonStream(caller, lambda: _view(caller, catalog, row), headers={"etag": f'"{row.etag}"'})

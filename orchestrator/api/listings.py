@@ -2,20 +2,23 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, Generic, TypeVar
 
+from fastapi import Query
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from orchestrator.api.allowances import SMALL_BYTES
 from orchestrator.api.callers import Caller
 from orchestrator.protocol import encoding
-from orchestrator.protocol.answers.common import PageEnds
+from orchestrator.protocol.answers.common import Page, PageEnds
 from orchestrator.store.database import Transaction
 
 K = TypeVar("K")
 T = TypeVar("T")
+Item = TypeVar("Item", bound=Mapping[str, Any])
+PageSize = Annotated[int, Query(ge=1, le=1000)]
 
 
 class JsonStream(Response, Generic[T]):
@@ -82,6 +85,12 @@ def each(caller: Caller, keys: Iterable[K], load: Callable[[Transaction, K], lis
 
 def ends_of(ids: list[str]) -> PageEnds:
     return {"first_id": ids[0], "last_id": ids[-1]} if ids else {}
+
+
+def page_of(rows: Sequence[K], limit: int, view: Callable[[K], Item]) -> tuple[list[Item], Page]:
+    """A page's data, and the rest of it. `rows` has one more than `limit` if more follow."""
+    data = list(map(view, rows[:limit]))
+    return data, {"object": "list", "has_more": len(rows) > limit, **ends_of([item["id"] for item in data])}
 
 
 def _pieces(build: Callable[[], object]) -> Iterator[str]:

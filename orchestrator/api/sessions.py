@@ -26,10 +26,12 @@ from orchestrator.protocol.answers.sessions import (
 from orchestrator.protocol.ids import container_of
 from orchestrator.protocol.people import Access
 from orchestrator.protocol.response import answer_text, citations_of
+from orchestrator.protocol.validation import invalid
 from orchestrator.store import listings
 from orchestrator.store.database import Transaction
-from orchestrator.store.sessions import find_session
+from orchestrator.store.sessions import access_to, find_session
 from orchestrator.store.tables import ResponseRow, SessionRow
+from orchestrator.tenants import users
 
 router = APIRouter(tags=["sessions"], route_class=Route)
 
@@ -42,25 +44,37 @@ async def list_sessions(
     limit: Annotated[int, Query(ge=1, le=100)] = 20,
     cursor: Annotated[str, Query(pattern=r"^([0-9]{1,19}\.[A-Za-z0-9_]{1,64})?$")] = "",  # \w would take 3 MiB.
     harness: str = "",
+    fumehood_user: str = "",
+    fumehood_mine: bool = False,
 ) -> JsonResponse[SessionList]:
-    """Newest first."""
+    """Newest first. `fumehood_user` keeps one owner's, and `fumehood_mine` the caller's: with no user, nobody's."""
+    if fumehood_user and fumehood_mine:
+        raise invalid("fumehood_user", "fumehood_user cannot go with fumehood_mine.")
     created, _, last_id = cursor.partition(".")
     before = (min(int(created), 2**63 - 1), last_id) if cursor else None
-    rows = await caller.read(lambda tx: listings.sessions(tx, caller.reach, harness, before, limit + 1))
-    last = rows[limit - 1] if len(rows) > limit else None
-    next_cursor = f"{last.created_at_ns}.{last.id}" if last else None
-    return JsonResponse({"sessions": [_session_json(row) for row in rows[:limit]], "next_cursor": next_cursor})
+
+    def page(tx: Transaction) -> SessionList:
+        owner = users.find(tx, caller.tenant, fumehood_user).name if fumehood_user else caller.user
+        wanted = listings.Wanted(harness, owner, bool(fumehood_user or fumehood_mine))
+        rows = listings.sessions(tx, caller.reach, wanted, before, limit + 1)
+        last = rows[limit - 1] if len(rows) > limit else None
+        next_cursor = f"{last.created_at_ns}.{last.id}" if last else None
+        return {"sessions": [_session_json(tx, caller, row) for row in rows[:limit]], "next_cursor": next_cursor}
+
+    return JsonResponse(await caller.read(page))
 
 
 @router.get("/v1/sessions/{session_id}")
 async def read_session(caller: MayWork, session_id: str) -> JsonResponse[Session]:
-    return JsonResponse(_session_json(await session_for(caller, session_id)))
+    return JsonResponse(
+        await caller.read(lambda tx: _session_json(tx, caller, find_session(tx, caller.reach, session_id)))
+    )
 
 
 @router.get("/v1/sessions/{session_id}/turns")
 async def list_turns(caller: MayWork, session_id: str) -> JsonStream[TurnList]:
     await session_for(caller, session_id)
-    return JsonStream(caller, lambda: {"turns": turns_json(caller, session_id)})
+    return JsonStream(caller, lambda: {"turns": turns_json(caller, session_id, names=True)})
 
 
 @router.post("/v1/sessions/{session_id}/cancel")
@@ -97,8 +111,11 @@ def outline_json(row: SessionRow) -> SessionOutline:
     }
 
 
-def _session_json(row: SessionRow) -> Session:
-    session = cast(Session, {**outline_json(row), "harness_id": row.harness_id})
+def _session_json(tx: Transaction, caller: Caller, row: SessionRow) -> Session:
+    access = access_to(tx, caller.reach, row)
+    session = cast(Session, {**outline_json(row), "harness_id": row.harness_id, "fumehood_access": access})
+    if row.user:
+        session["fumehood_user"] = row.user
     if row.branched_from:
         session["branched_from"] = cast(BranchPoint, row.branched_from)
     if row.environment:
@@ -109,8 +126,8 @@ def _session_json(row: SessionRow) -> Session:
     return session
 
 
-def turns_json(caller: Caller, session_id: str) -> Iterator[list[Turn]]:
-    """Blocks."""
+def turns_json(caller: Caller, session_id: str, *, names: bool) -> Iterator[list[Turn]]:
+    """Blocks. With `names`, each turn says who sent it."""
     batches: list[list[str]] = [[]]
     total = 0
     for response_id, size in read(caller, lambda tx: listings.turn_sizes(tx, session_id)):
@@ -120,12 +137,12 @@ def turns_json(caller: Caller, session_id: str) -> Iterator[list[Turn]]:
         batches[-1].append(response_id)
 
     def load(tx: Transaction, ids: list[str]) -> list[Turn]:
-        return list(map(_turn_json, listings.turns(tx, session_id, ids)))
+        return [_turn_json(row, names=names) for row in listings.turns(tx, session_id, ids)]
 
     return each(caller, batches, load)
 
 
-def _turn_json(row: ResponseRow) -> Turn:
+def _turn_json(row: ResponseRow, *, names: bool) -> Turn:
     output = row.body["output"]
     results = {item["call_id"]: item["output"] for item in output if item["type"] == "function_call_output"}
     tools = [
@@ -136,7 +153,7 @@ def _turn_json(row: ResponseRow) -> Turn:
     for tool in tools:
         if tool["call_id"] in results:
             tool["output"] = results[tool["call_id"]]
-    return {
+    turn: Turn = {
         "id": row.id,
         "status": cast(Status, row.status),
         "user": row.user_text,
@@ -151,3 +168,6 @@ def _turn_json(row: ResponseRow) -> Turn:
         "imported": row.imported,
         "branchable": row.workspace is not None,
     }
+    if names and row.user:
+        turn["fumehood_user"] = row.user
+    return turn

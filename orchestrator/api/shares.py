@@ -1,32 +1,39 @@
-"""Read-only links to a session. A link's id is its only credential, and opens nothing else."""
+"""Read-only links to a session. A link's id opens nothing else."""
 
 import secrets
+import time
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from starlette.responses import HTMLResponse
 
 from orchestrator.api import uses
 from orchestrator.api.bodies import JsonBody, JsonResponse, Takes
-from orchestrator.api.callers import Caller, Doors, MayWork
+from orchestrator.api.callers import Caller, Doors, MayManage, MayWork
 from orchestrator.api.downloads import FileOrRange, download
 from orchestrator.api.files import artifacts_json
-from orchestrator.api.listings import JsonStream
+from orchestrator.api.listings import JsonStream, PageSize, page_of
 from orchestrator.api.pages import page, prefers_html
+from orchestrator.api.queries import refuse_unknown
 from orchestrator.api.routing import Content, OptionalHeader, Route
 from orchestrator.api.sessions import outline_json, session_for, turns_json
-from orchestrator.protocol.answers.sessions import Share, SharedSession
+from orchestrator.protocol.answers.sessions import ListedShare, Share, SharedSession, SharePage
 from orchestrator.protocol.errors import UhpError
-from orchestrator.store import files, shares
+from orchestrator.protocol.validation import invalid
+from orchestrator.store import files, keys, shares
 from orchestrator.store.database import Transaction
 from orchestrator.store.sessions import find_session
+from orchestrator.store.tables import SessionRow
 from orchestrator.workspace.artifacts import ARTIFACT_PURPOSE
 
 router = APIRouter(tags=["sharing"], route_class=Route)
 
-SharePage = Annotated[
-    HTMLResponse, Content("text/html"), Content("text/html", status=404, description="There is no such link.")
+LinkPage = Annotated[
+    HTMLResponse,
+    Content("text/html"),
+    Content("text/html", status=401, description="The link needs a sign-in."),
+    Content("text/html", status=404, description="There is no such link."),
 ]
 
 
@@ -34,6 +41,7 @@ class ShareRequest(BaseModel):
     model_config = ConfigDict(strict=True)
 
     enabled: bool = True
+    fumehood_expires_in: Annotated[int, Field(gt=0, lt=2**32, description="Seconds.")] | None = None
 
 
 @router.post("/v1/sessions/{session_id}/share")
@@ -44,10 +52,30 @@ async def share_session(
     session_id: str,
     body: Annotated[JsonBody[ShareRequest], Depends(Takes(ShareRequest, optional=True))],
 ) -> JsonResponse[Share]:
+    """A link that is open already stays the same, and keeps its expiry unless a new one is given."""
+
+    def publish(tx: Transaction) -> Share:
+        session = _locked(tx, caller, session_id)
+        expires_at = lasts and int(time.time()) + lasts
+        if not doors.is_link_open(tx, session):
+            shares.put(tx, session, _new_id(), caller.key_id, expires_at)
+        elif asked:
+            shares.put(tx, session, session.share_id, session.share_key, expires_at)
+        caller.append(tx, expires_at=session.share_expires_at)
+        return _share_json(tx, doors, settings, session)
+
     await session_for(caller, session_id, "own")
     async with body.read(caller) as wanted:
-        share_id = await _set(caller, doors, session_id, enabled=wanted.enabled)
-        return _share_json(settings.link_base, share_id, enabled=wanted.enabled)
+        if not wanted.enabled:
+            return await revoke_share(caller, doors, settings, session_id)
+        links, asked = doors.links_of(caller.tenant), wanted.fumehood_expires_in
+    if links.access == "off":
+        raise UhpError("fumehood_links_off", "This tenant has turned links off: share the session with a user instead.")
+    if asked and links.seconds and asked > links.seconds:
+        message = f"A link may last at most {links.expire_days:g} days (links.expire_days)."
+        raise invalid("fumehood_expires_in", message)
+    lasts = asked or links.seconds
+    return JsonResponse(await caller.db.write(publish))
 
 
 @router.get("/v1/sessions/{session_id}/share")
@@ -55,8 +83,8 @@ async def read_share(
     caller: MayWork, doors: uses.Doors, settings: uses.Settings, session_id: str
 ) -> JsonResponse[Share]:
     session = await session_for(caller, session_id, "own")
-    if share_id := await caller.read(lambda tx: doors.open_link(tx, session)):
-        return _share_json(settings.link_base, share_id, enabled=True)
+    if (share := await caller.read(lambda tx: _share_json(tx, doors, settings, session)))["enabled"]:
+        return JsonResponse(share)
     raise UhpError("fumehood_not_found", "The session is not shared.")
 
 
@@ -64,12 +92,42 @@ async def read_share(
 async def revoke_share(
     caller: MayWork, doors: uses.Doors, settings: uses.Settings, session_id: str
 ) -> JsonResponse[Share]:
+    def revoke(tx: Transaction) -> Share:
+        session = _locked(tx, caller, session_id)
+        share = _share_json(tx, doors, settings, session)
+        shares.put(tx, session, None, None, None)
+        caller.append(tx)
+        return share | {"enabled": False}
+
     await session_for(caller, session_id, "own")
-    return _share_json(settings.link_base, await _set(caller, doors, session_id, enabled=False), enabled=False)
+    return JsonResponse(await caller.db.erase(revoke))
+
+
+@router.get("/v1/shares", dependencies=[Depends(refuse_unknown)])
+async def list_shares(
+    caller: MayManage, doors: uses.Doors, settings: uses.Settings, after: str = "", limit: PageSize = 100
+) -> JsonStream[SharePage]:
+    """Also those that do not open now but could again, as when links are off or their key has ended."""
+
+    def listing(tx: Transaction) -> SharePage:
+        def view(session: SessionRow) -> ListedShare:
+            key = keys.get(tx, session.share_key) if session.share_key else None
+            return {
+                "id": session.id,
+                "title": session.title,
+                "user": key.user if key else None,
+                "key_id": session.share_key,
+                "share": _share_json(tx, doors, settings, session),
+            }
+
+        data, rest = page_of(shares.linked(tx, caller.tenant, after, limit + 1), limit, view)
+        return {**rest, "data": data}
+
+    return JsonStream.of(caller, listing)
 
 
 @router.get("/v1/shares/{share_id}")
-async def view_share(doors: uses.Doors, share_id: str, request: Request) -> JsonStream[SharedSession] | SharePage:
+async def view_share(doors: uses.Doors, share_id: str, request: Request) -> JsonStream[SharedSession] | LinkPage:
     """A page for a client that prefers text/html, and JSON for any other."""
     try:
         guest, session = await doors.by_link(request, share_id)
@@ -84,7 +142,7 @@ async def view_share(doors: uses.Doors, share_id: str, request: Request) -> Json
         return {
             "object": "session.shared",
             "session": outline_json(session),
-            "turns": turns_json(guest, session.id),
+            "turns": turns_json(guest, session.id, names=False),
             "files": artifacts_json(guest, session.id),
         }
 
@@ -109,22 +167,22 @@ async def download_shared_file(
     return download(guest, blobs, file, range, if_range)
 
 
-async def _set(caller: Caller, doors: Doors, session_id: str, *, enabled: bool) -> str:
-    """Returns the link's id."""
-
-    def change(tx: Transaction) -> str:
-        shares.lock(tx, session_id)
-        session = find_session(tx, caller.reach, session_id, "own")
-        share_id, key_id = doors.open_link(tx, session), session.share_key
-        if not share_id:
-            share_id, key_id = f"shr_{secrets.token_hex(24)}", caller.key_id
-        shares.put(tx, session, share_id if enabled else None, key_id)
-        caller.append(tx)
-        return share_id
-
-    return await (caller.db.write(change) if enabled else caller.db.erase(change))
+def _locked(tx: Transaction, caller: Caller, session_id: str) -> SessionRow:
+    shares.lock(tx, session_id)
+    return find_session(tx, caller.reach, session_id, "own")
 
 
-def _share_json(link_base: str, share_id: str, *, enabled: bool) -> JsonResponse[Share]:
-    url = f"{link_base}/v1/shares/{share_id}"
-    return JsonResponse({"id": share_id, "object": "session.share", "url": url, "enabled": enabled})
+def _new_id() -> str:
+    return f"shr_{secrets.token_hex(24)}"
+
+
+def _share_json(tx: Transaction, doors: Doors, settings: uses.Settings, session: SessionRow) -> Share:
+    share_id = session.share_id or _new_id()  # The protocol wants one even from revoking what is not shared.
+    return {
+        "id": share_id,
+        "object": "session.share",
+        "url": f"{settings.link_base}/v1/shares/{share_id}",
+        "enabled": doors.is_link_open(tx, session),
+        "fumehood_expires_at": doors.link_expiry(tx, session),
+        "fumehood_needs_sign_in": doors.links_of(session.tenant).access == "signed-in",
+    }

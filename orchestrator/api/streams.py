@@ -52,9 +52,10 @@ class Reader:
         return EventStream(self._frames(batches, "\n\n"))
 
     def feed_events(self, store: Store, harness_id: str) -> EventStream[FeedFrame]:
+        reach = self._caller.reach
         batches = (
             ([f"data: {opening}" for opening in openings], lines)
-            async for openings, lines in harness_feed(store, self._runner.closed, harness_id, self._read)
+            async for openings, lines in harness_feed(store, self._runner.closed, reach, harness_id, self._read)
         )
         return EventStream(self._frames(batches, "}\n\n"))
 

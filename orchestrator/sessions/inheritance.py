@@ -120,6 +120,7 @@ def branched(store: Store, session: SessionRow, point: ResponseRow) -> Inheritan
         inheritance.rows.append(
             row := _imported_turn(session, body, turn.user_text, turn.input_items, turn.completed_at)
         )
+        row.user = turn.user
         previous_id, row.unstored = row.id, turn.unstored
         session.unstored_since = session.unstored_since or (session.updated_at if turn.unstored else None)
     return inheritance

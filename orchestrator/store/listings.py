@@ -1,6 +1,7 @@
 """The sessions and turns that a client is shown."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from sqlalchemy import literal, tuple_
 from sqlmodel import col, select
@@ -11,14 +12,22 @@ from orchestrator.store.sessions import Reach, within
 from orchestrator.store.tables import ResponseRow, SessionRow
 
 
+class Wanted(NamedTuple):
+    harness_id: str  # Empty for any.
+    owner: str | None
+    by_owner: bool  # Otherwise anyone's.
+
+
 def sessions(
-    tx: Transaction, reach: Reach, harness_id: str, before: tuple[int, str] | None, limit: int
+    tx: Transaction, reach: Reach, wanted: Wanted, before: tuple[int, str] | None, limit: int
 ) -> Sequence[SessionRow]:
-    """Newest first. `before` is a session's `created_at_ns` and id, and an empty `harness_id` means any."""
+    """Newest first. `before` is a session's `created_at_ns` and id."""
     order = (col(SessionRow.created_at_ns), col(SessionRow.id))
     query = select(SessionRow).where(within(reach), col(SessionRow.expired).is_(False))
-    if harness_id:
-        query = query.where(SessionRow.harness_id == harness_id)
+    if wanted.harness_id:
+        query = query.where(SessionRow.harness_id == wanted.harness_id)
+    if wanted.by_owner:
+        query = query.where(SessionRow.user == wanted.owner)
     if before:
         query = query.where(tuple_(*order) < tuple_(*map(literal, before)))
     return tx.exec(query.order_by(*(column.desc() for column in order)).limit(limit)).all()

@@ -71,6 +71,10 @@ def find_session(
     return row
 
 
+def is_within(tx: Transaction, reach: Reach, session_id: str) -> bool:
+    return bool(tx.exec(select(SessionRow.id).where(SessionRow.id == session_id, within(reach))).first())
+
+
 def existing(tx: Transaction, session_ids: Collection[str]) -> set[str]:
     return set(tx.exec(select(SessionRow.id).where(col(SessionRow.id).in_(session_ids))))
 

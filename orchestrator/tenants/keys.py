@@ -11,6 +11,7 @@ from orchestrator.store import users
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import KeyRow
+from orchestrator.tenants.audit import Recorder
 
 # Starts the digest of a key from the settings, whose row opens nothing: it is there to own work and to be revoked.
 FROM_SETTINGS = "settings:"
@@ -54,23 +55,23 @@ def register(tx: Transaction, store: Store, key: str) -> KeyRow:
     return stored.with_digest(tx, keyed) or stored.add(tx, DEFAULT_TENANT, "FUMEHOOD_API_KEY", keyed)
 
 
-def revoke(tx: Transaction, key_id: str, hand_to: str | None = None) -> KeyRow:
+def revoke(tx: Transaction, recorder: Recorder, row: KeyRow, hand_to: str | None = None) -> None:
     """Revoking a key again takes back what it handed over, as when it turns out to have leaked."""
-    row, successor = _get(tx, key_id), None
+    successor = None
     if hand_to is not None:
         if row.revoked_at:
             raise KeyProblem(f"{row.id} is already revoked, so it has nothing to hand over.")
-        successor = _get(tx, hand_to)
+        successor = find(tx, hand_to)
         if successor.id == row.id or successor.tenant != row.tenant or not stored.live_among(tx, [successor.id]):
             raise KeyProblem(f"--hand-to needs another key of the tenant {row.tenant} that is still valid.")
         # Whoever holds the old key keeps its open streams, for as long as the new one lasts.
         if (successor.user, successor.role) != (row.user, row.role):
             raise KeyProblem(f"--hand-to needs a key with the same user ({row.user or 'none'}) and role ({row.role}).")
     stored.revoke(tx, row, successor.id if successor else None)
-    return row
+    recorder.append(tx, "key_revoked", key=row.id, successor=row.successor)
 
 
-def _get(tx: Transaction, key_id: str) -> KeyRow:
+def find(tx: Transaction, key_id: str) -> KeyRow:
     if row := stored.get(tx, key_id.strip().lower()):
         return row
     raise KeyProblem("No key has that id. `fumehood keys list` shows the ids.")

@@ -12,7 +12,7 @@ from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.task import Task
 from orchestrator.sessions.claims import Claims
 from orchestrator.sessions.eraser import Eraser
-from orchestrator.store import responses
+from orchestrator.store import responses, sessions
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.tenants.actors import Action
@@ -41,13 +41,13 @@ class Admission:
         if action.user:
             key = f"{action.user}\n{key}"  # Each user has keys of their own. No header can hold a line break.
         async with self._key_locks.setdefault((action.tenant, key), asyncio.Lock()):
-            if first := await self.store.db.read(lambda tx: responses.with_key(tx, action.tenant, key)):
+            if first := await self.store.db.read(lambda tx: _first(tx, action.reach, key)):
                 return first
             try:
                 return await self._admit(action, task, key)
             except UhpError:
                 # The refusal may only mean that another replica has just admitted the same request.
-                if first := await self.store.db.read(lambda tx: responses.with_key(tx, action.tenant, key)):
+                if first := await self.store.db.read(lambda tx: _first(tx, action.reach, key)):
                     return first
                 raise
 
@@ -99,3 +99,10 @@ class Admission:
 
     def _drop_content(self, session_id: str) -> None:
         asyncio.get_running_loop().run_in_executor(None, self.store.blobs.remove_owner, session_id)
+
+
+def _first(tx: Transaction, reach: sessions.Reach, key: str) -> tuple[str, str] | None:
+    """A repeat is no way back into a session that is no longer shared with its sender."""
+    if (first := responses.with_key(tx, reach.tenant, key)) and not sessions.is_within(tx, reach, first[1]):
+        raise UhpError("response_not_found", "There is no such response.")
+    return first

@@ -1,4 +1,4 @@
-"""The events of every turn on one harness, on any replica, as they are stored."""
+"""The events of the turns on one harness that a caller may see, on any replica, as they are stored."""
 
 import asyncio
 import json
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from orchestrator.protocol.assembler import event_type
-from orchestrator.store import events, turns
+from orchestrator.store import events, sessions, turns
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.turns.runner import Read, new_events
@@ -26,7 +26,7 @@ class _Place:
 
 
 async def harness_feed(
-    store: Store, closed: asyncio.Future[None], harness_id: str, read: Read
+    store: Store, closed: asyncio.Future[None], reach: sessions.Reach, harness_id: str, read: Read
 ) -> AsyncIterator[tuple[list[str], list[str]]]:
     """Gives events, each with the start of the object that it ends. The first batch is empty: it has subscribed.
 
@@ -51,6 +51,12 @@ async def harness_feed(
         ours = (turn for turn in turns.running(tx) if turn.harness_id == harness_id)
         return {turn.response_id: _Place(turn.session_id, events.next_number(tx, turn.response_id)) for turn in ours}
 
+    def visible_events(tx: Transaction, response_id: str, place: _Place) -> list[str] | None:
+        """Asked at each read, since sharing can be withdrawn. A turn that they may not see is as one that has ended."""
+        if reach.user and not sessions.is_within(tx, reach, place.session_id):
+            return []
+        return new_events(tx, response_id, place.next)
+
     closed.add_done_callback(wake)
     try:
         with store.signals.listening(harness_id, hear):
@@ -64,7 +70,7 @@ async def harness_feed(
                     continue
                 del unread[response_id := next(iter(unread))]
                 place = places[response_id]
-                lines = await read(partial(new_events, response_id=response_id, start=place.next))
+                lines = await read(partial(visible_events, response_id=response_id, place=place))
                 if lines == [] or (lines and event_type(lines[-1]) in _TERMINAL):
                     del places[response_id]
                     unread.pop(response_id, None)

@@ -4,7 +4,7 @@ import codecs
 import sys
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -22,6 +22,10 @@ from orchestrator.cli.client.options import (
 )
 from orchestrator.cli.site import Config
 from orchestrator.cli.terminal import Failure, JsonFlag, complain, one_line, say, say_json, say_table
+from orchestrator.cli.times import in_utc, seconds_from_now
+
+if TYPE_CHECKING:
+    from orchestrator.cli.client.connection import Api
 
 app = typer.Typer(help="List, read, diff, download, share, cancel and delete sessions.")
 
@@ -32,6 +36,7 @@ def list_sessions(
     context: typer.Context,
     limit: Annotated[int, typer.Option(min=1, help="How many, newest first.")] = 20,
     harness: HarnessOption = None,
+    user: Annotated[str | None, typer.Option(help="Only those that this user owns.")] = None,
     url: Url = None,
     config: Config = None,
     as_json: JsonFlag = False,
@@ -41,6 +46,9 @@ def list_sessions(
     sessions: list[dict[str, Any]] = []
     with connected(url, config) as api:
         query = {} if harness is None else {"harness": find_harness(api, harness)["id"]}
+        if user is not None:
+            api.require("fumehood_users", "have users")
+            query["fumehood_user"] = user
         while len(sessions) < limit:
             page = api.call("GET", "/v1/sessions", params=query | {"limit": min(100, limit - len(sessions))})
             sessions += page["sessions"]
@@ -51,8 +59,16 @@ def list_sessions(
             complain(f"These are the newest {len(sessions)}. A higher --limit shows more.")
         if as_json:
             return say_json(sessions)
-        rows = [(s["id"], s.get("status", ""), _time(s.get("updated_at")), s.get("title", "")) for s in sessions]
-        return say_table(("ID", "STATUS", "UPDATED", "TITLE"), rows)
+        columns = {
+            "ID": [each["id"] for each in sessions],
+            "STATUS": [each.get("status", "") for each in sessions],
+            "UPDATED": [_time(each.get("updated_at")) for each in sessions],
+            "USER": [each.get("fumehood_user", "") for each in sessions],
+            "TITLE": [each.get("title", "") for each in sessions],
+        }
+        if not any(columns["USER"]):
+            del columns["USER"]
+        return say_table(list(columns), zip(*columns.values(), strict=True))
 
 
 @app.command()
@@ -63,7 +79,8 @@ def show(session: SessionArgument, url: Url = None, config: Config = None, as_js
         if as_json:
             return say_json(found)
         for number, turn in enumerate(found["turns"], 1):
-            say(f"--- Turn {number}: {turn['status']}  {_time(turn.get('created_at'))}\n{turn.get('user', '')}\n")
+            sent = f"{_time(turn.get('created_at'))}  {turn.get('fumehood_user', '')}".rstrip()
+            say(f"--- Turn {number}: {turn['status']}  {sent}\n{turn.get('user', '')}\n")
             for call in turn.get("tools", ()):
                 say(call_summary(call))
             say(f"{turn.get('assistant', '')}\n")
@@ -118,20 +135,64 @@ def diff(
 @app.command()
 def share(
     session: SessionArgument,
-    revoke: Annotated[bool, typer.Option("--revoke", help="Close the link instead.")] = False,
+    user: Annotated[
+        str | None, typer.Option("--with", metavar="USER", help="Share it with this user, and make no link.")
+    ] = None,
+    may_continue: Annotated[bool, typer.Option("--continue", help="The user may also send it tasks.")] = False,
+    expires: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="When the link closes: 12h, 7d, or a date in UTC.")
+    ] = None,
+    revoke: Annotated[bool, typer.Option("--revoke", help="Close the link, or end the user's access.")] = False,
     url: Url = None,
     config: Config = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Print a read-only link that opens without a key."""
+    """Print a read-only link, or share the session with a user."""
+    if may_continue and (user is None or revoke):
+        raise typer.BadParameter("--continue needs --with, and cannot go with --revoke.")
+    if expires is not None and (user is not None or revoke):
+        raise typer.BadParameter("--expires is for making a link.")
+    body = None if expires is None else {"fumehood_expires_in": seconds_from_now(expires, "--expires")}
     with connected(url, config) as api:
-        result = api.call("DELETE" if revoke else "POST", _path(session, "share"))
-        if as_json:
-            say_json(result)
+        if body or user is not None:
+            api.require("fumehood_users", "have users, or links that expire")
+        if user is None:
+            result = api.call("DELETE" if revoke else "POST", _path(session, "share"), json=body)
+            outcome = "The link no longer opens." if revoke else _address(api, result)
+            if not (revoke or as_json) and (ends := result.get("fumehood_expires_at")):
+                how = "after signing in" if result["fumehood_needs_sign_in"] else "for anyone"
+                complain(f"It opens {how}, until {in_utc(ends)}.")
         elif revoke:
-            say("The link no longer opens.")
+            result = api.call("DELETE", _path(session, "collaborators", user))
+            outcome = f"It is no longer shared with {result['id']}."
         else:
-            say(result["url"] if "://" in result["url"] else f"{api.base_url}".rstrip("/") + result["url"])
+            access = "continue" if may_continue else "read"
+            result = api.call("PUT", _path(session, "collaborators", user), json={"access": access})
+            outcome = f"{result['id']} may {access} it."
+        say_json(result) if as_json else say(outcome)
+
+
+@app.command()
+def collaborators(session: SessionArgument, url: Url = None, config: Config = None, as_json: JsonFlag = False) -> None:
+    """List the users with whom a session is shared."""
+    with connected(url, config) as api:
+        found = _all_pages(api, _path(session, "collaborators"))
+    rows = ((each["id"], each["access"], in_utc(each["created_at"])) for each in found)
+    say_json(found) if as_json else say_table(("USER", "ACCESS", "SINCE"), rows)
+
+
+@app.command()
+def links(url: Url = None, config: Config = None, as_json: JsonFlag = False) -> None:
+    """List all of the tenant's share links. For admins."""
+
+    def row(each: dict[str, Any]) -> tuple[str, ...]:
+        link, maker = each["share"], each["user"] or each["key_id"] or ""
+        expiry = in_utc(link["fumehood_expires_at"]) or "never"
+        return each["id"], maker, "yes" if link["enabled"] else "no", expiry, each["title"]
+
+    with connected(url, config) as api:
+        found = _all_pages(api, "/v1/shares")
+    say_json(found) if as_json else say_table(("SESSION", "MADE BY", "OPEN", "EXPIRES", "TITLE"), map(row, found))
 
 
 @app.command()
@@ -153,6 +214,19 @@ def delete(
             typer.confirm(one_line(f'Delete "{title}" and its files for good?'), abort=True, err=True)
         result = api.call("DELETE", _path(session))
         say_json(result) if as_json else say(f"Deleted {session}.")
+
+
+def _address(api: "Api", link: dict[str, Any]) -> str:
+    return str(link["url"] if "://" in link["url"] else f"{api.base_url}".rstrip("/") + link["url"])
+
+
+def _all_pages(api: "Api", path: str) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = []
+    while True:
+        page = api.call("GET", path, params={"after": found[-1]["id"] if found else "", "limit": 1000})
+        found += page["data"]
+        if not page["has_more"]:
+            return found
 
 
 def _path(session: str, *below: str) -> str:

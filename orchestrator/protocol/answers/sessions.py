@@ -4,8 +4,9 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from orchestrator.protocol.answers.common import Count, Many, Seconds, Status
+from orchestrator.protocol.answers.common import Count, Many, Page, Seconds, Status
 from orchestrator.protocol.answers.files import File
+from orchestrator.protocol.people import Access
 
 
 class BranchPoint(TypedDict):
@@ -37,6 +38,8 @@ class Session(SessionOutline):
     branched_from: NotRequired[BranchPoint]
     environment: NotRequired[str]
     fumehood_repository: NotRequired[SessionRepository]
+    fumehood_user: NotRequired[str]
+    fumehood_access: Access
 
 
 class SessionList(TypedDict):
@@ -67,6 +70,7 @@ class Turn(TypedDict):
     completed_at: Seconds | None
     imported: bool
     branchable: bool
+    fumehood_user: NotRequired[str]
 
 
 class TurnList(TypedDict):
@@ -78,6 +82,22 @@ class Share(TypedDict):
     object: Literal["session.share"]
     url: str
     enabled: bool
+    fumehood_expires_at: Seconds | None
+    fumehood_needs_sign_in: bool
+
+
+class ListedShare(TypedDict):
+    """`id` is its session's, so that a link is never part of a query. `user` and `key_id` made it."""
+
+    id: str
+    title: str
+    user: str | None
+    key_id: str | None
+    share: Share
+
+
+class SharePage(Page):
+    data: list[ListedShare]
 
 
 class SharedSession(TypedDict):
