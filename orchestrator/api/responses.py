@@ -16,8 +16,8 @@ from orchestrator.protocol.answers.common import Deleted
 from orchestrator.protocol.answers.items import InputItemList, StoredItem
 from orchestrator.protocol.answers.responses import Response, ResponseFrame
 from orchestrator.protocol.errors import UhpError, stopped_waiting
-from orchestrator.protocol.people import Access
 from orchestrator.protocol.task import Task, TaskRequest, read_task
+from orchestrator.settings.people import Access
 from orchestrator.store.database import StoreUnavailable, Transaction
 from orchestrator.store.responses import find_response
 from orchestrator.store.tables import ResponseRow

@@ -24,9 +24,9 @@ from orchestrator.protocol.answers.sessions import (
     TurnList,
 )
 from orchestrator.protocol.ids import container_of
-from orchestrator.protocol.people import Access
 from orchestrator.protocol.response import answer_text, citations_of
 from orchestrator.protocol.validation import invalid
+from orchestrator.settings.people import Access
 from orchestrator.store import listings
 from orchestrator.store.database import Transaction
 from orchestrator.store.sessions import access_to, find_session

@@ -5,7 +5,7 @@ from sqlalchemy.orm import defer
 from sqlmodel import col, select
 
 from orchestrator.protocol.errors import UhpError
-from orchestrator.protocol.people import Access
+from orchestrator.settings.people import Access
 from orchestrator.store.database import Transaction
 from orchestrator.store.sessions import Reach, access_to, find_session, within
 from orchestrator.store.tables import FileRow, Json, ResponseRow, SessionRow

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement
 from sqlmodel import col, select
 
 from orchestrator.protocol.errors import UhpError
-from orchestrator.protocol.people import Access
+from orchestrator.settings.people import Access
 from orchestrator.store import charges, rows
 from orchestrator.store.database import Transaction
 from orchestrator.store.tables import BlobRow, CollaboratorRow, FileRow, Json, ResponseRow, SessionRow

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import update
 from sqlmodel import col, select
 
-from orchestrator.protocol.people import Access
+from orchestrator.settings.people import Access
 from orchestrator.store.database import Transaction
 from orchestrator.store.tables import CollaboratorRow, KeyRow, SessionRow
 

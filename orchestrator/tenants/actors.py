@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Any, Literal
 
 from orchestrator.protocol.errors import UhpError
-from orchestrator.protocol.people import Role
+from orchestrator.settings.people import Role
 from orchestrator.store.database import Transaction
 from orchestrator.store.sessions import Reach
 from orchestrator.tenants.audit import Audit, Recorder, Who

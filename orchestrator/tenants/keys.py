@@ -4,7 +4,7 @@ import hashlib
 import hmac
 import secrets
 
-from orchestrator.protocol.people import Role, user_name
+from orchestrator.settings.people import Role, user_name
 from orchestrator.settings.tenants import DEFAULT_TENANT
 from orchestrator.store import keys as stored
 from orchestrator.store import users

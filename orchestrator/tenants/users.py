@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from orchestrator.protocol.errors import UhpError
-from orchestrator.protocol.people import user_name
+from orchestrator.settings.people import user_name
 from orchestrator.store import shares
 from orchestrator.store import users as stored
 from orchestrator.store.database import Transaction

@@ -5,7 +5,7 @@ from typing import Literal
 from typing_extensions import TypedDict
 
 from orchestrator.protocol.answers.common import Page, Seconds
-from orchestrator.protocol.people import Access, Role
+from orchestrator.settings.people import Access, Role
 
 
 class Identity(TypedDict):

@@ -6,7 +6,7 @@ from typing_extensions import TypedDict
 
 from orchestrator.protocol.answers.common import Count, Many, Page, Seconds, Status
 from orchestrator.protocol.answers.files import File
-from orchestrator.protocol.people import Access
+from orchestrator.settings.people import Access
 
 
 class BranchPoint(TypedDict):

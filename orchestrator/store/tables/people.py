@@ -3,7 +3,7 @@
 from sqlalchemy import Index, String
 from sqlmodel import Field, SQLModel
 
-from orchestrator.protocol.people import Access, Role
+from orchestrator.settings.people import Access, Role
 from orchestrator.store.tables.columns import big
 
 
