@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
+from orchestrator.gateway.extras import Extras
 from orchestrator.gateway.origins.rules import Rules
 from orchestrator.settings.approvals import ApprovalRule, ApprovalSettings
 from orchestrator.settings.gateway import EgressPolicy
@@ -105,6 +106,7 @@ class Input(NamedTuple):
 
     likely: int
     most: int
+    helper: str | None = None  # The model that counts them, if it is not the turn's.
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +137,7 @@ class CallReport:
     text: str | None = None  # Of a whole reply that did not complete.
     helper: str | None = None  # The model, if it is not the turn's.
     effort: Effort | None = None  # What the gateway set, if the provider took it.
+    extras: Extras = field(default_factory=Extras, compare=False)
 
 
 class LeftOut(NamedTuple):

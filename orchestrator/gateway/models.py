@@ -114,10 +114,8 @@ class ModelRelay:
                     asked, least = wire.output_cap(body) if generates else (None, 1)
                     most = offer.model.max_output_tokens or math.inf
                     wanted = asked and int(min(asked, most))
-                    cap = (
-                        await call.reserve(screen.input_tokens(size, offer.model.context_window), wanted, least)
-                        or wanted
-                    )
+                    tokens = screen.input_tokens(size, offer.model.context_window)._replace(helper=helper)
+                    cap = await call.reserve(tokens, wanted, least) or wanted
                     if generates and cap is not None and (asked is None or cap < asked):
                         wire.clamp(body, int(min(cap, most)))
                 turn.sending(model, route.kind)

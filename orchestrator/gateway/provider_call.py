@@ -89,7 +89,7 @@ class ProviderCall:
         usage = usage or (self._reply.estimate(self._input_tokens) if estimated else Usage())
         calls = tuple(printable(self._call.names.own(name), 200) for name in self._reply.tool_calls)
         report = replace(report, usage=usage, estimated=estimated, tool_calls=calls, helper=self._call.helper)
-        self._turn.settle(reservation, report)
+        self._turn.settle(reservation, replace(report, extras=self._reply.extras))
 
     async def forward(self) -> None:
         retries, mender, may_renew = Retries(self._settings, self._turn.deadline), self._call.mender, True

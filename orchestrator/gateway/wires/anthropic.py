@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 from orchestrator.gateway import sse
 from orchestrator.gateway.documents import Json, lenient, table, tables
+from orchestrator.gateway.extras import count
 from orchestrator.gateway.interface import Usage
-from orchestrator.gateway.wires.reply import Reply, Step, count
+from orchestrator.gateway.wires.reply import Reply, Step
 from orchestrator.gateway.wires.screen import Route, Screen, by_prefix, kind_of, many, one, parts, whole_number
 from orchestrator.settings.providers import Effort, Provider
 
@@ -223,6 +224,7 @@ class _Reply(Reply):
             self.said(block.get("text"))
 
     def _tool(self, block: Json) -> bool:
+        self.extras.of_anthropic_block(block)
         if is_tool := str(block.get("type")).endswith("tool_use"):
             self.called(block.get("name"))
         return is_tool
@@ -231,6 +233,7 @@ class _Reply(Reply):
         # Later counts replace earlier ones, except where they are null.
         self._counts |= {name: value for name, value in table(usage).items() if value}
         if self._counts:
+            self.extras.of_anthropic_usage(self._counts)
             read, written = (count(self._counts, f"cache_{way}_input_tokens") for way in ("read", "creation"))
             fresh, output = count(self._counts, "input_tokens"), count(self._counts, "output_tokens")
             self.usage = Usage(fresh + read + written, output, read, written)

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 from orchestrator.gateway import sse
 from orchestrator.gateway.documents import Json, lenient, table, tables
+from orchestrator.gateway.extras import count
 from orchestrator.gateway.interface import Usage
 from orchestrator.gateway.wires import responses
-from orchestrator.gateway.wires.reply import Reply, Step, count
+from orchestrator.gateway.wires.reply import Reply, Step
 from orchestrator.gateway.wires.screen import Route, Screen, by_prefix, kind_of, many, one, parts, whole_number
 from orchestrator.settings.providers import Effort, Provider
 
@@ -137,6 +138,7 @@ class _Reply(Reply):
         self.complete = bool(tables(body.get("choices")))
 
     def _read(self, body: Json, key: str) -> None:
+        self.extras.of_openai(body)
         for choice in tables(body.get("choices")):
             message = table(choice.get(key))
             for call in tables(message.get("tool_calls")):
@@ -153,7 +155,10 @@ class _Reply(Reply):
             details = usage.get("prompt_tokens_details")
             cached = count(details, "cached_tokens"), count(details, "cache_write_tokens")
             reasoning = count(usage.get("completion_tokens_details"), "reasoning_tokens")
-            self.usage = Usage(count(usage, "prompt_tokens"), count(usage, "completion_tokens"), *cached, reasoning)
+            input = count(usage, "prompt_tokens")
+            # xAI and Google bill reasoning that only the total shows.
+            output = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - input)
+            self.usage = Usage(input, output, *cached, reasoning)
 
 
 def reply() -> Reply:

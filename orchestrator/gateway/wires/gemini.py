@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from orchestrator.gateway import sse
 from orchestrator.gateway.documents import Json, lenient, table, tables
 from orchestrator.gateway.errors import Reject
+from orchestrator.gateway.extras import count
 from orchestrator.gateway.interface import Usage
-from orchestrator.gateway.wires.reply import Reply, Step, count
+from orchestrator.gateway.wires.reply import Reply, Step
 from orchestrator.gateway.wires.screen import Route, Screen, many, one, whole_number
 from orchestrator.settings.providers import Effort, Provider
 
@@ -155,6 +156,7 @@ class _Reply(Reply):
         return Step.ASIDE if not chunk else Step.HOLD if self.complete else Step.PASS
 
     def whole(self, body: Json) -> None:
+        self.extras.of_gemini(body)
         if blocked := table(body.get("promptFeedback")).get("blockReason"):
             self.complete = True
             self.stopped(blocked)

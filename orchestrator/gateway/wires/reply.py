@@ -5,8 +5,9 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from enum import Enum, auto
 
-from orchestrator.gateway.documents import Json, lenient, serialise, table
+from orchestrator.gateway.documents import Json, lenient, serialise
 from orchestrator.gateway.errors import printable
+from orchestrator.gateway.extras import Extras
 from orchestrator.gateway.interface import Stop, Usage
 from orchestrator.gateway.wires.screen import BYTES_PER_TOKEN
 
@@ -42,6 +43,7 @@ class Step(Enum):
 class Reply(ABC):
     def __init__(self) -> None:
         self.usage: Usage | None = None
+        self.extras = Extras()
         self.tool_calls: list[str] = []
         self.complete = False  # The provider said why it stopped.
         self.reason = ""  # In the provider's own word.
@@ -125,8 +127,3 @@ class Reply(ABC):
         known = self.usage or Usage()
         output = max(known.output_tokens, self._generated // BYTES_PER_TOKEN, 1)
         return replace(known, input_tokens=known.input_tokens or input_tokens, output_tokens=output)
-
-
-def count(holder: object, name: str) -> int:
-    value = table(holder).get(name)
-    return value if type(value) is int and 0 < value < 2**31 else 0

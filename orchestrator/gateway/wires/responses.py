@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 from orchestrator.gateway import sse
 from orchestrator.gateway.documents import Json, lenient, table, tables
+from orchestrator.gateway.extras import count
 from orchestrator.gateway.interface import Usage
-from orchestrator.gateway.wires.reply import Reply, Step, count
+from orchestrator.gateway.wires.reply import Reply, Step
 from orchestrator.gateway.wires.screen import Route, Screen, by_prefix, kind_of, many, one, parts, whole_number
 from orchestrator.settings.providers import Effort, Provider
 
@@ -220,6 +221,7 @@ class _Reply(Reply):
         self.generated(raw, b"delta" if b".output_text." in kind or b".refusal." in kind else b"")
 
     def _tool(self, item: Json) -> bool:
+        self.extras.of_openai_item(item)
         kind = str(item.get("type"))
         if kind == "message" and not self.has_content:  # It came with no deltas.
             for part in tables(item.get("content")):
@@ -231,6 +233,7 @@ class _Reply(Reply):
         return is_call
 
     def _ended(self, response: Json) -> None:
+        self.extras.of_openai(response)
         self.complete = True
         unexplained = "incomplete" if response.get("status") == "incomplete" else ""
         self.stopped(table(response.get("incomplete_details")).get("reason") or unexplained)
