@@ -4,10 +4,13 @@ import io
 from collections import Counter
 from collections.abc import AsyncIterable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from orchestrator.gateway.errors import Reject
-from orchestrator.gateway.interface import Sandbox
 from orchestrator.settings.gateway import GatewaySettings
+
+if TYPE_CHECKING:
+    from orchestrator.gateway.interface import Sandbox
 
 
 class Share:
@@ -36,7 +39,7 @@ class Quota:
         self._used: Counter[object] = Counter()
 
     @contextmanager
-    def hold(self, sandbox: Sandbox, amount: int = 1) -> Iterator[Share]:
+    def hold(self, sandbox: "Sandbox", amount: int = 1) -> Iterator[Share]:
         owners = (sandbox, sandbox.grant.tenant if sandbox.grant else "", None)
         share = Share(self._used, [(owner, *cap) for owner, cap in zip(owners, self._caps, strict=True)])
         share.add(amount)
