@@ -4,8 +4,10 @@ Redraws the diagrams of docs/architecture.md from the state tables, and counts t
 """
 
 import re
+from itertools import product
 from pathlib import Path
 
+from orchestrator.approvals import life as approval
 from orchestrator.pool import states as sandbox
 from orchestrator.turns import states as turn
 
@@ -24,13 +26,15 @@ def diagram(transitions, entries):
 
 
 def turn_entries():
-    both = (False, True)
-    found = {turn.entry(prompted=p, stopped=s, finished=f) for p in both for s in both for f in both}
+    found = {
+        turn.entry(prompted=p, stopped=s, finished=f, pending=w) for p, s, f, w in product((False, True), repeat=4)
+    }
     return [state for state in turn.State if state in found]
 
 
 def with_diagrams(text):
-    drawn = iter((diagram(turn.TRANSITIONS, turn_entries()), diagram(sandbox.TRANSITIONS, [sandbox.State.NEW])))
+    tables = ((turn, turn_entries()), (approval, [approval.State.PENDING]), (sandbox, [sandbox.State.NEW]))
+    drawn = (diagram(table.TRANSITIONS, entries) for table, entries in tables)
     return re.sub(r"```mermaid\n.*?```", lambda _: next(drawn), text, flags=re.S)
 
 

@@ -15,6 +15,7 @@ MAX_OPEN_BLOCKS = 64
 # A confirmed message stays open under this key until something follows it, so that files can be cited on the last.
 _CONFIRMED = "confirmed"
 WAIT = "fumehood_wait"
+APPROVAL = "fumehood_approval_request"
 
 
 def event_type(line: str) -> str:
@@ -58,7 +59,7 @@ class Assembler:
     @property
     def has_result(self) -> bool:
         done = (item["type"] for item in self._items if item["status"] == "completed")
-        return _CONFIRMED in self.open_blocks or any(kind != WAIT for kind in done)
+        return _CONFIRMED in self.open_blocks or any(kind not in (WAIT, APPROVAL) for kind in done)
 
     def take(self) -> list[str]:
         """The events since the last call, as JSON."""
@@ -109,6 +110,14 @@ class Assembler:
     def end_wait(self, call: int, status: str) -> None:
         if (key := f"{WAIT}:{call}") in self.open_blocks:
             self._close(key, status)
+
+    def show_approval(self, item: Json) -> None:
+        """Opens its item, or ends it. It is no block, so nothing that the agent prints can end it."""
+        index = next((index for index, each in enumerate(self._items) if each["id"] == item["id"]), None)
+        if index is None:
+            index = self._add(item | dict.fromkeys(("decision", "decided_by", "reason")))
+        if item["decision"] and index in self._streamed:
+            self._done(index, item, item["status"])
 
     def finish(self, citations: Sequence[Json] = (), question: Json | None = None) -> None:
         """Closes every item. Text that the CLI never confirmed is kept, as incomplete."""
@@ -232,4 +241,4 @@ class Assembler:
 def _with_text(item: Json, text: str) -> Json:
     if item["type"] == "message":
         return item | {"content": [{"type": "output_text", "text": text, "annotations": []}]}
-    return item if item["type"] == WAIT else item | {"summary": [{"type": "summary_text", "text": text}]}
+    return item if item["type"] in (WAIT, APPROVAL) else item | {"summary": [{"type": "summary_text", "text": text}]}

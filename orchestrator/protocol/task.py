@@ -12,6 +12,7 @@ from orchestrator.protocol.errors import too_large
 from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.repository import RepositorySource
 from orchestrator.protocol.validation import DescribedAs, invalid, parse
+from orchestrator.settings.approvals import ApprovalRules
 from orchestrator.settings.limits import Limits
 from orchestrator.settings.providers import Effort
 
@@ -95,6 +96,9 @@ class TaskRequest(_Lenient):
     # Linux takes an argument of up to 128 KiB.
     fumehood_check: Annotated[str, Field(max_length=30_000, pattern=r"^[^\x00]*$")] | None = Field(
         default=None, description="A shell command to run after the agent."
+    )
+    fumehood_approvals: ApprovalRules | None = Field(
+        default=None, description="What needs a person's yes in this task, besides what the other rules hold."
     )
 
 

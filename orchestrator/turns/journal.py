@@ -8,10 +8,11 @@ from functools import partial
 from typing import TypeVar
 
 from orchestrator.protocol.assembler import Assembler, event_type
-from orchestrator.store import charges, events, progress
+from orchestrator.store import approvals, charges, events, progress
 from orchestrator.store.appender import Append
 from orchestrator.store.database import Evicted, Fenced, Transaction
 from orchestrator.store.site import RETRY_SECONDS, Store
+from orchestrator.store.tables.approvals import ApprovalRow
 from orchestrator.store.writer import after_commit
 from orchestrator.tenants.budgets import Account
 from orchestrator.turns.event_log import EventLog
@@ -36,6 +37,7 @@ class Journal:
         self.progress = Progress()
         self.assembler = Assembler()
         self.events = EventLog()
+        self.approvals: list[ApprovalRow] = []
         self.account = account
         self.unstored_tokens = 0
         self.urgent = False  # The progress has changed in a way that should not wait for the next event.
@@ -59,6 +61,7 @@ class Journal:
             self.assembler.replay(lines)
         self.assembler.open_blocks = self.progress.open_blocks
         self.events.count = self.assembler.count
+        self.approvals = approvals.of_turn(tx, self.plan.id)
         return unsent
 
     async def begin(self, create: Callable[[Transaction], None]) -> None:
@@ -161,7 +164,7 @@ class Journal:
         last_number, size = first_number + len(lines) - 1, self.assembler.size if self._is_charge_due else 0
         if sum(map(len, lines)) > events.PIECE_BYTES:
             for text in events.cut(lines):
-                await self._write(
+                await self.write(
                     partial(events.add_piece, response_id=plan.id, last_number=last_number, index=pieces, text=text)
                 )
                 pieces += 1
@@ -178,9 +181,11 @@ class Journal:
                 self._charged_bytes, self.is_out_of_storage = size, self.account.storage_left_in(tx) < 0
             return change(tx)
 
-        return await self._write(write)
+        return await self.write(write)
 
-    async def _write(self, change: Callable[[Transaction], T]) -> T:
+    async def write(self, change: Callable[[Transaction], T]) -> T:
+        """Under the lease, as `commit`. It takes no events, so it may run beside the others."""
+
         def fenced(tx: Transaction) -> T:
             progress.require_lease(tx, self.plan.session_id, self.epoch)
             return change(tx)

@@ -30,6 +30,7 @@ class Output:
         self._seat = seat
         self._max_bytes = max_bytes
         self._on_tool_result = on_tool_result
+        self._allowed: Cli | None = None
         self._shown_calls: set[str] = set()  # A request that is tried again holds the same refusals.
 
     @property
@@ -58,7 +59,9 @@ class Output:
     async def read(self, cli: Cli, is_done: Callable[[], object]) -> None:
         """Until the CLI ends its turn or exits, or `is_done` after a round. Raises `CliError` or `SandboxLost`."""
         journal, progress = self._journal, self._progress
-        cli.allow(OUTPUT_PER_EVENT_BYTE * self._max_bytes)
+        if cli is not self._allowed:  # Once, however often the turn goes to waiting and back.
+            self._allowed = cli
+            cli.allow(OUTPUT_PER_EVENT_BYTE * self._max_bytes)
         while True:
             self.feed(cli.drain())
             if progress.cli_result and progress.stop == CANCELLED and not journal.urgent:

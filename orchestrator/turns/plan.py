@@ -10,6 +10,7 @@ from orchestrator.protocol.events import TurnEnded
 from orchestrator.protocol.response import Ending
 from orchestrator.sessions.attachments import Attached
 from orchestrator.sessions.repository import Repository
+from orchestrator.settings.approvals import ApprovalRule
 from orchestrator.settings.providers import Effort
 from orchestrator.workspace.manifest import Snapshot
 
@@ -34,7 +35,8 @@ class Plan(BaseModel):
     repository: Repository | None = None
     check: str = ""
     effort: Effort | None = None
-    deadline: float
+    approval_rules: list[ApprovalRule] = []  # The harness's and the task's.
+    deadline: float  # If it never waits for a person.
     max_step: int | None
     max_output_tokens: int | None
 

@@ -1,11 +1,13 @@
 """A running turn as the gateway sees it: what may be forwarded, and the record of what was."""
 
 import asyncio
+import math
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
-from functools import partial
 
+from orchestrator.approvals.desk import Desk
+from orchestrator.approvals.ledger import Ledger
 from orchestrator.gateway.interface import (
     CallReport,
     Decision,
@@ -21,7 +23,8 @@ from orchestrator.pool import failures
 from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.response import Ending, incomplete
 from orchestrator.settings.section import Wire
-from orchestrator.tenants.audit import Audit
+from orchestrator.settings.server import Settings
+from orchestrator.tenants.keyring import Keyring
 from orchestrator.turns import endings
 from orchestrator.turns.journal import Journal
 from orchestrator.turns.last_words import LastWords
@@ -38,16 +41,22 @@ SHORTEST_WAIT_SHOWN = 1
 
 class TurnPolicy:
     def __init__(
-        self, audit: Audit, max_decisions: int, journal: Journal, offers: Mapping[str, Offer], output: Output
+        self,
+        settings: Settings,
+        ledger: Ledger,
+        keyring: Keyring,
+        journal: Journal,
+        offers: Mapping[str, Offer],
+        output: Output,
     ) -> None:
         self.offers = offers
         self.model = journal.plan.model
         self.effort = journal.plan.effort
-        self.deadline = journal.plan.deadline
         self.stopped = asyncio.Event()
         self.catch_up = output.catch_up
-        self._audit = partial(audit.record, journal.plan.tenant, journal.plan.session_id, response=journal.plan.id)
-        self._max_decisions = max_decisions
+        self.approvals = Desk(settings, ledger, keyring, journal, output, self.stop)
+        self._audit = ledger.audit.of_turn(journal.plan).record
+        self._limits = settings.limits
         self._journal = journal
         self._progress = journal.progress
         self._meter = Meter(journal)
@@ -59,6 +68,14 @@ class TurnPolicy:
     @property
     def wire(self) -> Wire:
         return self._output.profile.wire
+
+    @property
+    def deadline(self) -> float:
+        """The time that a person takes is not the task's, up to the longest that any task may last."""
+        plan, approvals = self._journal.plan, self.approvals
+        waited = math.inf if approvals.is_open and approvals.has_pending else approvals.seconds_waited
+        latest: float = plan.response["created_at"] + self._limits.max_turn_seconds
+        return max(plan.deadline, min(plan.deadline + waited, latest))
 
     def stop(self, ending: Ending) -> None:
         """The first reason stands."""
@@ -87,6 +104,7 @@ class TurnPolicy:
             await self._output.show_refusals(body)
 
     async def reserve(self, input: Input, output_tokens: int | None, minimum_output: int) -> Reservation:
+        await self.approvals.all_decided()  # Also when the tool that asked has given up.
         if self._last_was_cut:
             self._last_was_cut, self._output.last_words = False, None
             await self._output.before_retry()
@@ -119,10 +137,12 @@ class TurnPolicy:
         self._progress.pending_stop = self._progress.pending_stop or reached
         self._progress.used_tools |= bool(report.tool_calls)
         self._last_was_cut |= report.outcome in ("cut", "garbled")
-        facts = {"model": report.helper or self.model, "outcome": report.outcome, "estimated": report.estimated}
+        facts: Json = {"model": report.helper or self.model, "outcome": report.outcome, "estimated": report.estimated}
         self._audit("model_call", **facts, **asdict(report.usage))
         for name in report.tool_calls[:MAX_TOOL_NAMES]:
             self._audit("tool_call", tool=self._output.redact(name)[:200])
+        if unrecorded := len(report.tool_calls[MAX_TOOL_NAMES:]):
+            self._audit("tool_calls_unrecorded", count=unrecorded)
         self._count_decision()
         self._output.wake()
 
@@ -187,5 +207,5 @@ class TurnPolicy:
     def _count_decision(self) -> None:
         """Each is an audit entry, so without a bound a loop could fill the server's disk."""
         self._progress.decisions += 1
-        if self._progress.decisions >= (limit := self._max_decisions):
+        if self._progress.decisions >= (limit := self._limits.turn_decisions):
             self.stop(failures.over_limit(f"The turn made {limit} requests to the gateway", "limits.turn_decisions"))

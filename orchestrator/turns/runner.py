@@ -43,7 +43,7 @@ class Runner:
         if self.closed.done():
             journal.events.close()
             return
-        turn = Turn(self._settings, self._store, self._audit, journal, seat, offers)
+        turn = Turn(self._settings, self._store, self._audit, self._keyring, journal, seat, offers)
         task = asyncio.create_task(self._run(claim, journal, turn))
         self._tasks[task] = seat
         task.add_done_callback(self._tasks.pop)

@@ -9,6 +9,7 @@ from enum import Enum, auto
 class State(Enum):
     PREPARING = auto()  # Nothing has reached the model, so all of it can be done again.
     RUNNING = auto()
+    WAITING = auto()  # For a person. The task's clock and its model calls stand still.
     INTERRUPTING = auto()
     JUDGING = auto()
     CHECKING = auto()
@@ -23,6 +24,8 @@ class Event(Enum):
     PROMPTED = auto()  # The prompt is stored, and only now let go.
     FINISHED = auto()
     STOPPED = auto()  # By a cancel, the deadline, a budget, a question or the provider.
+    HELD = auto()  # A request for approval is stored.
+    DECIDED = auto()  # None is pending any more.
     START_OVER = auto()  # In a new conversation.
     CHECK_DUE = auto()
     FAILED = auto()
@@ -30,9 +33,11 @@ class Event(Enum):
 
 
 _FAULTS = {Event.FAILED: State.CLEANING_UP, Event.FENCED: State.LEFT}
+_AT_WORK = {Event.FINISHED: State.JUDGING, Event.STOPPED: State.INTERRUPTING, **_FAULTS}
 TRANSITIONS: dict[State, dict[Event, State]] = {
     State.PREPARING: {Event.PROMPTED: State.RUNNING, Event.STOPPED: State.CLEANING_UP, **_FAULTS},
-    State.RUNNING: {Event.FINISHED: State.JUDGING, Event.STOPPED: State.INTERRUPTING, **_FAULTS},
+    State.RUNNING: {Event.HELD: State.WAITING, **_AT_WORK},
+    State.WAITING: {Event.DECIDED: State.RUNNING, **_AT_WORK},
     State.INTERRUPTING: {Event.FINISHED: State.CLEANING_UP, **_FAULTS},
     State.JUDGING: {
         Event.FINISHED: State.CLEANING_UP,
@@ -48,12 +53,15 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     State.LEFT: {},
 }
 # The deadline holds in these. A turn that finished in time does not miss it because a crash delayed its conclusion.
-TIMED = (State.PREPARING, State.RUNNING, State.CHECKING)
+TIMED = (State.PREPARING, State.RUNNING, State.WAITING, State.CHECKING)
+MAY_ASK = (State.RUNNING, State.WAITING)
 
 
-def entry(*, prompted: bool, stopped: bool, finished: bool) -> State:
+def entry(*, prompted: bool, stopped: bool, finished: bool, pending: bool) -> State:
     if stopped:
         return State.INTERRUPTING if prompted else State.CLEANING_UP
     if finished:
         return State.JUDGING
-    return State.RUNNING if prompted else State.PREPARING
+    if not prompted:
+        return State.PREPARING
+    return State.WAITING if pending else State.RUNNING

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import structlog
 
+from orchestrator.approvals.ledger import Ledger
 from orchestrator.gateway.interface import Offer
 from orchestrator.protocol.response import CANCELLED, Ending, incomplete
 from orchestrator.sandbox.client import Status
@@ -14,6 +15,7 @@ from orchestrator.settings.server import Settings
 from orchestrator.store.database import Evicted, Fenced
 from orchestrator.store.site import Store
 from orchestrator.tenants.audit import Audit
+from orchestrator.tenants.keyring import Keyring
 from orchestrator.turns import check, endings, fresh_start, states
 from orchestrator.turns.conclusion import Conclusion, give_up
 from orchestrator.turns.journal import Journal
@@ -32,16 +34,22 @@ INTERRUPT_SECONDS = 2
 
 class Turn:
     def __init__(
-        self, settings: Settings, store: Store, audit: Audit, journal: Journal, seat: Seat, offers: Mapping[str, Offer]
+        self,
+        settings: Settings,
+        store: Store,
+        audit: Audit,
+        keyring: Keyring,
+        journal: Journal,
+        seat: Seat,
+        offers: Mapping[str, Offer],
     ) -> None:
         limits, plan, progress = settings.limits, journal.plan, journal.progress
         self._settings, self._store, self._audit = settings, store, audit
         self._journal, self._progress, self._seat = journal, progress, seat
-        self._saver = Saver(
-            seat, self.stop, lambda: audit.record(plan.tenant, plan.session_id, "checkpoint_failed", response=plan.id)
-        )
+        self._saver = Saver(seat, self.stop, lambda: audit.of_turn(plan).record("checkpoint_failed"))
         self._output = Output(journal, seat, limits.turn_event_bytes, self._saver.request)
-        self._policy = TurnPolicy(audit, limits.turn_decisions, journal, offers, self._output)
+        self._policy = TurnPolicy(settings, Ledger(store, audit), keyring, journal, offers, self._output)
+        self._approvals = self._policy.approvals
         self._preparation = Preparation(store, limits.history_bytes, journal, seat, self._policy)
         self._status: Status | None = None  # The sandbox's, when the CLI had finished.
         self._ending: Ending | None = None
@@ -60,7 +68,10 @@ class Turn:
         """Cancelling it leaves the sandbox at work, for the next server."""
         progress = self._progress
         state = states.entry(
-            prompted=bool(progress.cli), stopped=bool(progress.stop), finished=bool(progress.cli_result)
+            prompted=bool(progress.cli),
+            stopped=bool(progress.stop),
+            finished=bool(progress.cli_result),
+            pending=self._approvals.has_pending,
         )
         if progress.used_tools:  # A crash may have cut the checkpoint of its last tool step.
             self._saver.request()
@@ -69,10 +80,12 @@ class Turn:
                 state = row[event := await self._carry_out(state)]
         finally:
             self._saver.cancel()
+            self._approvals.let_go()
         self._seat.release(keep_running=event is Event.FENCED)
 
     async def _carry_out(self, state: State) -> Event:
-        time_left = max(0.0, self._journal.plan.deadline - time.time())
+        self._approvals.is_open = state in states.MAY_ASK
+        time_left = max(0.0, self._policy.deadline - time.time())
         loop = asyncio.get_running_loop()
         timer = loop.call_later(time_left, self.stop, incomplete("timeout")) if state in states.TIMED else None
         try:
@@ -100,15 +113,26 @@ class Turn:
         return Event.PROMPTED
 
     async def _run(self) -> Event:
-        def is_stopped() -> bool:
+        return await self._follow(waits=False) or Event.HELD
+
+    async def _wait(self) -> Event:
+        return await self._follow(waits=True) or Event.DECIDED
+
+    async def _follow(self, *, waits: bool) -> Event | None:
+        """None if the agent goes on, and the wait for a person has begun or ended."""
+
+        def has_changed() -> bool:
+            self._approvals.raise_failure()
             if self._journal.is_out_of_storage:
                 self.stop(incomplete("quota_exhausted", limit="stored_bytes"))
-            return self._progress.stop is not None
+            return self._progress.stop is not None or self._approvals.has_pending != waits
 
         assert self._output.cli
         if not self._progress.stop:
-            await self._output.read(self._output.cli, is_stopped)
-        return Event.STOPPED if self._progress.stop else Event.FINISHED
+            await self._output.read(self._output.cli, has_changed)
+        if self._progress.stop:
+            return Event.STOPPED
+        return Event.FINISHED if self._progress.cli_result or self._approvals.has_pending == waits else None
 
     async def _interrupt(self) -> Event:
         if cli := self._output.cli:
@@ -164,6 +188,7 @@ class Turn:
     async def _conclude(self) -> Event:
         ending = self._progress.stop or self._ending
         assert ending
+        await self._approvals.close()
         await self._saver.close()
         await Conclusion(self._settings, self._store, self._audit, self._journal, self._seat.furnished, ending).store()
         return Event.FINISHED
@@ -187,6 +212,7 @@ class Turn:
 _WORK = {
     State.PREPARING: Turn._prepare,
     State.RUNNING: Turn._run,
+    State.WAITING: Turn._wait,
     State.INTERRUPTING: Turn._interrupt,
     State.JUDGING: Turn._judge,
     State.CHECKING: Turn._check,

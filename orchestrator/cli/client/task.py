@@ -11,11 +11,21 @@ from orchestrator.cli.terminal import Failure, complain, one_line
 
 FAILED, QUESTION, INCOMPLETE, CHECK_FAILED, INTERRUPTED = 1, 3, 4, 5, 130
 CHECK_LINES = 40
-_FOR_EVERY_TURN = ("model", "reasoning", "metadata", "timeout_seconds", "max_step", "fumehood_check")
+_FOR_EVERY_TURN = (
+    "model",
+    "reasoning",
+    "metadata",
+    "timeout_seconds",
+    "max_step",
+    "fumehood_check",
+    "fumehood_approvals",
+)
 
 
 def latest_session(api: Api, harness_id: str | None) -> str:
     query = {"limit": 100} | ({"harness": harness_id} if harness_id else {})
+    if api.capabilities.get("fumehood_users"):
+        query["fumehood_mine"] = True  # An admin's listing holds everyone's, and a member's those shared with them.
     sessions = api.call("GET", "/v1/sessions", params=query)["sessions"]
     if not sessions:
         raise Failure("There is no session to continue.")

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, NotRequired
 from pydantic import Discriminator
 from typing_extensions import TypeAliasType, TypedDict
 
+from orchestrator.protocol.answers.approvals import ApprovalFacts
 from orchestrator.protocol.answers.common import Count, Page, Seconds
 
 
@@ -95,6 +96,13 @@ class WaitItem(_Item):
     retry_at: Seconds
 
 
+class ApprovalItem(ApprovalFacts):
+    """It is added when the request is stored, and done when the wait is over."""
+
+    type: Literal["fumehood_approval_request"]
+    status: Literal["in_progress", "completed", "incomplete"]
+
+
 class Option(TypedDict):
     id: str
     label: str
@@ -109,5 +117,8 @@ class QuestionItem(_Item):
 
 OutputItem = TypeAliasType(
     "OutputItem",
-    Annotated[MessageItem | ReasoningItem | CallItem | CallOutputItem | WaitItem | QuestionItem, Discriminator("type")],
+    Annotated[
+        MessageItem | ReasoningItem | CallItem | CallOutputItem | WaitItem | ApprovalItem | QuestionItem,
+        Discriminator("type"),
+    ],
 )

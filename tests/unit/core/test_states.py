@@ -2,6 +2,7 @@
 
 import pytest
 
+from orchestrator.approvals import life as approval
 from orchestrator.pool import states as sandbox
 from orchestrator.turns import states as turn
 from orchestrator.turns.turn import _WORK
@@ -19,7 +20,9 @@ def reachable(transitions, start, without=None):
     return found
 
 
-@pytest.mark.parametrize(("table", "start"), [(turn, turn.State.PREPARING), (sandbox, sandbox.State.NEW)])
+@pytest.mark.parametrize(
+    ("table", "start"), [(turn, turn.State.PREPARING), (sandbox, sandbox.State.NEW), (approval, approval.State.PENDING)]
+)
 def test_every_state_and_event_is_used_and_every_life_can_end(table, start):
     assert reachable(table.TRANSITIONS, start) == set(table.State)
     assert {event for row in table.TRANSITIONS.values() for event in row} == set(table.Event)
@@ -48,18 +51,19 @@ def test_only_starting_over_leads_back_to_a_prompt():
 
 
 @pytest.mark.parametrize(
-    ("prompted", "stopped", "finished", "state"),
+    ("prompted", "stopped", "finished", "pending", "state"),
     [
-        (False, False, False, "PREPARING"),
-        (False, True, False, "CLEANING_UP"),
-        (True, False, False, "RUNNING"),
-        (True, True, False, "INTERRUPTING"),
-        (True, True, True, "INTERRUPTING"),
-        (True, False, True, "JUDGING"),
+        (False, False, False, False, "PREPARING"),
+        (False, True, False, False, "CLEANING_UP"),
+        (True, False, False, False, "RUNNING"),
+        (True, False, False, True, "WAITING"),
+        (True, True, False, True, "INTERRUPTING"),
+        (True, True, True, False, "INTERRUPTING"),
+        (True, False, True, True, "JUDGING"),
     ],
 )
-def test_a_stored_turn_goes_on_where_it_was(prompted, stopped, finished, state):
-    assert turn.entry(prompted=prompted, stopped=stopped, finished=finished).name == state
+def test_a_stored_turn_goes_on_where_it_was(prompted, stopped, finished, pending, state):
+    assert turn.entry(prompted=prompted, stopped=stopped, finished=finished, pending=pending).name == state
 
 
 def test_a_sandbox_that_was_used_is_never_warm_again():
@@ -70,9 +74,16 @@ def test_a_sandbox_that_is_leaving_cannot_be_used():
     assert not any(sandbox.Event.USE in sandbox.TRANSITIONS[state] for state in sandbox.LEAVING)
 
 
+def test_an_approval_is_used_only_after_a_yes_and_only_once():
+    table, state = approval.TRANSITIONS, approval.State
+    assert reachable(table, state.PENDING, without=state.APPROVED).isdisjoint(approval.USED)
+    assert reachable(table, state.STARTED) == set(approval.USED)
+    assert [each for each, row in table.items() if state.STARTED in row.values()] == [state.APPROVED]
+
+
 def test_the_docs_show_these_tables():
     text = architecture.PAGE.read_text()
-    assert text.count("```mermaid") == 2 and architecture.with_diagrams(text) == text, ADVICE
+    assert text.count("```mermaid") == 3 and architecture.with_diagrams(text) == text, ADVICE
 
 
 def test_the_docs_give_the_size_of_the_boundary():
