@@ -41,9 +41,10 @@ def weigh(raw: bytes, max_values: int = MAX_VALUES) -> int:
     values = text = open_characters = 0
     open_width, in_string, cut_escape = 1, False, b""
     for piece in _slices(raw):
-        piece = (cut_escape + piece).replace(b"\\\\", b"_").replace(b'\\"', b"_")
+        if b"\\" in (piece := cut_escape + piece):  # One byte is found far sooner than a pair.
+            piece = piece.replace(b"\\\\", b"_").replace(b'\\"', b"_")
         cut_escape = b"\\" if piece.endswith(b"\\") else b""
-        parts = piece.split(b'"')
+        parts = piece.split(b'"') if b'"' in piece else [piece]
         if (values := values + _values(b"".join(parts[in_string::2]))) > max_values:
             raise TooHeavy(f"holds more than {max_values} JSON values")
         in_string ^= len(parts) % 2 == 0
@@ -84,7 +85,9 @@ def from_base64(text: str, start: int = 0, ignoring: bytes = b"\r\n") -> bytes:
     """Encoders wrap their lines, but a space may be a `+` that was mangled on its way. Raises `ValueError`."""
     data, rest = buffer_for(len(text) * 3 // 4), b""
     for piece in _slices(text, start):
-        rest += piece.encode("ascii").translate(None, ignoring)
+        rest += piece.encode("ascii")
+        if any(byte in rest for byte in ignoring):
+            rest = rest.translate(None, ignoring)
         whole = max(0, len(rest) // 4 * 4 - 4)  # The last group is held back: only that one may be padded.
         if b"=" in rest[:whole]:
             raise binascii.Error("padding before the end")
@@ -108,11 +111,7 @@ def from_percents(text: str, start: int = 0) -> bytes:
 
 def buffer_for(size: int) -> io.BytesIO:
     """Truncate it once it is written. One that grows is moved, and for a moment is there twice."""
-    buffer = io.BytesIO()
-    buffer.seek(size)
-    buffer.write(b"\0")
-    buffer.seek(0)
-    return buffer
+    return io.BytesIO(bytes(size))  # Its pages are touched only as they are written, a slice at a time.
 
 
 def _slices(data: AnyStr, start: int = 0) -> Iterator[AnyStr]:
@@ -127,7 +126,7 @@ def _values(text: bytes) -> int:
 
 def _characters(piece: bytes) -> tuple[int, int]:
     """How many there are, and the bytes that Python would take for each."""
-    if not (escapes := piece.count(b"\\u")) and piece.isascii():
+    if not (escapes := piece.count(b"\\u") if b"\\" in piece else 0) and piece.isascii():
         return len(piece), 1
     return len(piece.translate(None, _CONTINUATIONS)) - 5 * escapes, 4 if _ASTRAL.search(piece) else 2
 
