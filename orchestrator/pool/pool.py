@@ -47,8 +47,11 @@ class Pool:
     def fair_share(self) -> int | None:
         return self.capacity.fair_share
 
-    async def acquire(self, session: SessionRow, blueprint: Blueprint) -> LiveSandbox:
-        """The session's sandbox, or a place for one, which may still be starting. Follow it with `release`."""
+    async def acquire(self, session: SessionRow, blueprint: Blueprint, *, is_accepted: bool = False) -> LiveSandbox:
+        """The session's sandbox, or a place for one, which may still be starting. Follow it with `release`.
+
+        A task that has been accepted can no longer be told to try again, so it waits for room until it is stopped.
+        """
         live = await self._lifecycle.settled(session.id)
         if live and (live.sandbox.handle.image, live.sandbox.handle.mount) != (blueprint.image, blueprint.mount_key):
             self._move(live, Event.PARK)  # Both are fixed when a container is made.
@@ -56,7 +59,7 @@ class Pool:
                 message = "The session's files could not be saved, so it cannot change its environment."
                 raise UhpError("harness_unavailable", message, retry_after=5)
         self._demand.note_use(blueprint, parked=not live and bool(session.conversation))
-        live = live or await self._warm_or_room(Kind(blueprint, bool(session.conversation)))
+        live = live or await self._warm_or_room(Kind(blueprint, bool(session.conversation)), is_accepted)
         live = live or self._start(blueprint.tenant, blueprint.image, blueprint.mount)
         if live.blueprint and live.blueprint.fingerprint != blueprint.fingerprint:
             live.withdraw_rights()  # What still runs in it must not use the new turn with the old rights.
@@ -150,8 +153,7 @@ class Pool:
         """A sandbox with no turn must not keep the rights of such a blueprint, nor wait with them."""
         for blueprint in list(filter(is_stale, self._demand.recent.values())):
             self._demand.forget(blueprint.harness_id)
-        for live in self._demand.unwanted(self.among(State.WARM)):
-            self._move(live, Event.DISCARD)
+        self._drop_unwanted()
         for live in self.among(*RESTING):
             if live.blueprint and is_stale(live.blueprint):
                 live.withdraw_rights()
@@ -170,7 +172,7 @@ class Pool:
                         await asyncio.sleep(REFILL_QUIET_SECONDS)
                         if not self.among(State.BUSY):
                             break
-            self.withdraw(lambda _: False)
+            self._drop_unwanted()
             if (kind := self._lacking()) and not await self._warm_one(kind):
                 await asyncio.sleep(REFILL_RETRY_SECONDS)
 
@@ -184,6 +186,10 @@ class Pool:
             async with asyncio.timeout(SHUTDOWN_SECONDS):
                 await self._lifecycle.until(lambda: not self.among(*LEAVING))
         await self._lifecycle.abort()
+
+    def _drop_unwanted(self) -> None:
+        for live in self._demand.unwanted(self.among(State.WARM)):
+            self._move(live, Event.DISCARD)
 
     def _lacking(self) -> Kind | None:
         kind = None if self._waiting else self._demand.lacking(self.among(State.WARM))
@@ -199,7 +205,7 @@ class Pool:
         self.capacity.measure_soon([live])
         return not problem
 
-    async def _warm_or_room(self, kind: Kind | None) -> LiveSandbox | None:
+    async def _warm_or_room(self, kind: Kind | None, is_accepted: bool = False) -> LiveSandbox | None:
         """Returns once there is a warm sandbox of that kind, or room for a new one."""
 
         def spare() -> LiveSandbox | None:
@@ -213,7 +219,7 @@ class Pool:
 
         self._waiting += 1
         try:
-            async with asyncio.timeout(self.capacity.wait_seconds):
+            async with asyncio.timeout(None if is_accepted else self.capacity.wait_seconds):
                 await self._lifecycle.until(can_go_on)
         except TimeoutError:
             message = "The server has no room for another sandbox now (capacity): try again shortly."

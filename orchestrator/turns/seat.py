@@ -30,7 +30,7 @@ class Seat:
         return self.live if self.live and self.live.session_id else None
 
     async def fill(self, turn: RunningTurn) -> LiveSandbox:
-        self.live = self.live or await self._pool.acquire(self.session, self.blueprint)
+        self.live = self.live or await self._pool.acquire(self.session, self.blueprint, is_accepted=True)
         self.access = self.live.access
         self.access.enter_turn(turn)
         return self.live
