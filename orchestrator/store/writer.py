@@ -8,7 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import structlog
 from sqlmodel import Session
+
+log = structlog.get_logger()
 
 T = TypeVar("T")
 Work = Callable[[Session], None]
@@ -91,7 +94,10 @@ class Writer:
 def _deliver(written: asyncio.Future[list[_Write]]) -> None:
     for write in () if written.cancelled() else written.result():
         for action in () if write.error else write.actions:
-            action()
+            try:
+                action()
+            except Exception:  # The writes are stored all the same, and their callers wait to hear it.
+                log.exception("an action after a commit failed")
         if write.error and not write.done.done():
             write.done.set_exception(write.error)
         elif not write.done.done():
