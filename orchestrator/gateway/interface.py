@@ -260,6 +260,9 @@ class Turn(Protocol):
     def waiting(self, reservation: Reservation, message: str | None, seconds: float) -> None:
         """A call waits this long for its next attempt. With no message, it waits no more."""
 
+    async def stop_stored(self) -> None:
+        """Awaited before a model call is refused. A CLI gives up on a refusal, so a crash must not lose the reason."""
+
     async def catch_up(self) -> None:
         """Called before a reply that did not complete is settled, and the CLI sees its end."""
 

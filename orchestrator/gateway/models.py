@@ -65,6 +65,8 @@ class ModelRelay:
         except (Reject, Refusal, Ended) as error:
             if isinstance(error, Denied):
                 exchange.sandbox.decided(error.decision)
+            if exchange.sandbox.turn:
+                await exchange.sandbox.turn.stop_stored()
             if not exchange.answered:
                 status = error.status if isinstance(error, Reject) else 400
                 document = wire.error(status, f"Fumehood: {str(error) or 'the turn has ended'}")

@@ -42,6 +42,7 @@ class Journal:
         self.unstored_tokens = 0
         self.urgent = False  # The progress has changed in a way that should not wait for the next event.
         self.recovered = False
+        self.stop_stored = asyncio.Event()  # Or the turn's end.
         self.held_tokens = 0
         self.is_out_of_storage = False
         self.reserve = 0  # The share of the disk's reserve that its writes may use.
@@ -62,6 +63,8 @@ class Journal:
         self.assembler.open_blocks = self.progress.open_blocks
         self.events.count = self.assembler.count
         self.approvals = approvals.of_turn(tx, self.plan.id)
+        if self.progress.stop:
+            self.stop_stored.set()
         return unsent
 
     async def begin(self, create: Callable[[Transaction], None]) -> None:
@@ -118,6 +121,8 @@ class Journal:
             return held
 
         self._written = state, unsent, await self._commit(lines, tokens, write)
+        if state["stop"]:
+            self.stop_stored.set()
 
     async def commit(self, change: Callable[[Transaction], T]) -> T:
         """Stores the new events with `change`. Raises `Fenced` if the session is no longer this journal's.

@@ -84,6 +84,10 @@ class TurnPolicy:
             self.stopped.set()
             self._output.wake()
 
+    async def stop_stored(self) -> None:
+        if self._progress.stop:
+            await self._journal.stop_stored.wait()
+
     async def close(self) -> None:
         """Ends the calls that are still open, so that they are charged to this turn."""
         self.stopped.set()

@@ -116,7 +116,6 @@ class Runner:
         finally:
             journal.events.close()
             watchers[0].cancel()
-        # Nothing has yielded since its last write, so whoever sees its end finds the session free.
         report("turn_time")
         journal.account.end_task()
         del self.journals[journal.plan.id]

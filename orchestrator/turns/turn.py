@@ -81,6 +81,8 @@ class Turn:
         finally:
             self._saver.cancel()
             self._approvals.let_go()
+        if state is State.ENDED:
+            self._journal.stop_stored.set()
         self._seat.release(keep_running=event is Event.FENCED)
 
     async def _carry_out(self, state: State) -> Event:

@@ -23,7 +23,6 @@ class Witness:
         self.tool_runs = Counter()  # By command.
         self.container_of = {}  # By prompt.
         self.gave_up = set()  # Prompts whose retries ran out.
-        self.refused = set()  # Prompts whose model call got an error that is not retried.
         self.ignores_interrupts = False
 
     async def run_cli(self, container, argv, stdin, write):
@@ -97,7 +96,6 @@ class Claude:
                 self._remember(results)
                 self._print(type="user", message=results)
         except _Refused as refusal:
-            self._witness.refused.add(prompt)
             self._print(type="assistant", message={"id": "none", "model": "<synthetic>", "content": []})
             self._print(type="result", is_error=True, terminal_reason="api_error", result=f"API Error: {refusal}")
         else:

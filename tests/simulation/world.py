@@ -286,16 +286,12 @@ class World:
         ran_in = self.witness.container_of.get(prompt)
         is_cancelled = task.was_cancelled or task.session in self.clients.doomed_sessions
         is_cancelled |= ("cancel", task.session) in meanwhile
-        has_limit = "timeout_seconds" in task.body or "max_step" in task.body
-        may_lose_a_stop = ("a server went",) in meanwhile or (self.replicas > 1 and "pause" in self.faults.struck)
         may_fail = (
             task.id in self.mistaken,
             prompt in self.witness.gave_up,
             turned_down[name, "refused"] or (turned_down[name, "overloaded"] and "timeout_seconds" in task.body),
             ("engine",) in meanwhile and not ran_in,
             any(each.cause[0] == "harm" and ran_in in (None, each.cause[1]) for each in earlier),
-            # The gateway acts on a stop before it is stored. If it is then lost, the CLI has been refused all the same.
-            (is_cancelled or has_limit) and prompt in self.witness.refused and may_lose_a_stop,
         )
         return ["cancelled"] * is_cancelled + ["failed"] * any(may_fail)
 

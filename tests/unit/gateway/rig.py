@@ -65,6 +65,9 @@ class FakeTurn:
     async def requested(self, body):
         pass
 
+    async def stop_stored(self):
+        pass
+
     async def catch_up(self):
         pass
 
