@@ -31,7 +31,7 @@ class Ledger:
     ) -> ApprovalRow:
         """Any replica may. The decider's own repeat changes nothing, and is no error."""
         row = approvals.find(tx, action.reach, approval_id)
-        action.session_id, action.object_id = row.session_id, row.id
+        action.object_id = row.id  # And not its session, which a reviewer may have no right to.
         _require_right(tx, action, row, approves)
         if request_hash != row.request_hash:
             raise UhpError("fumehood_approval_changed", "That is not the request's hash.", param="request_hash")

@@ -35,7 +35,7 @@ class Display:
             case {"response": {"status": status, "output": list(items)}} if status != "in_progress":
                 for index, item in enumerate(items):
                     self._finish(index, item)
-                self._end_line()
+                self.end_line()
 
     def note(self, text: str) -> None:
         if text != self._last_note:
@@ -50,11 +50,11 @@ class Display:
             text = "".join(part.get("text", "") for part in item["content"])
             printed = "".join(self._printed.pop(index, ()))
             if not text.startswith(printed):
-                self._end_line()
+                self.end_line()
                 self._aside("The text above was cut off, and is no part of the answer.")
                 printed = ""
             self._write(text[len(printed) :])
-            self._end_line()
+            self.end_line()
         elif item["type"] == "function_call":
             self._aside(call_summary(item))
         elif item["type"] == "function_call_output" and (lines := str(item["output"]).strip("\n").splitlines()):
@@ -66,13 +66,13 @@ class Display:
             say(text, end="")
             self._mid_line = not text.endswith("\n")
 
-    def _end_line(self) -> None:
+    def end_line(self) -> None:
         if self._mid_line:
             self._write("\n")
 
     def _aside(self, text: str) -> None:
         if sys.stdout.isatty():
-            self._end_line()
+            self.end_line()
         if sys.stderr.isatty():
             print(f"\x1b[2m{inert(text)}\x1b[0m", file=sys.stderr, flush=True)
         else:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from orchestrator.cli.client.approvals import AskBefore, OtherPerson, rules_from
 from orchestrator.cli.client.environments import find_environment
 from orchestrator.cli.client.folder import Folder
 from orchestrator.cli.client.harnesses import find_harness
@@ -38,6 +39,8 @@ def run(
     apply: Annotated[
         bool, typer.Option("--apply", help="Apply the changes to the checkout, if all went well.")
     ] = False,
+    ask_before: AskBefore = None,
+    other_person: OtherPerson = False,
     environment: EnvironmentOption = None,
     timeout: Timeout = None,
     max_steps: MaxSteps = None,
@@ -66,12 +69,14 @@ def run(
         raise typer.BadParameter("--apply needs --repo, or a session to continue.")
     if ref is not None and (continues or not (repo and repository.is_url(repo))):
         raise typer.BadParameter("--ref is for a URL in a new session. A checkout comes as it is.")
-    text = _read_task(text)
+    rules, text = rules_from(ask_before or [], other_person), _read_task(text)
     checkout = repository.checkout_for(repo) if apply else None
     with connected(url, config) as api, ExitStack() as uploads:
         folder = out and Folder(out, overwrite=overwrite)  # Before the task, which may cost money.
         if repo is not None or apply or check is not None:
             api.require("fumehood_check" if check is not None else "fumehood_repository", "take repositories or checks")
+        if rules:
+            api.require("fumehood_approvals", "have approvals")
         metadata = {
             "harness_id": None if harness is None else find_harness(api, harness)["id"],
             "environment": environment and find_environment(api, environment)["id"],
@@ -85,6 +90,7 @@ def run(
             timeout_seconds=timeout,
             max_step=max_steps,
             fumehood_check=check,
+            fumehood_approvals=rules,
         )
         if continues:
             session_id = task.latest_session(api, metadata["harness_id"]) if session is None else session.strip()

@@ -4,6 +4,7 @@ import getpass
 import sys
 from contextlib import ExitStack
 
+from orchestrator.cli.client import reviewing
 from orchestrator.cli.client.connection import Api, Json, Refused, advice, v1
 from orchestrator.cli.client.display import TOOL_LINES, Display
 from orchestrator.cli.client.following import Follower
@@ -121,8 +122,18 @@ def _report(check: Json) -> None:
 
 
 def _follow(api: Api, task: Json, with_text: bool) -> tuple[Json, bool]:
+    def show(event: Json) -> None:
+        display.show(event)
+        match event:
+            case {"type": "response.output_item.added", "item": {"type": "fumehood_approval_request"} as request}:
+                display.end_line()
+                reviewing.attend(api, request)
+            case {"type": "response.output_item.done", "item": {"type": "fumehood_approval_request"} as request}:
+                display.end_line()
+                complain(reviewing.outcome(request))
+
     display = Display(with_text=with_text)
-    follower = Follower(api, display.show, display.note)
+    follower = Follower(api, show, display.note)
     return follower.run(task), follower.interrupted
 
 
