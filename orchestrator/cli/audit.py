@@ -2,16 +2,17 @@
 
 import json
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from orchestrator.cli import audit_query
 from orchestrator.cli.site import Config, configured, opened
 from orchestrator.cli.terminal import Failure, complain, say
 
-app = typer.Typer(help="Read and check the audit record.", no_args_is_help=True)
+app = typer.Typer(help="Search, read and check the audit record.", no_args_is_help=True)
+app.command()(audit_query.query)
 
 _HELP = "A session's id, or tenant_NAME for what a tenant did outside sessions."
 Chain = Annotated[str | None, typer.Argument(help=f"{_HELP} Default: all.")]
@@ -21,15 +22,13 @@ Chain = Annotated[str | None, typer.Argument(help=f"{_HELP} Default: all.")]
 def show(chain: Annotated[str, typer.Argument(help=_HELP)], config: Config = None) -> None:
     """Print one chain for reading."""
     for entry in _entries(config, chain):
-        at = datetime.fromtimestamp(entry.pop("at"), UTC)
-        hidden = ("chain", "number", "tenant", "kind", "mac")
-        facts = " ".join(f"{key}={json.dumps(value)}" for key, value in entry.items() if key not in hidden)
-        say(f"{entry['number']:>5}  {at:%Y-%m-%d %H:%M:%S}Z  {entry['kind']:<13} {facts}")
+        facts = audit_query.facts_of(entry) + (f" by={audit_query.actor_of(entry)}" if "actor" in entry else "")
+        say(f"{entry['number']:>5}  {audit_query.time_of(entry)}  {entry['kind']:<13} {facts}")
 
 
 @app.command()
 def export(chain: Chain = None, config: Config = None) -> None:
-    """Print entries as JSON Lines."""
+    """Print entries as JSON Lines, without their content."""
     for entry in _entries(config, chain):
         print(json.dumps(entry))
 
@@ -37,12 +36,12 @@ def export(chain: Chain = None, config: Config = None) -> None:
 @app.command()
 def verify(chain: Chain = None, config: Config = None) -> None:
     """Check that no entry was changed, moved or removed."""
-    from orchestrator.tenants.audit import Audit
+    from orchestrator.tenants.audit.proof import Proof
 
     with configured(config) as settings, opened(settings) as store:
-        audit = Audit(store)
-        chains = _chosen(audit.chains(), chain)
-        problems = {name: problem for name in chains if (problem := audit.verify(name))}
+        proof = Proof(store)
+        chains = _chosen(proof.chains(), chain)
+        problems = {name: problem for name in chains if (problem := proof.verify(name))}
     for name, problem in problems.items():
         complain(f"{name}: {problem}")
     if problems:
@@ -51,20 +50,16 @@ def verify(chain: Chain = None, config: Config = None) -> None:
 
 
 def _entries(config: Path | None, chain: str | None) -> Iterator[dict[str, Any]]:
-    from orchestrator.store.audit import entries
-    from orchestrator.tenants.audit import Audit, to_json
+    from orchestrator.store.audit import entries, parsed
+    from orchestrator.tenants.audit.proof import Proof, to_json
 
     with configured(config) as settings, opened(settings) as store:
-        for name in _chosen(Audit(store).chains(), chain):
+        for name in _chosen(Proof(store).chains(), chain):
             with store.db.transaction(writes=False) as tx:
                 for row in entries(tx, name):
-                    try:
-                        entry = to_json(row)
-                    except (ValueError, TypeError):
-                        raise Failure(
-                            f"Entry {row.number} of {name} is damaged: run `fumehood audit verify`."
-                        ) from None
-                    yield entry
+                    if not parsed(row.entry):
+                        raise Failure(f"Entry {row.number} of {name} is damaged: run `fumehood audit verify`.")
+                    yield to_json(row)
 
 
 def _chosen(chains: list[str], chain: str | None) -> list[str]:

@@ -14,7 +14,7 @@ from orchestrator.sandbox.client import SandboxLost
 from orchestrator.store import sandboxes, sessions
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.site import Store
-from orchestrator.tenants.audit import Audit
+from orchestrator.tenants.audit import SERVER, Audit
 from orchestrator.workspace.listing import CheckpointError
 
 log = structlog.get_logger()
@@ -144,7 +144,7 @@ class Lifecycle:
             return Event.LET_GO
         await live.sandbox.remove()
         if live.session_id:
-            self._audit.record(live.tenant, live.session_id, "sandbox_stop")
+            self._audit.by(live.tenant, SERVER, live.session_id).record("sandbox_stop")
         await self._forget(live)  # Failing that, reconciling finds that the container has gone.
         return Event.DONE
 

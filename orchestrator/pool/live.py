@@ -137,7 +137,8 @@ class LiveSandbox:
             await self._clear(blueprint.profile, keep=[])
         await checkpointer.restore(self.sandbox)
         self._move_in(session, checkpointer)
-        self._audit.record(self.tenant, session.id, "sandbox_start", base=session.base, image=self.sandbox.handle.image)
+        recorder = self._audit.of_last_turn(self.tenant, session.id)
+        recorder.record("sandbox_start", base=session.base, image=self.sandbox.handle.image)
         if checkpointer.last.workspace.snapshot.packs:
             await self.files.look_at_instructions()
 

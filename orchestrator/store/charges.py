@@ -1,4 +1,4 @@
-"""What counts in `stored_bytes` besides blobs and responses: records, file names, and room held for a save."""
+"""What counts in `stored_bytes` besides blobs and responses: records, names, audit content, room for a save."""
 
 import json
 from typing import Literal
@@ -9,7 +9,7 @@ from sqlmodel import col, func, select, text
 
 from orchestrator.store.tables import ChargeRow, TotalRow
 
-Purpose = Literal["record", "builds", "names", "events", "saving"]
+Purpose = Literal["record", "builds", "names", "events", "saving", "audit"]
 
 ROW_BYTES = 256  # About what a row's ids and index entries take, so that empty things are not free.
 _UPSERT = (

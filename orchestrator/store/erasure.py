@@ -1,4 +1,4 @@
-"""Taking stored content away. The audit record, which holds none, stays.
+"""Taking stored content away. The audit record stays, and its content goes when the tenant no longer keeps it.
 
 One small transaction hides it, and notes in its session what is left to do. The rest goes in parts, so that it needs
 little room on a full disk and holds up no other write. Each step can be made again after a crash.
@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, String, delete, literal_column, tuple_, update
 from sqlmodel import SQLModel, col, func, select
 
-from orchestrator.store import charges, tables
+from orchestrator.store import audit_content, charges, tables
 from orchestrator.store.database import Database, Transaction
 from orchestrator.store.responses import listed_turns
 from orchestrator.store.sessions import TITLE_SOURCE_LENGTH, title_of
@@ -33,13 +33,24 @@ from orchestrator.store.tables import (
     SandboxRow,
     SessionRow,
 )
+from orchestrator.store.tables.approvals import ApprovalRow
+from orchestrator.store.tables.audit import AuditContentRow, AuditKeepingRow, AuditUnsentRow
 
-ROWS_AT_ONCE = 500
+ROWS_AT_ONCE, LARGE_ROWS_AT_ONCE = 500, 5
 BYTES_AT_ONCE = 4 << 20
 _BLANK_RESPONSE = {"deleted": True, "body": {}, "input_items": [], "user_text": "", "size": 0}
 _BLANK_RESPONSE |= dict.fromkeys(("workspace", "workspace_before", "agent_home"))
-_COUNTED = (SessionRow, tables.HarnessRow, EnvironmentRow, FileRow, KeyRow, AuditRow)
-_OF_A_TENANT = (FileRow, tables.HarnessRow, EnvironmentRow, tables.ChargeRow, tables.TokensRow, tables.RateRow, KeyRow)
+_COUNTED = (SessionRow, tables.HarnessRow, EnvironmentRow, FileRow, KeyRow, tables.UserRow, AuditRow)
+_OF_A_TENANT = (
+    FileRow,
+    tables.HarnessRow,
+    EnvironmentRow,
+    tables.ChargeRow,
+    tables.TokensRow,
+    tables.RateRow,
+    KeyRow,
+    tables.UserRow,
+)
 
 Due = ColumnElement[bool]  # Which sessions have something to be erased.
 
@@ -75,6 +86,7 @@ def hide_response(tx: Transaction, row: ResponseRow) -> list[str]:
     if row.number == session.turns:
         session.question = session.resumable_id = None
     _retitle(tx, session)
+    audit_content.note_deletion(tx, session.id, row.id)
     if row.status == "in_progress":
         return []
     garbage = _drop_inline_files(tx, row)
@@ -89,10 +101,13 @@ def hide_session(tx: Transaction, session_id: str, erasure: Erasure) -> None:
     execute = tx.connection().execute
     for table in (PlanRow, ProgressRow):
         execute(delete(table).where(col(table.response_id).in_(_responses_of(session.id))))
-    execute(delete(SandboxRow).where(col(SandboxRow.session_id) == session.id))
+    for kind in (SandboxRow, tables.CollaboratorRow):
+        execute(delete(kind).where(col(kind.session_id) == session.id))
     charges.drop(tx, session.id)
+    audit_content.note_deletion(tx, session.id)
     files = ("workspace", "home", "agent_home", "turn_workspace", "repository")
-    gone = (*files, "conversation", "question", "resumable_id", "share_id", "share_key", "unstored_since")
+    link = ("share_id", "share_key", "share_expires_at")
+    gone = (*files, *link, "conversation", "question", "resumable_id", "unstored_since")
     session.sqlmodel_update(dict.fromkeys(gone) | {"title": "", "sealed_answers": ""})
     session.expired, session.erasure = True, erasure
 
@@ -118,6 +133,8 @@ async def finish_session(store: Store, session_id: str) -> None:
     await asyncio.to_thread(store.blobs.remove_owner, session_id)
     await delete_in_parts(db, FileRow, col(FileRow.session_id) == session_id)
     await delete_in_parts(db, EventsRow, col(EventsRow.response_id).in_(_responses_of(session_id)))
+    await delete_in_parts(db, ApprovalRow, col(ApprovalRow.session_id) == session_id, LARGE_ROWS_AT_ONCE)
+    await audit_content.erase_due(store, session_id)
     while await db.erase(partial(_erase_some_responses, session_id=session_id)):
         pass
     await db.erase(last)
@@ -142,14 +159,19 @@ async def erase_unstored(store: Store, session_id: str) -> None:
 
 
 async def erase_events(store: Store, session_id: str) -> None:
-    """Of its deleted responses that have ended."""
-    await delete_in_parts(store.db, EventsRow, _deleted_events(session_id))
+    """Of its deleted responses that have ended, with their approvals; and of any, the content in the audit record."""
+    ended = _deleted_and_ended(session_id)
+    await delete_in_parts(store.db, ApprovalRow, col(ApprovalRow.response_id).in_(ended), LARGE_ROWS_AT_ONCE)
+    await delete_in_parts(store.db, EventsRow, col(EventsRow.response_id).in_(ended))
+    await audit_content.erase_due(store, session_id)
 
 
 def finish_responses(tx: Transaction, session_id: str) -> bool:
     """False if another was deleted since `erase_events`."""
-    if tx.exec(select(EventsRow.response_id).where(_deleted_events(session_id)).limit(1)).first():
-        return False
+    for kind in (EventsRow, ApprovalRow):
+        left = select(kind.response_id).where(col(kind.response_id).in_(_deleted_and_ended(session_id)))
+        if tx.exec(left.limit(1)).first():
+            return False
     session = tx.get_one(SessionRow, session_id)
     _retitle(tx, session)
     session.erasure = None
@@ -184,14 +206,19 @@ async def erase_audit(store: Store, tenant: str) -> None:
     query = select(AuditRow.chain).where(AuditRow.tenant == tenant).distinct()
     for chain in await store.db.read(lambda tx: tx.exec(query).all()):
         await asyncio.to_thread(store.heads.remove, chain)
+        await delete_in_parts(store.db, AuditUnsentRow, col(AuditUnsentRow.chain) == chain)
         await delete_in_parts(store.db, AuditRow, col(AuditRow.chain) == chain)
+    for kind in (AuditContentRow, AuditKeepingRow):
+        await delete_in_parts(store.db, kind, col(kind.tenant) == tenant)
 
 
-async def delete_in_parts(db: Database, kind: type[SQLModel], which: ColumnElement[bool]) -> None:
+async def delete_in_parts(
+    db: Database, kind: type[SQLModel], which: ColumnElement[bool], at_once: int = ROWS_AT_ONCE
+) -> None:
     table = SQLModel.metadata.tables[str(kind.__tablename__)]
-    some = table.select().with_only_columns(*table.primary_key).where(which).limit(ROWS_AT_ONCE).correlate(None)
+    some = table.select().with_only_columns(*table.primary_key).where(which).limit(at_once).correlate(None)
     statement = table.delete().where(tuple_(*table.primary_key).in_(some))
-    while await db.erase(lambda tx: tx.connection().execute(statement).rowcount) == ROWS_AT_ONCE:
+    while await db.erase(lambda tx: tx.connection().execute(statement).rowcount) == at_once:
         pass
 
 
@@ -199,9 +226,8 @@ def _responses_of(session_id: str) -> Any:
     return select(ResponseRow.id).where(ResponseRow.session_id == session_id)
 
 
-def _deleted_events(session_id: str) -> ColumnElement[bool]:
-    ended = _responses_of(session_id).where(col(ResponseRow.deleted), ResponseRow.status != "in_progress")
-    return col(EventsRow.response_id).in_(ended)
+def _deleted_and_ended(session_id: str) -> Any:
+    return _responses_of(session_id).where(col(ResponseRow.deleted), ResponseRow.status != "in_progress")
 
 
 def _erase_some_responses(tx: Transaction, session_id: str) -> bool:

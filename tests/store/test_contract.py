@@ -15,7 +15,7 @@ from sqlmodel import col, select
 from orchestrator.store import rows
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.tables import AuditRow, EventsRow, FileRow, HarnessRow, TokensRow
-from orchestrator.tenants.audit import Audit
+from orchestrator.tenants.audit import SERVER, Audit
 
 MIB = 1 << 20
 AWKWARD = ["", "a\0b", "\0", "\1", "\1\2", "\1\3\0\1", "\1\0\2", "B", "a", "é", "🧪", "_x", "%s ?", "\\u0000", "'"]
@@ -203,20 +203,20 @@ def test_two_servers_extend_one_audit_chain_and_a_cut_shows(open_site, site):
     async def run():
         first, second = map(Audit, stores)
         for audit in (first, second, second):
-            audit.record("t", "chain", "test")
+            audit.by("t", SERVER, "chain").record("test")
             await audit.flush()
         await second.anchor()
         await first.anchor()  # Late, and with the lower head.
-        assert first.verify("chain") is None
+        assert first.proof.verify("chain") is None
         await stores[0].db.write(lambda tx: tx.delete(tx.get_one(AuditRow, ("chain", 3))))
-        assert first.verify("chain") == "entries 3 to 3 were cut off"
-        first.record("t", "chain", "test")
+        assert first.proof.verify("chain") == "entries 3 to 3 were cut off"
+        first.by("t", SERVER, "chain").record("test")
         await first.flush()
         await first.anchor()
-        first.record("t", "chain", "test")
+        first.by("t", SERVER, "chain").record("test")
         await first.flush()
         await first.anchor()
-        assert first.verify("chain") == "entry 3 is not the one that its head names"
+        assert first.proof.verify("chain") == "entry 3 is not the one that its head names"
 
     asyncio.run(run())
 

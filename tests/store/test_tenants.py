@@ -1,13 +1,14 @@
 """Audit chains and budgets, when two servers write at the same time."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
 from orchestrator.protocol.errors import UhpError
 from orchestrator.settings.tenants import TenantSettings
 from orchestrator.store import audit as stored
-from orchestrator.tenants.audit import Audit
+from orchestrator.tenants.audit import SERVER, Audit
 from orchestrator.tenants.budgets import Account
 from tests.unit.test_meter import add_turn
 
@@ -23,16 +24,17 @@ async def test_a_chain_has_each_entry_once_and_its_head_is_the_last(stores):
     async def extend(store):
         audit = Audit(store)
         for _ in range(10):
-            audit.record("t", "chain", "recorded")
+            recorder = audit.by("t", SERVER, "chain")
+            recorder.record("recorded")
             await asyncio.gather(
-                store.db.write(lambda tx: audit.append(tx, "t", "chain", "appended")), audit.flush(), audit.anchor()
+                store.db.write(partial(recorder.append, kind="appended")), audit.flush(), audit.anchor()
             )
         await audit.anchor()
 
     await asyncio.gather(*map(extend, stores))
     last = await stores[0].db.read(lambda tx: stored.last(tx, "chain"))
     assert last[0] == 40 and stores[0].heads.read("chain") == last
-    assert Audit(stores[0]).verify("chain") is None
+    assert Audit(stores[0]).proof.verify("chain") is None
 
 
 async def test_no_budget_is_given_out_twice(stores):

@@ -1,12 +1,10 @@
-"""The audit record: a keyed hash chain for each session, and one for each tenant's other actions.
+"""Making entries.
 
-Entries hold names and counts, never content. Each chain's head is kept outside the database, so that someone who can
-edit the database cannot cut entries off the end unnoticed.
+Each chain's head is kept outside the database, so that someone who can edit the database cannot cut entries off the end
+unnoticed.
 """
 
 import asyncio
-import hmac
-import json
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Mapping
@@ -17,11 +15,16 @@ from typing import Any, Protocol
 
 import structlog
 
+from orchestrator.settings.audit import AuditSettings
+from orchestrator.settings.server import Settings
 from orchestrator.store import audit as stored
 from orchestrator.store.database import StoreUnavailable, Transaction
-from orchestrator.store.heads import NO_HEAD, Head
+from orchestrator.store.heads import NO_HEAD
 from orchestrator.store.site import Store
-from orchestrator.store.tables import AuditRow
+from orchestrator.tenants.audit.batch import Batch, Draft
+from orchestrator.tenants.audit.content import Content
+from orchestrator.tenants.audit.proof import Proof
+from orchestrator.tenants.audit.who import SERVER, Who
 
 log = structlog.get_logger()
 
@@ -29,29 +32,11 @@ GATHER_SECONDS = 0.1
 HEAD_THREADS = 8
 # A head costs a flush to disk or four requests to a bucket, so a busy server moves each less often.
 SECONDS_PER_HEAD, MOST_HEAD_SECONDS = 0.1, 10
-Pending = list[tuple[str, str, str]]  # chain, tenant, entry
 Observer = Callable[[str, str, dict[str, Any]], None]  # Is told the tenant, kind and facts.
 
 
 def tenant_chain(tenant: str) -> str:
     return f"tenant_{tenant}"
-
-
-@dataclass(frozen=True)
-class Who:
-    """The actor of an entry. With neither name, it is someone who gave no credential, as when opening a link."""
-
-    user: str | None
-    key: str | None
-    type: str | None = None
-
-    def to_json(self) -> dict[str, str | None]:
-        kind = self.type or ("user" if self.user else "key" if self.key else "anonymous")
-        return {"type": kind, "user": self.user, "key": self.key}
-
-
-OPERATOR = Who(None, None, "operator")  # At the command line, on the server's own machine.
-SERVER = Who(None, None, "server")
 
 
 class TurnPlan(Protocol):
@@ -73,35 +58,43 @@ class Recorder:
 
     audit: "Audit"
     tenant: str
-    who: Who | None  # None stands for whoever began the session's last turn.
+    who: Who | None
     session_id: str | None
     response: str | None
 
     def record(self, kind: str, *, content: Mapping[str, str] | None = None, **facts: Any) -> None:
-        self.audit.record(self.tenant, self.session_id, kind, **self._facts(facts))
+        self.audit.queue(self._draft(kind, content, facts))
 
     def append(self, tx: Transaction, kind: str, *, content: Mapping[str, str] | None = None, **facts: Any) -> None:
-        self.audit.append(tx, self.tenant, self.session_id, kind, **self._facts(facts))
+        self.audit.write(tx, [self._draft(kind, content, facts)])
 
-    def _facts(self, facts: dict[str, Any]) -> dict[str, Any]:
-        actor = {"actor": self.who.to_json()} if self.who else {}
-        return actor | ({"response": self.response} if self.response else {}) | facts
+    def _draft(self, kind: str, parts: Mapping[str, str] | None, facts: dict[str, Any]) -> Draft:
+        facts = {"response": self.response} | facts if self.response else facts
+        content = Content(parts).within(self.audit.settings.content_bytes) if parts else None
+        chain = self.session_id or tenant_chain(self.tenant)
+        return Draft(self.tenant, chain, round(time.time(), 3), kind, self.who, facts, content)
 
 
 class Audit:
     """An entry is stored no later than its action: by `append` in the same transaction, or by `stored` before it."""
 
-    def __init__(self, store: Store, observe: Observer | None = None) -> None:
+    def __init__(self, store: Store, observe: Observer | None = None, settings: Settings | None = None) -> None:
+        """A command has no `settings`. Those of the server may differ, so it marks each entry for a collector."""
+        self.proof = Proof(store)
         self._store = store
         self._db = store.db
-        self._key = store.key_for("audit")
         self._heads = store.heads
         self._observe = observe
-        self._pending: Pending = []
+        self._settings = settings
+        self._pending: list[Draft] = []
         self._unanchored: deque[str] = deque()  # Chains. The write thread adds to it.
         self._has_work: Future[None] = Future()  # Unlike an `asyncio.Event`, any thread may set it.
         self._flushing = asyncio.Lock()
         self._anchoring = asyncio.Lock()
+
+    @property
+    def settings(self) -> AuditSettings:
+        return self._settings.audit if self._settings else AuditSettings()
 
     def by(self, tenant: str, who: Who, session_id: str | None = None, response: str | None = None) -> Recorder:
         return Recorder(self, tenant, who, session_id, response)
@@ -115,16 +108,28 @@ class Audit:
         return Recorder(self, tenant, None if session_id else SERVER, session_id, None)
 
     def record(self, tenant: str, session_id: str | None, kind: str, **facts: Any) -> None:
-        self._pending.append(_entry(tenant, session_id, kind, facts))
+        self.of_last_turn(tenant, session_id).record(kind, **facts)
+
+    def append(self, tx: Transaction, tenant: str, session_id: str | None, kind: str, **facts: Any) -> None:
+        self.of_last_turn(tenant, session_id).append(tx, kind, **facts)
+
+    def queue(self, draft: Draft) -> None:
+        self._pending.append(draft)
         self._wake()
-        self.announce(tenant, kind, facts)
+        self.announce(draft.tenant, draft.kind, draft.facts)
+
+    def write(self, tx: Transaction, drafts: list[Draft]) -> None:
+        settings = self.settings
+        batch = Batch(tx, self._store, self.proof, settings)
+        for draft in drafts:
+            batch.add(draft)
+        batch.store(to_send=not self._settings or settings.stream is not None)
+        self._unanchored.extend(batch.ends)  # Harmless after a rollback: a head is read from what was committed.
+        self._wake()
 
     def announce(self, tenant: str, kind: str, facts: dict[str, Any]) -> None:
         if self._observe:
             self._observe(tenant, kind, facts)
-
-    def append(self, tx: Transaction, tenant: str, session_id: str | None, kind: str, **facts: Any) -> None:
-        self._append(tx, [_entry(tenant, session_id, kind, facts)])
 
     async def run(self) -> None:
         flushed = asyncio.Event()
@@ -169,42 +174,8 @@ class Audit:
     async def _flush(self, reserve: float) -> None:
         async with self._flushing:
             if batch := list(self._pending):
-                await self._db.write(lambda tx: self._append(tx, batch), reserve=reserve)
+                await self._db.write(lambda tx: self.write(tx, batch), reserve=reserve)
                 del self._pending[: len(batch)]
-
-    def chains(self) -> list[str]:
-        with self._db.transaction(writes=False) as tx:
-            chains = stored.chains(tx)
-        return sorted(chains | self._heads.chains())
-
-    def verify(self, chain: str) -> str | None:
-        """What is wrong with a chain, if anything. It may run ahead of its head, which is written after it."""
-        try:
-            head_number, head_mac = self._heads.read(chain)
-        except ValueError:
-            return "its head file is damaged"
-        number, mac = 0, ""
-        with self._db.transaction(writes=False) as tx:
-            for row in stored.entries(tx, chain, after=-(2**31)):
-                number += 1
-                mac = self._mac(mac, chain, number, row.tenant, row.entry)
-                if row.number != number or row.mac != mac:
-                    return f"entry {number} was changed, moved or removed"
-                if number == head_number and mac != head_mac:
-                    return f"entry {number} is not the one that its head names"
-        return f"entries {number + 1} to {head_number} were cut off" if number < head_number else None
-
-    def _append(self, tx: Transaction, batch: Pending) -> None:
-        heads: dict[str, Head] = {}
-        entries: list[stored.Entry] = []
-        for chain, tenant, entry in batch:
-            number, previous = heads.get(chain) or stored.last(tx, chain)
-            mac = self._mac(previous, chain, number + 1, tenant, entry)
-            heads[chain] = (number + 1, mac)
-            entries.append({"chain": chain, "number": number + 1, "tenant": tenant, "entry": entry, "mac": mac})
-        stored.add(tx, entries)
-        self._unanchored.extend(heads)  # Harmless after a rollback: a head is read from what was committed.
-        self._wake()
 
     def _wake(self) -> None:
         with suppress(InvalidStateError):
@@ -221,14 +192,6 @@ class Audit:
             log.error("an audit chain is broken", chain=chain, advice="run `fumehood audit verify`")
         elif last[0] > number:
             self._heads.advance(chain, last)
-
-    def _mac(self, previous: str, chain: str, number: int, tenant: str, entry: str) -> str:
-        return hmac.digest(self._key, json.dumps([previous, chain, number, tenant, entry]).encode(), "sha256").hex()
-
-
-def _entry(tenant: str, session_id: str | None, kind: str, facts: dict[str, Any]) -> tuple[str, str, str]:
-    entry = json.dumps({"at": round(time.time(), 3), "kind": kind, **facts}, separators=(",", ":"))
-    return session_id or tenant_chain(tenant), tenant, entry
 
 
 async def _despite_failures(work: Callable[[], Awaitable[None]]) -> None:
@@ -252,7 +215,3 @@ async def _each(work: Callable[[str], None], chains: Collection[str]) -> None:
     for outcome in await asyncio.gather(*workers, return_exceptions=True):
         if outcome:
             raise outcome
-
-
-def to_json(row: AuditRow) -> dict[str, Any]:
-    return {"chain": row.chain, "number": row.number, "tenant": row.tenant, **json.loads(row.entry), "mac": row.mac}
