@@ -44,9 +44,7 @@ class Kind:
     """What a warm sandbox is ready for."""
 
     blueprint: Blueprint
-    resumes: bool  # Its CLI waits for a parked session's transcript.
+    wakes: bool  # It is for a session that exists, so it has no session's label, and its CLI waits for a transcript.
 
     def matches(self, other: "Kind | None") -> bool:
-        return bool(
-            other and other.blueprint.fingerprint == self.blueprint.fingerprint and other.resumes == self.resumes
-        )
+        return bool(other and other.blueprint.fingerprint == self.blueprint.fingerprint and other.wakes == self.wakes)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 
+from orchestrator.adapters import new_adapter
 from orchestrator.gateway import Gateway
 from orchestrator.pool.access import Access
 from orchestrator.pool.blueprint import Blueprint, Kind
@@ -137,8 +138,8 @@ class LiveSandbox:
             await self._clear(blueprint.profile, keep=[])
         await checkpointer.restore(self.sandbox)
         self._move_in(session, checkpointer)
-        recorder = self._audit.of_last_turn(self.tenant, session.id)
-        recorder.record("sandbox_start", base=session.base, image=self.sandbox.handle.image)
+        recorder, handle = self._audit.of_last_turn(self.tenant, session.id), self.sandbox.handle
+        recorder.record("sandbox_start", base=session.base, image=handle.image, sandbox=handle.name)
         if checkpointer.last.workspace.snapshot.packs:
             await self.files.look_at_instructions()
 
@@ -219,8 +220,10 @@ class LiveSandbox:
     async def _warm_up(self, kind: Kind) -> str:
         try:
             await self.started()
-            cli = await self._start_cli(kind.blueprint, resume=kind.resumes)
-            if not kind.resumes and not kind.blueprint.opens_with_turn:
+            if kind.wakes and not new_adapter(kind.blueprint.profile).starts_before_restore:
+                return ""
+            cli = await self._start_cli(kind.blueprint, resume=kind.wakes)
+            if not kind.wakes and not kind.blueprint.opens_with_turn:
                 self._open(cli, kind.blueprint)
             await self._wait_for(cli, lambda: cli.all_sent and (not self._opened or cli.adapter.ready))
         except Exception as error:

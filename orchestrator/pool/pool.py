@@ -16,6 +16,7 @@ from orchestrator.pool.live import LiveSandbox
 from orchestrator.pool.states import LEAVING, RESTING, Event, State
 from orchestrator.pool.warm import Demand
 from orchestrator.protocol.errors import UhpError
+from orchestrator.protocol.ids import new_id
 from orchestrator.sandbox.client import Handle
 from orchestrator.sandbox.engine import Mount
 from orchestrator.store.tables import SandboxRow, SessionRow
@@ -47,23 +48,27 @@ class Pool:
     def fair_share(self) -> int | None:
         return self.capacity.fair_share
 
-    async def acquire(self, session: SessionRow, blueprint: Blueprint, *, is_accepted: bool = False) -> LiveSandbox:
+    async def acquire(
+        self, session: SessionRow | None, blueprint: Blueprint, *, is_accepted: bool = False
+    ) -> LiveSandbox:
         """The session's sandbox, or a place for one, which may still be starting. Follow it with `release`.
 
-        A task that has been accepted can no longer be told to try again, so it waits for room until it is stopped.
+        A new session takes the id in its sandbox's handle, since a running container's labels cannot change. A task
+        that has been accepted can no longer be told to try again, so it waits for room until it is stopped.
         """
-        live = await self._lifecycle.settled(session.id)
+        session_id, resumes = (session.id, bool(session.conversation)) if session else (new_id("hsess"), False)
+        live = await self._lifecycle.settled(session_id)
         if live and (live.sandbox.handle.image, live.sandbox.handle.mount) != (blueprint.image, blueprint.mount_key):
             self._move(live, Event.PARK)  # Both are fixed when a container is made.
-            if (live := await self._lifecycle.settled(session.id)) and live.sandbox.handle.mount != blueprint.mount_key:
+            if (live := await self._lifecycle.settled(session_id)) and live.sandbox.handle.mount != blueprint.mount_key:
                 message = "The session's files could not be saved, so it cannot change its environment."
                 raise UhpError("harness_unavailable", message, retry_after=5)
-        self._demand.note_use(blueprint, parked=not live and bool(session.conversation))
-        live = live or await self._warm_or_room(Kind(blueprint, bool(session.conversation)), is_accepted)
-        live = live or self._start(blueprint.tenant, blueprint.image, blueprint.mount)
+        self._demand.note_use(blueprint, parked=not live and resumes)
+        live = live or await self._warm_or_room(Kind(blueprint, wakes=session is not None), is_accepted)
+        live = live or self._start(blueprint.tenant, blueprint.image, blueprint.mount, session_id)
         if live.blueprint and live.blueprint.fingerprint != blueprint.fingerprint:
             live.withdraw_rights()  # What still runs in it must not use the new turn with the old rights.
-        self._lifecycle.assign(live, session.id)
+        self._lifecycle.assign(live, live.sandbox.handle.session or session_id)
         self._move(live, Event.USE)
         self.capacity.measure_soon(self.among(State.BUSY))
         return live
@@ -196,10 +201,11 @@ class Pool:
         return kind if kind and self.capacity.has_room() else None
 
     async def _warm_one(self, kind: Kind) -> bool:
-        live = self._start(kind.blueprint.tenant, kind.blueprint.image, kind.blueprint.mount)
+        blueprint, session_id = kind.blueprint, "" if kind.wakes else new_id("hsess")
+        live = self._start(blueprint.tenant, blueprint.image, blueprint.mount, session_id)
         self._move(live, Event.WARM_UP)
         if problem := await live.warm_up(kind):
-            log.warning("a sandbox could not be warmed", base=kind.blueprint.base, reason=problem)
+            log.warning("a sandbox could not be warmed", base=blueprint.base, reason=problem)
             if self._lifecycle.state(live) is State.WARM:
                 self._move(live, Event.DISCARD)
         self.capacity.measure_soon([live])
@@ -232,9 +238,10 @@ class Pool:
         if len(self.among(*LEAVING)) < self._waiting and (found := self.among(State.WARM, State.IDLE)):
             self._move(found[0], Event.PARK if found[0].session_id else Event.DISCARD)
 
-    def _start(self, tenant: str, image: str, mount: Mount | None) -> LiveSandbox:
+    def _start(self, tenant: str, image: str, mount: Mount | None, session_id: str = "") -> LiveSandbox:
         # The name tells other replicas whose it is before it has a row.
-        handle = Handle(image, f"{self._boot}-{secrets.token_hex(8)}", mount=mount.key if mount else "")
+        name = f"{self._boot}-{secrets.token_hex(8)}"
+        handle = Handle(image, name, mount=mount.key if mount else "", tenant=tenant, session=session_id)
         live = self._new(tenant, handle, self._boot)
         live.start(mount)
         self._lifecycle.add(live)

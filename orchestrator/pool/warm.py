@@ -1,6 +1,5 @@
 """Which sandboxes to keep warm, and which of them a turn may take. No I/O."""
 
-from orchestrator.adapters import new_adapter
 from orchestrator.pool.blueprint import Blueprint, Kind
 from orchestrator.pool.live import LiveSandbox
 from orchestrator.settings.sandbox import PoolSettings
@@ -14,7 +13,11 @@ def best(wanted: Kind, spares: list[LiveSandbox]) -> LiveSandbox | None:
         return same and (has.fingerprint == needs.fingerprint or not has.runs_plugin_code)
 
     exact = [live for live in spares if wanted.matches(live.kind)]
-    near = [live for live in spares if live.kind and is_near(live.kind.blueprint, wanted.blueprint)]
+    near = [
+        live
+        for live in spares
+        if live.kind and live.kind.wakes == wanted.wakes and is_near(live.kind.blueprint, wanted.blueprint)
+    ]
     return next(iter(exact or near), None)
 
 
@@ -48,8 +51,8 @@ class Demand:
 
     def lacking(self, spares: list[LiveSandbox]) -> Kind | None:
         for blueprint in reversed(self.recent.values()) if self._settings.size else ():
-            early = blueprint.harness_id in self._has_parked and new_adapter(blueprint.profile).starts_before_restore
-            for kind, count in ((Kind(blueprint, True), int(early)), (Kind(blueprint, False), self._settings.size)):
+            waking = self._settings.for_parked and blueprint.harness_id in self._has_parked
+            for kind, count in ((Kind(blueprint, True), int(waking)), (Kind(blueprint, False), self._settings.size)):
                 if sum(kind.matches(live.kind) for live in spares) < count:
                     return kind
         return None

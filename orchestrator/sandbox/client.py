@@ -45,6 +45,13 @@ class Handle:
     name: str = field(default_factory=lambda: secrets.token_hex(8))
     marker: str = field(default_factory=lambda: secrets.token_hex(MARKER_BYTES), repr=False)
     mount: str = ""  # The key of the environment that it holds.
+    tenant: str = ""
+    session: str = ""  # That it was made for, if that was known.
+
+    @property
+    def labels(self) -> dict[str, str]:
+        labels = {"fumehood.tenant": self.tenant, "fumehood.session": self.session}
+        return {name: value for name, value in labels.items() if value}
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +89,7 @@ class Sandbox:
         self._tunnels: dict[asyncio.Task[None], Stream] = {}
 
     async def start(self, mount: Mount | None = None) -> None:
-        await self._engine.start(self.handle.name, self.handle.image, mount)
+        await self._engine.start(self.handle.name, self.handle.image, mount, self.handle.labels)
         self.adopt()
 
     def adopt(self) -> None:

@@ -15,7 +15,7 @@ from docker.constants import MINIMUM_DOCKER_API_VERSION
 from docker.errors import APIError, DockerException, NotFound
 
 from orchestrator.sandbox.docker_mounts import INSTANCE_LABEL, MountImages
-from orchestrator.sandbox.engine import EngineError, ImageInfo, Mount, Presence
+from orchestrator.sandbox.engine import NO_LABELS, EngineError, ImageInfo, Labels, Mount, Presence
 from orchestrator.sandbox.images import why_stale
 from orchestrator.settings.sandbox import DockerSettings, SandboxSettings
 from sandbox_agent import layout
@@ -124,7 +124,7 @@ class DockerEngine:
         volumes = bool(found["Config"].get("Volumes"))
         return ImageInfo(found["Id"], labels.get("fumehood.agent.version", ""), volumes, why_stale(labels))
 
-    async def start(self, name: str, image: str, mount: Mount | None = None) -> None:
+    async def start(self, name: str, image: str, mount: Mount | None = None, labels: Labels = NO_LABELS) -> None:
         options = container_options(self._limits.model_copy(update={"cpus": self._cpus}))
         if mount and mount.tar:
             image = await self._call(lambda api: self._mounts.image_with(api, image, mount, name))
@@ -141,7 +141,7 @@ class DockerEngine:
                 user=f"{layout.UID}:{layout.UID}",
                 hostname=layout.HOSTNAME,
                 environment={"HOME": layout.HOME},
-                labels={INSTANCE_LABEL: self._instance},
+                labels={**labels, INSTANCE_LABEL: self._instance},
                 healthcheck={"test": ["NONE"]},
                 stdin_open=True,
                 detach=True,  # Otherwise the SDK has stdin close with the first attachment.

@@ -1,8 +1,12 @@
 """What the server asks of a container engine. `tests/sandbox/test_engine.py` holds an engine to it."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Protocol
+
+Labels = Mapping[str, str]
+NO_LABELS: Labels = MappingProxyType({})
 
 
 class EngineError(Exception):
@@ -52,7 +56,7 @@ class Engine(Protocol):
 
     async def image(self, tag: str) -> ImageInfo | None: ...
 
-    async def start(self, name: str, image: str, mount: Mount | None = None) -> None:
+    async def start(self, name: str, image: str, mount: Mount | None = None, labels: Labels = NO_LABELS) -> None:
         """A start that fails may still leave a container, so follow it with `remove`."""
 
     async def attach(self, name: str) -> Attachment: ...

@@ -70,3 +70,4 @@ class CapacitySettings(Section):
 class PoolSettings(Section):
     size: NonNegativeInt = 2
     harnesses: PositiveInt = 3
+    for_parked: bool = True

@@ -8,7 +8,6 @@ from weakref import WeakValueDictionary
 
 from orchestrator.pool.pool import Pool
 from orchestrator.protocol.errors import UhpError
-from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.task import Task
 from orchestrator.sessions.claims import Claims
 from orchestrator.sessions.eraser import Eraser
@@ -55,29 +54,28 @@ class Admission:
         store, account = self.store, self.accounts[action.tenant]
         previous_id = None if task.request.branch else task.request.previous_response_id
         continued = previous_id and await store.db.read(lambda tx: responses.session_of(tx, action.reach, previous_id))
-        session_id = continued or new_id("hsess")
+        session_id = continued or ""  # A new session's comes with its sandbox.
         with ExitStack() as undo:
             # Claimed before it is read, so that what is read cannot change.
-            claim = (
-                await self.claims.take(session_id, brief=False, reserve=0) if continued else self.claims.new(session_id)
-            )
+            claim = await self.claims.take(continued, brief=False, reserve=0) if continued else None
             if claim:
                 undo.callback(self.claims.release, claim)
             found = await self.planner.look_up(action.reach, task)
-            session = found.session if claim and continued else None
+            session = found.session if claim else None
             if session and session.erasure and session.status != "in_progress":
                 await self.eraser.finish(session_id)
                 found = await self.planner.look_up(action.reach, task)
-            pending = await self.planner.plan(task, found, session_id, action.user, is_claimed=claim is not None)
-            assert claim
+            pending = await self.planner.plan(task, found, action.user, is_claimed=claim is not None)
             account.start_task(self.pool.fair_share)
             undo.callback(account.end_task)
             await store.check(just_read=True)
             await account.require_storage(sum(len(attachment.data or b"") for attachment in task.attachments))
             await self.pool.keep_within_share(account, session_id)
-            live = await self.pool.acquire(pending.session, pending.blueprint)
+            live = await self.pool.acquire(pending.session if continued else None, pending.blueprint)
             undo.callback(self.pool.release, live)
-            if not continued:
+            if not claim:
+                session_id = pending.session.id = live.sandbox.handle.session
+                undo.callback(self.claims.release, claim := self.claims.new(session_id))
                 # A cancelled write may still commit, so then the content is left for reconciling to judge.
                 undo.push(lambda _, error, __: self._drop_content(session_id) if isinstance(error, Exception) else None)
             await self.planner.store_content(pending, found, account)

@@ -53,11 +53,9 @@ class Planner:
             raise invalid("input", f"A task may have at most {limit} files and images (limits.attachments).")
         return await self.store.db.read(lambda tx: self._look_up(tx, reach, task))
 
-    async def plan(
-        self, task: Task, found: Found, session_id: str, user: str | None, *, is_claimed: bool
-    ) -> PendingTurn:
+    async def plan(self, task: Task, found: Found, user: str | None, *, is_claimed: bool) -> PendingTurn:
         request, continued = task.request, None if task.request.branch else found.session
-        session = continued or _new_session(session_id, user, found)
+        session = continued or _new_session(user, found)
         if request.branch and found.previous:
             inheritance.require_branch_point(found.previous)
         given = turn_input(task, session, found.previous, found.cut_request)
@@ -119,10 +117,10 @@ class Planner:
         return Found(harness, session, previous, files, cut_request, environment)
 
 
-def _new_session(session_id: str, user: str | None, found: Found) -> SessionRow:
+def _new_session(user: str | None, found: Found) -> SessionRow:
     harness, source = found.harness, found.session
     return SessionRow(
-        id=session_id,
+        id="",  # It comes with its sandbox.
         tenant=harness.tenant,
         user=user,
         harness_id=harness.id,

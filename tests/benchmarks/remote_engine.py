@@ -53,8 +53,8 @@ class RemoteEngine:
     async def image(self, tag):
         return (found := await self._call("image", tag)) and ImageInfo(**found)
 
-    async def start(self, name, image, mount=None):
-        await self._call("start", name, image, mount)
+    async def start(self, name, image, mount=None, labels=()):
+        await self._call("start", name, image, mount, dict(labels))
 
     async def attach(self, name):
         return (await self._ask("attach", name))[1]

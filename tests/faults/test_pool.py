@@ -9,7 +9,7 @@ import docker
 import pytest
 from docker.errors import APIError
 
-from tests.support.client import eventually, ok, refusal, text_of, tool_output
+from tests.support.client import eventually, ok, refusal, session_of, text_of, tool_output
 
 
 def warm(server):
@@ -144,3 +144,24 @@ def test_a_warm_sandbox_is_dropped_when_its_image_changes(own_tag, start_server)
         source.remove()
         eventually(lambda: stale not in server.containers())
         assert server.container_of(client.run("say new", harness=harness)).attrs["Image"] == rebuilt.id
+
+
+@pytest.mark.parametrize("for_parked", [True, False])
+def test_a_container_is_labelled_with_its_tenant_and_with_no_session_but_its_own(start_server, for_parked):
+    server = start_server(pool__size=1, pool__for_parked=for_parked, sandbox__park_after_seconds=2)
+
+    def labels(response):
+        found = server.container_of(response).labels
+        return found["fumehood.tenant"], found.get("fumehood.session")
+
+    with server.client() as client:
+        [spare] = eventually(lambda: warm(server), 60)
+        first = client.run("say a")
+        assert (server.container_of(first), labels(first)) == (spare, ("default", session_of(first)))
+        server.wait_until_parked(first)
+        eventually(lambda: len(warm(server)) == 1 + for_parked and len(server.containers()) == 1 + for_parked, 60)
+        client.run("say b", after=first)
+        assert labels(first) == ("default", None if for_parked else session_of(first))
+        name = server.container_of(first).name
+        entries = ok(client.get(f"/v1/sessions/{session_of(first)}/audit"))["data"]
+        assert name.endswith([entry["sandbox"] for entry in entries if entry["kind"] == "sandbox_start"][-1])

@@ -46,7 +46,7 @@ class FakeEngine:
     async def image(self, tag):
         return await self._call(lambda: ImageInfo(f"sha256:{tag}", _agent_version()) if tag in IMAGES else None)
 
-    async def start(self, name, image, mount=None):
+    async def start(self, name, image, mount=None, labels=()):
         def create_and_start():
             if image.removeprefix("sha256:") not in IMAGES or name in self.containers or mount:
                 raise EngineError("The container engine refused a request.")

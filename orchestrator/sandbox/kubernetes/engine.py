@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection
 from contextlib import suppress
 
-from orchestrator.sandbox.engine import Attachment, EngineError, ImageInfo, Mount, Presence
+from orchestrator.sandbox.engine import NO_LABELS, Attachment, EngineError, ImageInfo, Labels, Mount, Presence
 from orchestrator.sandbox.image_sources import agent_version
 from orchestrator.sandbox.kubernetes.api import REQUEST_SECONDS, UNREACHABLE, Pods, Refused
 from orchestrator.sandbox.kubernetes.inspection import Inspector
@@ -56,9 +56,9 @@ class KubernetesEngine:
         reference = self._settings.images.get(tag)
         return ImageInfo(reference, agent_version()) if reference else None
 
-    async def start(self, name: str, image: str, mount: Mount | None = None) -> None:
+    async def start(self, name: str, image: str, mount: Mount | None = None, labels: Labels = NO_LABELS) -> None:
         name, seconds = self._qualified(name), self._settings.start_seconds
-        await self._pods.create(self._manifests.sandbox(name, image, mount))
+        await self._pods.create(self._manifests.sandbox(name, image, mount, labels))
         pod = await until_running(self._pods, name, seconds)
         try:
             async with asyncio.timeout(seconds):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.sandbox.engine import Mount
+from orchestrator.sandbox.engine import NO_LABELS, Labels, Mount
 from orchestrator.settings.kubernetes import KubernetesSettings
 from orchestrator.settings.sandbox import SandboxSettings
 from orchestrator.settings.section import MIB
@@ -46,7 +46,7 @@ class Manifests:
         # A tmpfs rounds its size up to pages, and the kubelet evicts a pod that has written more than it asked for.
         return {path: -(-size // MIB) * MIB for path, size in (sizes | built).items()}
 
-    def sandbox(self, name: str, image: str, mount: Mount | None) -> Json:
+    def sandbox(self, name: str, image: str, mount: Mount | None, labels: Labels = NO_LABELS) -> Json:
         volumes: dict[str, tuple[str, Json]] = {
             f"disk-{number}": (path, {"medium": "Memory", "sizeLimit": str(size)})
             for number, (path, size) in enumerate(self.disks(mount).items())
@@ -83,8 +83,10 @@ class Manifests:
             | {"tolerationSeconds": NODE_GRACE_SECONDS}
             for taint in ("not-ready", "unreachable")
         )
+        # A tenant's name may end in a mark, and a label's value may not.
+        valid = {key: value for key, value in labels.items() if value[-1].isalnum()}
         return self._pod(
-            {"name": name},
+            {"name": name, "labels": valid, "annotations": dict(labels)},
             SANDBOX,
             containers=[link, sandbox],
             volumes=[
@@ -112,10 +114,11 @@ class Manifests:
         )
 
     def _pod(self, metadata: Json, role: str, **spec: Any) -> Json:
+        labels = metadata.get("labels", {}) | {INSTANCE_LABEL: self.instance, ROLE_LABEL: role}
         return {
             "apiVersion": "v1",
             "kind": "Pod",
-            "metadata": metadata | {"labels": {INSTANCE_LABEL: self.instance, ROLE_LABEL: role}},
+            "metadata": metadata | {"labels": labels},
             "spec": {
                 "restartPolicy": "Never",
                 "terminationGracePeriodSeconds": 1,

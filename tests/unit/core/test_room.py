@@ -16,7 +16,7 @@ def test_a_new_task_is_refused_while_an_accepted_one_waits():
     async def main():
         capacity = Mock(wait_seconds=10, **{"has_room.return_value": False})
         lifecycle, session, blueprint = Lifecycle(Mock(), Mock(), Mock(), 60), Mock(), Mock(mount=None)
-        pool = Pool(lifecycle, capacity, Mock(), lambda *_: Mock(), boot=1)
+        pool = Pool(lifecycle, capacity, Mock(), lambda _, handle, __: Mock(**{"sandbox.handle": handle}), boot=1)
         accepted = asyncio.create_task(Seat(pool, session, blueprint, None).fill(Mock()))
         with pytest.raises(UhpError, match="no room"):
             await pool.acquire(Mock(), blueprint)
