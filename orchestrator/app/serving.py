@@ -20,6 +20,7 @@ from orchestrator.app.wiring import assemble
 from orchestrator.cluster.replicas import membership
 from orchestrator.settings.sandbox import is_loopback
 from orchestrator.settings.server import Settings, SettingsError
+from orchestrator.settings.source import SettingsSource
 from orchestrator.settings.tenants import DEFAULT_TENANT
 from orchestrator.settings.web import join_authority
 from orchestrator.store import keys as stored_keys
@@ -34,7 +35,7 @@ class Started:
     minted_key: str | None  # Only on a first start with no key set.
 
 
-async def serve(settings: Settings, *, scripted: bool, on_start: Callable[[Started], Awaitable[None]]) -> None:
+async def serve(settings: Settings, source: SettingsSource | None, *, scripted: bool, on_start: Callable[[Started], Awaitable[None]]) -> None:
     """Returns on SIGINT or SIGTERM. Running turns go on in their sandboxes, for the next start to take up."""
     _check_transport(settings)
     memory.tune()
@@ -44,6 +45,12 @@ async def serve(settings: Settings, *, scripted: bool, on_start: Callable[[Start
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    had_terminal = sys.stderr.isatty()
+
+    def hung_up() -> None:
+        (stop if not source or (had_terminal and not sys.stderr.isatty()) else source.asked).set()
+
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hung_up)
     async with AsyncExitStack() as stack:
         store = stack.enter_context(closing(open_store(settings, serving=True)))
         listener = stack.enter_context(_bind(settings))
@@ -53,7 +60,7 @@ async def serve(settings: Settings, *, scripted: bool, on_start: Callable[[Start
 
             providers = await stack.enter_async_context(scripted_providers(settings))
         await stack.enter_async_context(membership(store, settings.lease_seconds))
-        parts = await stack.enter_async_context(assemble(settings, store, providers, scripted=scripted))
+        parts = await stack.enter_async_context(assemble(settings, store, providers, scripted=scripted, source=source))
         logging.getLogger("uvicorn.error").addFilter(is_not_about_a_cut)
         tls = {"ssl_certfile": settings.tls_cert, "ssl_keyfile": settings.tls_key}
         await stack.enter_async_context(listening(create_api(parts), listener, **tls))

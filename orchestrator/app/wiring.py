@@ -11,6 +11,8 @@ import structlog
 
 from orchestrator.api.context import Parts
 from orchestrator.app.chores import repeat
+from orchestrator.app.reloading import Reloader
+from orchestrator.settings.source import SettingsSource
 from orchestrator.environments.jobs import Jobs
 from orchestrator.environments.lifecycle import Environments
 from orchestrator.gateway import Gateway
@@ -60,15 +62,15 @@ WITHDRAW_SECONDS = 0.5
 
 @asynccontextmanager
 async def assemble(
-    settings: Settings, store: Store, providers: Mapping[str, Provider], *, scripted: bool
+    settings: Settings, store: Store, providers: Mapping[str, Provider], *, scripted: bool, source: SettingsSource | None = None
 ) -> AsyncIterator[Parts]:
     started_at = time.time()
     threads = ThreadPoolExecutor(SPARE_THREADS + THREADS_PER_SANDBOX * settings.capacity.sandboxes)
     asyncio.get_running_loop().set_default_executor(threads)
     engine = create_engine(settings, store.instance)
     host_memory = await engine.check()
-    authority = AuthorityKeeper(store, needed=any(policy.inspects for policy in settings.egress.values()))
-    await authority.refresh()
+    authority = AuthorityKeeper(store)
+    await authority.refresh(settings.egress)
     usable = Providers(providers, settings.tenants, settings.providers.keys())
     gateway = Gateway(settings.gateway, usable.with_credentials, store.unseal)
     accounts = _accounts(settings, store)
@@ -94,10 +96,16 @@ async def assemble(
         await recovery.take_up_abandoned()
     with suppress(UhpError):
         pool.keep_warm(blueprints.of(await store.db.read(lambda tx: harnesses.default(tx, DEFAULT_TENANT))))
+    reloader = Reloader(settings, store, audit, accounts, keyring, metrics, usable, authority, harnesses, pool, scripted)
+
+    async def withdraw() -> None:
+        upkeep.withdraw_changed_policies(pool, settings, authority)  # A turn may have been admitted under the old one.
+        await upkeep.withdraw_changed_harnesses(pool, store)
+
     reconcile = (
         partial(remove_orphans, pool, engine, store),
         partial(upkeep.notice_images, pool, catalog, harnesses),
-        authority.refresh,
+        lambda: authority.refresh(settings.egress),
         recovery.take_up_abandoned,
         partial(eraser.expire, settings.retention_days),
         eraser.drop_sandboxes_of_the_erased,
@@ -117,7 +125,8 @@ async def assemble(
                 claims.answer_peers(),
                 eraser.run(settings.unstored_seconds),
                 recovery.run(),
-                repeat(WITHDRAW_SECONDS, keyring.refresh, partial(upkeep.withdraw_changed_harnesses, pool, store)),
+                repeat(WITHDRAW_SECONDS, keyring.refresh, withdraw),
+                *([reloader.run(source)] if source else ()),
                 repeat(settings.reconcile_seconds, *reconcile),
                 repeat(
                     SWEEP_EVERY_ROUNDS * settings.reconcile_seconds, partial(sweep, store, pool, claims, started_at)

@@ -14,5 +14,5 @@ def rotate(config: Config = None) -> None:
     from orchestrator.gateway.origins.keeper import AuthorityKeeper
 
     with configured(config) as settings, opened(settings) as store, store.db.transaction() as tx:
-        AuthorityKeeper(store, needed=True).rotate(tx)
+        AuthorityKeeper(store).rotate(tx)
     say(f"Made a new authority. Servers give it to new turns within {settings.reconcile_seconds:g} seconds.")

@@ -24,6 +24,7 @@ def serve(
     import uvloop
 
     from orchestrator.app import logs, serving
+    from orchestrator.settings.source import SettingsSource
 
     async def greet(started: "Started") -> None:
         say(f"Fumehood is serving {started.url}" + (" with the scripted model" if scripted_model else ""))
@@ -34,9 +35,10 @@ def serve(
                 await _run_sample(started, min(SAMPLE_SECONDS, settings.limits.turn_seconds))
                 say(f"Still serving {started.url}. Ctrl-C stops the server.\n")
 
+    source = SettingsSource(config)
     with configured(config) as settings:
         logs.configure()
-        uvloop.run(serving.serve(settings, scripted=scripted_model, on_start=greet))
+        uvloop.run(serving.serve(settings, source, scripted=scripted_model, on_start=greet))
 
 
 async def _run_sample(started: "Started", seconds: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
+from orchestrator.gateway.errors import Reject
 from orchestrator.gateway.interface import Offer
 from orchestrator.settings.providers import Provider
 from orchestrator.settings.section import Wire
@@ -12,12 +13,18 @@ class Providers:
     def __init__(
         self, providers: Mapping[str, Provider], tenants: Mapping[str, TenantSettings], declared: Collection[str] = ()
     ) -> None:
-        """`declared` names those that the operator added. They may need no key, as a local model server does not."""
         self._providers = providers
+        self.use(providers, tenants, declared)
+
+    def use(
+        self, providers: Mapping[str, Provider] | None, tenants: Mapping[str, TenantSettings], declared: Collection[str]
+    ) -> None:
+        """`declared` names those that the operator added. They may need no key, as a local model server does not."""
+        self._providers = providers or self._providers
         self._usable = {
             (tenant, name): usable
             for tenant, settings in tenants.items()
-            for name, provider in providers.items()
+            for name, provider in self._providers.items()
             if (usable := _for_tenant(settings, name, provider, may_be_keyless=name in declared))
         }
 
@@ -32,7 +39,10 @@ class Providers:
         return found
 
     def with_credentials(self, tenant: str, offer: Offer) -> Provider:
-        return self._usable[tenant, offer.provider]
+        provider = self._usable.get((tenant, offer.provider))
+        if not provider or all(model.name != offer.model.name for model in provider.models):
+            raise Reject(400, f"the operator has withdrawn the model {offer.model.name}")
+        return provider
 
 
 def _for_tenant(tenant: TenantSettings, name: str, provider: Provider, *, may_be_keyless: bool) -> Provider | None:

@@ -15,7 +15,7 @@ class Catalog:
     def __init__(self, settings: Settings, engine: Engine, offers: Offers) -> None:
         self.profiles = settings.bases
         self.images: dict[str, ImageInfo] = {}
-        self._tenants = frozenset(settings.tenants)
+        self._settings = settings
         self._engine = engine
         self._offers = offers
 
@@ -24,7 +24,7 @@ class Catalog:
         self.images = {base: image for base, image in found.items() if image}
 
     def serves(self, tenant: str) -> bool:
-        return tenant in self._tenants
+        return tenant in self._settings.tenants
 
     def built(self) -> list[str]:
         return [base for base in self.profiles if not self.image_problem(base)]

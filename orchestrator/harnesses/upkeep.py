@@ -1,5 +1,11 @@
-"""Keeps sandboxes in line with the images, harnesses and environments, which a command or any replica may change."""
+"""Keeps sandboxes in line with the images, harnesses, policies and environments, which may change at any time."""
 
+from dataclasses import replace
+
+from orchestrator.gateway.interface import Grant
+from orchestrator.gateway.origins.keeper import AuthorityKeeper
+from orchestrator.settings.gateway import EgressPolicy
+from orchestrator.settings.server import Settings
 from orchestrator.cluster.replicas import names_of_peers
 from orchestrator.harnesses.catalog import Catalog
 from orchestrator.harnesses.mounting import usable_mount_keys
@@ -9,6 +15,8 @@ from orchestrator.sandbox.engine import Engine
 from orchestrator.store import environments, harnesses, leases
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
+
+_CLOSED = EgressPolicy()
 
 
 async def notice_images(pool: Pool, catalog: Catalog, registry: Harnesses) -> None:
@@ -22,6 +30,25 @@ async def withdraw_changed_harnesses(pool: Pool, store: Store) -> None:
         current = await store.db.read(lambda tx: harnesses.etags(tx, {each.harness_id for each in resting}))
         stale = {each.fingerprint for each in resting if current.get(each.harness_id) != each.etag}
         pool.withdraw(lambda each: each.fingerprint in stale)
+
+
+def withdraw_changed_policies(pool: Pool, settings: Settings, authority: AuthorityKeeper) -> None:
+    """A sandbox at work is held to the new policy from its next request. One at rest waits for its next turn."""
+
+    def current(grant: Grant) -> EgressPolicy:
+        tenant = settings.tenants.get(grant.tenant)
+        return settings.egress[grant.policy_name] if tenant and grant.policy_name in tenant.policies else _CLOSED
+
+    def is_stale(grant: Grant) -> bool:
+        return (policy := current(grant)) is not grant.policy and (policy is _CLOSED or policy != grant.policy)
+
+    pool.withdraw(lambda each: is_stale(each.grant))
+    for live in pool.among():
+        if (grant := live.access.grant) and is_stale(grant):
+            policy = current(grant)
+            live.access.grant = replace(grant, policy=policy, authority=grant.authority or authority.for_policy(policy))
+            if set(grant.policy.hosts) - set(policy.hosts):
+                live.sandbox.cut_tunnels()
 
 
 async def prune_environments(pool: Pool, store: Store, engine: Engine) -> None:

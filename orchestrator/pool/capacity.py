@@ -31,6 +31,9 @@ class Capacity:
         self._has_stale = asyncio.Event()
         self.wait_seconds = settings.wait_seconds
         self.slots = max(1, min(settings.sandboxes, self._budget // settings.reserve_bytes))  # Turns at once.
+        self.share_among(tenants)
+
+    def share_among(self, tenants: int) -> None:
         self.fair_share = max(1, self.slots // tenants) if tenants > 1 else None  # For a tenant with no limit.
 
     def has_room(self) -> bool:

@@ -102,6 +102,11 @@ class Sandbox:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
+    def cut_tunnels(self) -> None:
+        """A CLI asks the model again, as it does when a server restarts."""
+        for task in self._tunnels:
+            task.cancel()
+
     async def remove(self) -> None:
         self.condemn(SandboxLost("was removed"))
         await self.detach()

@@ -43,6 +43,13 @@ VENDOR_WIRES: dict[str, tuple[Wire, ...]] = {
     "gemini": ("gemini",),
 }
 MIN_KEY_LENGTH = 16
+DEFAULT_FILE = Path("fumehood.toml")
+# What a running server takes up.
+RELOADED = (
+    *(f"{vendor}_{part}" for vendor in VENDOR_WIRES for part in ("api_key", "base_url", "models")),
+    *("anthropic_workspace_id", "providers", "egress", "tenants", "api_key", "metrics_key", "public_url"),
+    *("sign_in", "approvals", "prices", "audit"),
+)
 
 
 class SettingsError(Exception):
@@ -63,7 +70,6 @@ class Settings(BaseSettings):
         env_nested_delimiter="__",
         env_ignore_empty=True,
         extra="forbid",
-        frozen=True,
         str_strip_whitespace=True,
         allow_inf_nan=False,
         hide_input_in_errors=True,
@@ -228,8 +234,8 @@ class Settings(BaseSettings):
 
 def load_settings(path: Path | None = None) -> Settings:
     """Reads `path`, or `fumehood.toml` in the current folder if there is one."""
-    if path is None and Path("fumehood.toml").exists():
-        path = Path("fumehood.toml")
+    if path is None and DEFAULT_FILE.exists():
+        path = DEFAULT_FILE
     try:
         table = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
     except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import structlog
+from pydantic import SecretStr
 
 from orchestrator.settings.server import Settings
 from orchestrator.settings.tenants import DEFAULT_TENANT
@@ -34,19 +35,34 @@ class Keyring:
         self.local_key = secrets.token_urlsafe(32)  # Lasts as long as this run, for commands on the same machine.
         self._db = store.db
         self._settings = settings
-        self._unstored = {keys.digest(self.local_key): Actor(DEFAULT_TENANT, None, "admin", "local", None)}
+        self._store = store
+        self._unstored: dict[str, Actor] = {}
         self._settings_id: str | None = None
         self._ended: set[str] = set()  # Ids of keys in use, as of the last refresh.
         self._tenant_by_digest: dict[str, str] = {}
         self._version: object = None
         self._work: dict[_Work, None] = {}  # A set with an order.
-        if key := settings.api_key and settings.api_key.get_secret_value():
+        key_id = None
+        if settings.api_key:
             with store.db.transaction() as tx:
-                row = keys.register(tx, store, key)
-            self._settings_id = row.id
-            self._unstored[keys.digest(key)] = Actor(DEFAULT_TENANT, None, "admin", "settings", row.id)
-            if row.revoked_at:
-                log.warning("api_key has been revoked, and is refused", key=row.id, advice="set another")
+                key_id = self.register(tx, settings.api_key)
+        self.use_settings_key(key_id)
+
+    def register(self, tx: Transaction, api_key: SecretStr | None) -> str | None:
+        if not api_key:
+            return None
+        if (row := keys.register(tx, self._store, api_key.get_secret_value())).revoked_at:
+            log.warning("api_key has been revoked, and is refused", key=row.id, advice="set another")
+        return row.id
+
+    def use_settings_key(self, key_id: str | None) -> None:
+        """With the id that `register` gave for the setting's present value."""
+        unstored = {keys.digest(self.local_key): Actor(DEFAULT_TENANT, None, "admin", "local", None)}
+        if (key := self._settings.api_key) and key_id:
+            unstored[keys.digest(key.get_secret_value())] = Actor(DEFAULT_TENANT, None, "admin", "settings", key_id)
+            if key_id != self._settings_id:
+                self._ended.add(key_id)  # Until the next refresh has seen that it is not revoked.
+        self._unstored, self._settings_id = unstored, key_id
 
     def tenant_of(self, key: str) -> str | None:
         """Without the store. A key that is only just made is not yet known."""

@@ -30,6 +30,10 @@ class Metrics:
         self._running = Gauge("turns_running", "Turns in progress", **ours)
         self._slots = Gauge("sandbox_slots", "Turns that could run at once", **ours)
         self._sandboxes = Gauge("sandboxes", "Live sandboxes", ["state"], **ours)
+        self.reload_failed = Gauge("reload_failed", "1 while the settings file is not the one in force", **ours)
+        self.know(tenants)
+
+    def know(self, tenants: Iterable[str]) -> None:
         for tenant in tenants:  # A series that starts at 1 would hide its first event.
             for status in ("completed", "incomplete", "failed", "cancelled"):
                 self._turns.labels(tenant, status)

@@ -118,7 +118,7 @@ class Server:
         self._requests = {}
         self._context = contextvars.Context()
         self._context.run(_SERVER.set, self)
-        serve = serving.serve(settings, scripted=False, on_start=self._started)
+        serve = serving.serve(settings, None, scripted=False, on_start=self._started)
         self._life = self.loop.create_task(serve, context=self._context.copy())
         self._life.add_done_callback(self._exited)
 

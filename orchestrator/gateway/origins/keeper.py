@@ -1,5 +1,6 @@
 """Keeps the site's authority sealed in the store. X.509 is loaded only by a server that inspects an origin."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from orchestrator.settings.gateway import EgressPolicy
@@ -12,17 +13,16 @@ if TYPE_CHECKING:
 
 
 class AuthorityKeeper:
-    def __init__(self, store: Store, *, needed: bool) -> None:
+    def __init__(self, store: Store) -> None:
         self._current: Authority | None = None
         self._store = store
-        self._needed = needed
 
     def for_policy(self, policy: EgressPolicy) -> "Authority | None":
         return self._current if policy.inspects else None
 
-    async def refresh(self) -> None:
+    async def refresh(self, policies: Mapping[str, EgressPolicy]) -> None:
         """Takes up one that a command or another replica has made."""
-        if not self._needed:
+        if not any(policy.inspects for policy in policies.values()):
             return
         from orchestrator.gateway.origins.authority import Authority
 

@@ -44,7 +44,7 @@ def site(tmp_path):
     catalog = Catalog(settings, engine, providers.offers)
     asyncio.run(catalog.refresh())
     with closing(Store(tmp_path / "data")) as store:
-        blueprints = Blueprints(settings, store.blobs, catalog, AuthorityKeeper(store, needed=False))
+        blueprints = Blueprints(settings, store.blobs, catalog, AuthorityKeeper(store))
         yield SimpleNamespace(providers=providers, catalog=catalog, store=store, blueprints=blueprints)
 
 
