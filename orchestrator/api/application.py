@@ -60,7 +60,7 @@ ROUTERS = tuple(
 def create_api(parts: Parts) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False, dependencies=[Depends(refuse_unknown_of_ours)])
     settings, store = parts.settings, parts.store
-    doors = Doors(settings, store.db, parts.keyring, parts.audit, parts.accounts)
+    doors = Doors(settings, store.db, parts.keyring, parts.sign_ins, parts.audit, parts.accounts)
     # What `uses.py` hands to the routes.
     app.state = State({**vars(parts), "blobs": store.blobs, "doors": doors})
     app.state.readiness = health.Readiness(parts.engine, store)

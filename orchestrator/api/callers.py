@@ -15,6 +15,7 @@ from orchestrator.api.visits import Visit
 from orchestrator.protocol.errors import UhpError
 from orchestrator.settings.links import LinkSettings
 from orchestrator.settings.server import Settings
+from orchestrator.sign_in.sign_ins import ENDED, SignIn, SignIns, is_for_sign_in
 from orchestrator.store import sessions, shares
 from orchestrator.store.database import Database, Transaction
 from orchestrator.store.tables import SessionRow
@@ -33,6 +34,7 @@ class Caller(Action):
     visit: Visit
     allowance: Allowance
     task_id: str | None = None  # Of the response that this request has had accepted.
+    sign_in: SignIn | None = None
     _owns_session: bool = False
 
     async def read(self, query: Callable[[Transaction], T]) -> T:
@@ -51,10 +53,17 @@ class Doors:
     """Lets callers in. Each tenant has an allowance, and another for those who open its links."""
 
     def __init__(
-        self, settings: Settings, db: Database, keyring: Keyring, audit: Audit, accounts: Mapping[str, Account]
+        self,
+        settings: Settings,
+        db: Database,
+        keyring: Keyring,
+        sign_ins: SignIns,
+        audit: Audit,
+        accounts: Mapping[str, Account],
     ) -> None:
         self._db = db
         self._keyring = keyring
+        self._sign_ins = sign_ins
         self._audit = audit
         self._accounts = accounts
         self._settings = settings
@@ -69,13 +78,28 @@ class Doors:
         if tenant := self._keyring.tenant_of(key):
             async with self._keyed(tenant).reading:
                 holder = await find()
+        elif is_for_sign_in(key):
+            return await self._by_sign_in(request, key, right)
         else:
-            holder = await self.strangers.look_up("keys", _address(request), find)
+            holder = await self.strangers.look_up("keys", address_of(request), find)
         if not holder:
             raise UhpError(
                 "invalid_credential", "The API key is not valid: it is unknown, has expired, or was withdrawn."
             )
         return await self._as_holder(request, holder, right)
+
+    async def _by_sign_in(self, request: Request, credential: str, right: Right) -> Caller:
+        try:
+            proof = await self._sign_ins.check(credential)
+        except UhpError:
+            await self.strangers.count("An address that sends unknown keys", address_of(request))
+            raise
+        async with self._keyed(proof.tenant).reading:
+            sign_in = await self._sign_ins.find(proof)
+        caller = await self._as_holder(request, sign_in.actor, right)
+        caller.sign_in, ended = sign_in, UhpError("invalid_credential", ENDED)
+        self._end_with(caller, ended, condition=partial(self._sign_ins.holds, sign_in=sign_in))
+        return caller
 
     async def _as_holder(self, request: Request, holder: Actor, right: Right) -> Caller:
         await self._accounts[holder.tenant].admit_request()
@@ -93,7 +117,7 @@ class Doors:
             return session if session and self.is_link_open(tx, session) else None
 
         gone = UhpError("fumehood_not_found", "There is no such link, or it has expired or was revoked.")
-        if not (session := await self.strangers.look_up("links", _address(request), partial(self._db.read, find))):
+        if not (session := await self.strangers.look_up("links", address_of(request), partial(self._db.read, find))):
             raise gone
         await self.strangers.count("A tenant's links", tenant := session.tenant)
         if (access := self.links_of(tenant).access) == "anyone":
@@ -141,7 +165,7 @@ class Doors:
         return caller
 
 
-def _address(request: Request) -> str:
+def address_of(request: Request) -> str:
     return request.client.host if request.client else ""
 
 

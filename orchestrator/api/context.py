@@ -11,6 +11,7 @@ from orchestrator.sandbox.engine import Engine
 from orchestrator.sessions.claims import Claims
 from orchestrator.sessions.eraser import Eraser
 from orchestrator.settings.server import Settings
+from orchestrator.sign_in.sign_ins import SignIns
 from orchestrator.store.site import Store
 from orchestrator.tenants.audit import Audit
 from orchestrator.tenants.budgets import Account
@@ -28,6 +29,7 @@ class Parts:
     audit: Audit
     accounts: Mapping[str, Account]
     keyring: Keyring
+    sign_ins: SignIns
     metrics: Metrics
     catalog: Catalog
     harnesses: Harnesses

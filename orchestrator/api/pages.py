@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from urllib.parse import quote, urlencode
 
 from fastapi import APIRouter, Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
@@ -45,6 +46,12 @@ def prefers_html(request: Request) -> bool:
 @router.get("/")
 async def show_console() -> Response:
     return page("index.html")
+
+
+@router.get("/sign-in/{provider}")
+async def return_from_provider(provider: str, request: Request) -> Response:
+    """Hands the answer to the console, since only the tab that began the sign-in can finish it."""
+    return RedirectResponse(f"../#/sign-in/{quote(provider, safe='')}?{urlencode(request.query_params)}", 303)
 
 
 @router.get("/console/{name}")

@@ -10,6 +10,7 @@ from orchestrator.harnesses import catalog, registry
 from orchestrator.pool import pool
 from orchestrator.sessions import claims, eraser
 from orchestrator.settings import server
+from orchestrator.sign_in import sign_ins
 from orchestrator.store import blobs, site
 from orchestrator.tenants import metrics
 from orchestrator.turns import admission, runner
@@ -34,4 +35,5 @@ Metrics = Annotated[metrics.Metrics, _provided("metrics")]
 Pool = Annotated[pool.Pool, _provided("pool")]
 Runner = Annotated[runner.Runner, _provided("runner")]
 Settings = Annotated[server.Settings, _provided("settings")]
+SignIns = Annotated[sign_ins.SignIns, _provided("sign_ins")]
 Store = Annotated[site.Store, _provided("store")]

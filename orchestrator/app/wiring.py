@@ -38,6 +38,7 @@ from orchestrator.sessions.sweep import sweep
 from orchestrator.settings.providers import Provider
 from orchestrator.settings.server import Settings
 from orchestrator.settings.tenants import DEFAULT_TENANT, TenantSettings
+from orchestrator.sign_in.sign_ins import SignIns
 from orchestrator.store import sandboxes, turns
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.site import Store
@@ -78,6 +79,7 @@ async def assemble(
     await keyring.refresh()
     metrics = Metrics(settings.tenants)
     audit = Audit(store, metrics.observe)
+    sign_ins = SignIns(settings, store, keyring, audit)
     catalog = Catalog(settings, engine, usable.offers)
     await catalog.refresh()
     _report_images(catalog)
@@ -111,6 +113,7 @@ async def assemble(
         eraser.drop_sandboxes_of_the_erased,
         partial(upkeep.prune_environments, pool, store, engine),
         claims.drop_unused_leases,
+        sign_ins.forget_expired,
         store.db.scrub,
     )
     try:
@@ -134,7 +137,7 @@ async def assemble(
             )
             tasks = [group.create_task(chore) for chore in chores]
             yield Parts(
-                settings, store, engine, audit, accounts, keyring, metrics,
+                settings, store, engine, audit, accounts, keyring, sign_ins, metrics,
                 catalog, harnesses, pool, runner, claims, eraser, admission, environments,
             )  # fmt: skip
             for task in tasks:
@@ -144,6 +147,7 @@ async def assemble(
         await environments.builds.close()
         await pool.close(parks=not store.db.is_evicted)
         await gateway.aclose()
+        await sign_ins.aclose()
         with suppress(StoreUnavailable, OSError):
             await audit.flush()
             await audit.anchor()

@@ -223,6 +223,7 @@ class Settings(BaseSettings):
                 raise ValueError(f"tenants.{name}.egress: there is no [egress.{policy}]")
             for provider in tenant.provider_keys.keys() - providers.keys():
                 raise ValueError(f"tenants.{name}.provider_keys.{provider}: there is no such provider")
+        self.sign_in.check(self.tenants, self.public_url)
         if bool(self.tls_cert) != bool(self.tls_key):
             raise ValueError("tls_cert and tls_key go together")
         if self.limits.turn_seconds > self.limits.max_turn_seconds:

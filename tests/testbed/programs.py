@@ -1,6 +1,7 @@
-"""Programs that only some tests need, from conda-forge or from pinned Python packages."""
+"""Programs that only some tests need, from conda-forge or from pinned Python and npm packages."""
 
 import fcntl
+import os
 import shutil
 import subprocess
 import sys
@@ -47,3 +48,20 @@ def python_programs(requirements):
             subprocess.run([folder / "bin/pip", "install", "-q", "--require-hashes", "-r", requirements], check=True)
             shutil.copy(requirements, installed)
     return folder / "bin"
+
+
+def node_program(script):
+    """The command for a script whose packages are pinned by the `package-lock.json` beside it. It brings Node too."""
+    node, source = program("nodejs", "node"), script.parent
+    folder, lock = FOLDER / source.name, (source / "package-lock.json").read_bytes()
+    installed = folder / "installed.json"
+    with installing():
+        if not installed.exists() or installed.read_bytes() != lock:
+            shutil.copytree(source, folder, dirs_exist_ok=True)
+            environment = os.environ | {"PATH": f"{node.parent}{os.pathsep}{os.environ['PATH']}"}
+            install = [node.with_name("npm"), "ci", "--ignore-scripts", "--no-audit", "--no-fund"]
+            subprocess.run(install, cwd=folder, env=environment, check=True)
+            installed.write_bytes(lock)
+        # Node looks for packages beside the script. Another test's process may be reading it.
+        os.replace(shutil.copy(script, folder / "draft"), folder / script.name)
+    return [node, folder / script.name]

@@ -6,7 +6,7 @@ import ssl
 import stat
 import textwrap
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 import httpx
 
+from orchestrator.cli.client import logins
 from orchestrator.cli.terminal import Failure
 from orchestrator.settings.sandbox import is_loopback
 from orchestrator.settings.server import SettingsError, load_settings
@@ -90,9 +91,49 @@ def v1(*parts: str) -> str:
     return "/v1/" + "/".join(quote(part, safe="", errors="replace") for part in parts)
 
 
+def server_url(text: str) -> str:
+    """In one spelling. People paste the base URL of the OpenAI SDK, which ends in /v1."""
+    parts = httpx.URL()
+    with suppress(httpx.InvalidURL):
+        parts = httpx.URL(text.strip())
+    if parts.scheme not in ("http", "https") or not parts.host or parts.userinfo or parts.query:
+        raise Failure("The server's URL should look like https://uhp.example.com, with no user name or query.")
+    return str(parts.copy_with(fragment=None)).rstrip("/").removesuffix("/v1")
+
+
 @contextmanager
 def connect(url: str | None, config: Path | None) -> Iterator[Api]:
-    with _client(url, config) as api:
+    with _explained(_client(url, config)) as api, _outlasting_token(api):
+        yield api
+
+
+def connect_as(url: str, key: str | None) -> AbstractContextManager[Api]:
+    return _explained(_remote(url, key))
+
+
+def sign_out(api: Api, **options: Any) -> None:
+    if (reply := api.delete("/v1/sign-in", **options)).status_code != 401:  # That one has ended already.
+        checked(reply)
+
+
+@contextmanager
+def _outlasting_token(api: Api) -> Iterator[None]:
+    """A CI job's token may expire before the command ends, so it is exchanged for a sign-in that lasts until then."""
+    reply = api.post("/v1/sign-in/exchange") if api.headers["authorization"].startswith("Bearer eyJ") else None
+    if reply is None or not (reply.is_success or reply.status_code in (429, 503)):
+        yield  # Other servers have keys of that shape. If this one refuses it, the command's own request says why.
+        return
+    api.headers["authorization"] = f"Bearer {checked(reply).json()['key']}"
+    try:
+        yield
+    finally:
+        with suppress(httpx.HTTPError, Refused):
+            sign_out(api, timeout=5)
+
+
+@contextmanager
+def _explained(api: Api) -> Iterator[Api]:
+    with api:
         where = str(api.base_url).rstrip("/")
         try:
             yield api
@@ -112,14 +153,13 @@ def _client(url: str | None, config: Path | None) -> Api:
     key = os.environ.get("FUMEHOOD_KEY", "").strip().removeprefix("\ufeff")
     if not (key.isascii() and key.isprintable()):
         raise Failure("FUMEHOOD_KEY holds a character that no key has.")
-    # People paste the base URL of the OpenAI SDK, which ends in /v1.
-    url = url and url.strip().rstrip("/").removesuffix("/v1")
-    if url and key:
-        return _remote(url, key)
+    url = server_url(url) if url and url.strip() else None
+    if url and (remote_key := key or logins.key_for(url)):
+        return _remote(url, remote_key)
     folder, certificate = _site(config)
     local = _announcement(folder)
-    if url and url != local.get("url"):
-        raise Failure(f"Set FUMEHOOD_KEY to an API key for {url}.")
+    if url and not (local and url == server_url(local["url"])):
+        raise Failure(f"Set FUMEHOOD_KEY to an API key for {url}, or sign in with `fumehood login`.")
     if not local:
         raise Failure(
             f"No server is running from {folder}. Start one with `fumehood serve`, "
@@ -130,12 +170,8 @@ def _client(url: str | None, config: Path | None) -> Api:
     return _api(local["url"], key or local["key"], auth=auth, verify=verify, trust_env=False)
 
 
-def _remote(url: str, key: str) -> Api:
-    parts = httpx.URL()
-    with suppress(httpx.InvalidURL):
-        parts = httpx.URL(url)
-    if parts.scheme not in ("http", "https") or not parts.host or parts.userinfo or parts.query:
-        raise Failure("The server's URL should look like https://uhp.example.com, with no user name or query.")
+def _remote(url: str, key: str | None) -> Api:
+    parts = httpx.URL(url)
     on_loopback = is_loopback(parts.host)
     if parts.scheme == "http" and not on_loopback and os.environ.get("FUMEHOOD_ALLOW_HTTP") != "1":
         raise Failure(f"The key would go to {parts.host} in clear. Use https, or set FUMEHOOD_ALLOW_HTTP=1.")
@@ -143,8 +179,8 @@ def _remote(url: str, key: str) -> Api:
     return _api(url, key, transport=httpx.HTTPTransport() if on_loopback else None)
 
 
-def _api(url: str, key: str, **options: Any) -> Api:
-    return Api(base_url=url, headers={"authorization": f"Bearer {key}"}, timeout=TIMEOUT, **options)
+def _api(url: str, key: str | None, **options: Any) -> Api:
+    return Api(base_url=url, headers={"authorization": f"Bearer {key}"} if key else {}, timeout=TIMEOUT, **options)
 
 
 def _site(config: Path | None) -> tuple[Path, Path | None]:

@@ -48,7 +48,10 @@ _HARNESS = "A harness's id, name or base."
 
 Url = Annotated[
     str | None,
-    typer.Option(envvar="FUMEHOOD_URL", help="A UHP server, whose key is in FUMEHOOD_KEY. Default: the local one."),
+    typer.Option(
+        envvar="FUMEHOOD_URL",
+        help="A UHP server, whose key is in FUMEHOOD_KEY or from `fumehood login`. Default: the local one.",
+    ),
 ]
 HarnessOption = Annotated[str | None, typer.Option(help=_HARNESS, autocompletion=_harnesses)]
 HarnessArgument = Annotated[str, typer.Argument(help=_HARNESS, autocompletion=_harnesses)]
