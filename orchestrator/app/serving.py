@@ -35,7 +35,9 @@ class Started:
     minted_key: str | None  # Only on a first start with no key set.
 
 
-async def serve(settings: Settings, source: SettingsSource | None, *, scripted: bool, on_start: Callable[[Started], Awaitable[None]]) -> None:
+async def serve(
+    settings: Settings, source: SettingsSource | None, *, scripted: bool, on_start: Callable[[Started], Awaitable[None]]
+) -> None:
     """Returns on SIGINT or SIGTERM. Running turns go on in their sandboxes, for the next start to take up."""
     _check_transport(settings)
     memory.tune()

@@ -12,7 +12,6 @@ import structlog
 from orchestrator.api.context import Parts
 from orchestrator.app.chores import repeat
 from orchestrator.app.reloading import Reloader
-from orchestrator.settings.source import SettingsSource
 from orchestrator.environments.jobs import Jobs
 from orchestrator.environments.lifecycle import Environments
 from orchestrator.gateway import Gateway
@@ -37,12 +36,15 @@ from orchestrator.sessions.eraser import Eraser
 from orchestrator.sessions.sweep import sweep
 from orchestrator.settings.providers import Provider
 from orchestrator.settings.server import Settings
+from orchestrator.settings.source import SettingsSource
 from orchestrator.settings.tenants import DEFAULT_TENANT, TenantSettings
 from orchestrator.sign_in.sign_ins import SignIns
 from orchestrator.store import sandboxes, turns
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.site import Store
 from orchestrator.tenants.audit import Audit
+from orchestrator.tenants.audit.stream import Stream
+from orchestrator.tenants.audit.upkeep import Upkeep
 from orchestrator.tenants.budgets import Account
 from orchestrator.tenants.keyring import Keyring
 from orchestrator.tenants.metrics import Metrics
@@ -63,7 +65,12 @@ WITHDRAW_SECONDS = 0.5
 
 @asynccontextmanager
 async def assemble(
-    settings: Settings, store: Store, providers: Mapping[str, Provider], *, scripted: bool, source: SettingsSource | None = None
+    settings: Settings,
+    store: Store,
+    providers: Mapping[str, Provider],
+    *,
+    scripted: bool,
+    source: SettingsSource | None = None,
 ) -> AsyncIterator[Parts]:
     started_at = time.time()
     threads = ThreadPoolExecutor(SPARE_THREADS + THREADS_PER_SANDBOX * settings.capacity.sandboxes)
@@ -78,7 +85,7 @@ async def assemble(
     keyring = Keyring(settings, store)
     await keyring.refresh()
     metrics = Metrics(settings.tenants)
-    audit = Audit(store, metrics.observe)
+    audit, audit_upkeep = Audit(store, metrics.observe, settings), Upkeep(settings, store)
     sign_ins = SignIns(settings, store, keyring, audit)
     catalog = Catalog(settings, engine, usable.offers)
     await catalog.refresh()
@@ -95,10 +102,13 @@ async def assemble(
     admission = Admission(store, accounts, planner, pool, claims, eraser, runner)
     recovery = Recovery(store, audit, accounts, catalog, blueprints, pool, claims, runner)
     with suppress(StoreUnavailable):  # On a full disk, a server has to start so that something can be deleted.
+        await audit_upkeep.note_settings()
         await recovery.take_up_abandoned()
     with suppress(UhpError):
         pool.keep_warm(blueprints.of(await store.db.read(lambda tx: harnesses.default(tx, DEFAULT_TENANT))))
-    reloader = Reloader(settings, store, audit, accounts, keyring, metrics, usable, authority, harnesses, pool, scripted)
+    reloader = Reloader(
+        settings, store, audit, accounts, keyring, metrics, usable, authority, harnesses, pool, scripted
+    )
 
     async def withdraw() -> None:
         upkeep.withdraw_changed_policies(pool, settings, authority)  # A turn may have been admitted under the old one.
@@ -122,6 +132,8 @@ async def assemble(
             chores = (
                 store.signals.run(),
                 audit.run(),
+                Stream(settings, store).run(),
+                repeat(1, audit_upkeep.tidy),
                 pool.refill(),
                 pool.capacity.run(),
                 send_keepalives(pool, settings.sandbox.abandoned_after_seconds),

@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 
+from orchestrator.cluster.replicas import names_of_peers
 from orchestrator.gateway.interface import Grant
 from orchestrator.gateway.origins.keeper import AuthorityKeeper
-from orchestrator.settings.gateway import EgressPolicy
-from orchestrator.settings.server import Settings
-from orchestrator.cluster.replicas import names_of_peers
 from orchestrator.harnesses.catalog import Catalog
 from orchestrator.harnesses.mounting import usable_mount_keys
 from orchestrator.harnesses.registry import Harnesses
 from orchestrator.pool.pool import Pool
 from orchestrator.sandbox.engine import Engine
+from orchestrator.settings.gateway import EgressPolicy
+from orchestrator.settings.server import Settings
 from orchestrator.store import environments, harnesses, leases
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store

@@ -35,10 +35,15 @@ def test_tenants_budgets_and_keys_change_and_a_faulty_file_changes_nothing(start
         acme.run("say a")
         limited = "[tenants.acme]\ntokens_per_day = 1"
         assert "retention_days" in rewrite(server, limited)
-        assert refusal(acme.post("/v1/responses", json={"input": "say b"}), 429)["code"] == "quota_exhausted"
-        for text, cause in (("[tenants", "TOML"), ("[tenants.acme]\ntokens = 9", "no such"), ("", "empty"), (None, "missing")):
+        refusal(acme.post_task("say b"), 429, "quota_exhausted")
+        for text, cause in (
+            ("[tenants", "TOML"),
+            ("[tenants.acme]\ntokens = 9", "no such"),
+            ("", "empty"),
+            (None, "missing"),
+        ):
             assert cause in rewrite(server, text) and eventually(has_failed)
-            assert acme.post("/v1/responses", json={"input": "say b"}).status_code == 429
+            assert acme.post_task("say b").status_code == 429
         rewrite(server, "[tenants.acme]")
         eventually(lambda: not has_failed())
         entries = [entry for entry in ok(acme.get("/v1/audit"))["data"] if entry["kind"] == "settings_reloaded"]
@@ -88,4 +93,4 @@ def test_a_running_task_is_held_to_the_new_policy_and_its_open_tunnel_is_cut(sta
         running = client.start(f'run {fetch}; python3 -c "{tunnel}" 2>&-; {fetch} || echo denied', after=first)
         eventually(lambda: server.container_of(first).exec_run(["test", "-e", "/workspace/open"]).exit_code == 0)
         rewrite(server, '[egress.default]\nprivate_addresses = ["127.0.0.1"]')
-        assert tool_output(client.wait(running)).split("\n")[:3] == ["reached", "b'HTTP/1.1 200'", "denied"]
+        assert tool_output(client.finished(running)).split("\n")[:3] == ["reached", "b'HTTP/1.1 200'", "denied"]
