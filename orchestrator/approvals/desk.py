@@ -299,7 +299,7 @@ class Desk:
         )
         approvals.add(tx, row)
         facts = {"approval": row.id, "way": row.kind, "target": row.target[:300], "request_hash": request_hash}
-        facts |= {"host": held.host} if held.host else {}
+        facts |= {name: text for name, text in {"host": held.host, "call": redact(held.call_id)[:200]}.items() if text}
         content = {"request": row.preview, "rule": row.rule}
         self._ledger.audit.of_turn(plan).append(tx, "approval_requested", content=content, **facts)
         return row.id
