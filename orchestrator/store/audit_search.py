@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, func, literal_column, or_, select, tuple_
 
 from orchestrator.store.audit import AUDIT, STORED, Stored, each_of
 from orchestrator.store.database import Transaction
+from orchestrator.store.tables.audit import BY_TIME_ALONE
 
 ROWS_IN_A_STEP = 5000
 _AT = AUDIT.c.at_ms
@@ -50,14 +51,15 @@ def step(tx: Transaction, filters: Filters, before: Place, limit: int) -> tuple[
 def _conditions(filters: Filters) -> tuple[list[ColumnElement[bool]], list[ColumnElement[bool]]]:
     """Those of the one index to go by, and the rest. A planner without statistics would choose badly."""
     kind = filters.kinds[0] if len(filters.kinds) == 1 else None
-    narrowest_first = {name: getattr(filters, name) for name in ("chain", "host", "actor", "owner")} | {"kind": kind}
+    narrowest_first = {name: getattr(filters, name) for name in ("chain", "owner", "host", "actor")} | {"kind": kind}
     wanted = {name: value for name, value in narrowest_first.items() if value is not None}
     indexed = list(wanted)[:1] + ["tenant"] * (filters.chain is None)
     wanted["tenant"] = filters.tenant
     others = [_unindexed(name) == value for name, value in wanted.items() if name not in indexed]
     if len(filters.kinds) > 1:
         others.append(_unindexed("kind").in_(filters.kinds))
-    return [AUDIT.c[name] == wanted[name] for name in indexed], others
+    by_time: list[ColumnElement[bool]] = [literal_column(BY_TIME_ALONE)] if indexed == ["tenant"] else []
+    return [*(AUDIT.c[name] == wanted[name] for name in indexed), *by_time], others
 
 
 def _unindexed(name: str) -> ColumnElement[str]:

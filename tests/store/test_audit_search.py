@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import sqlalchemy
 
 from orchestrator.protocol.errors import UhpError
 from orchestrator.store import audit_search
@@ -104,6 +105,26 @@ async def test_pages_have_each_entry_once_however_the_steps_fall(record, monkeyp
             assert len(step) <= limit and page.cursor != cursor
             found, cursor = found + step, page.cursor
         assert found == whole
+
+
+async def test_sqlite_goes_by_the_index_of_the_filter(open_site):
+    store, plans = open_site({}), []
+
+    @sqlalchemy.event.listens_for(store.db._reader, "before_cursor_execute")
+    def explain(_, cursor, statement, values, *__):
+        plans.append(str(cursor.connection.execute(f"EXPLAIN QUERY PLAN {statement}", values).fetchall()))
+
+    for index, filters in (
+        ("audit_by_time", {"text": "a", "kind": ["a", "b"]}),
+        ("audit_by_kind", {"kind": ["a"]}),
+        ("audit_by_actor", {"user": "a", "kind": ["a"], "since": "1d"}),
+        ("audit_by_host", {"user": "a", "host": "a"}),
+        ("audit_by_owner", {"owner": "a", "host": "a"}),
+        ("sqlite_autoindex_audit_1", {"session": "a", "user": "a"}),
+    ):
+        plans.clear()
+        Search(store, "default", **filters).step()
+        assert plans and all(f"INDEX {index} " in plan for plan in plans), filters
 
 
 async def test_a_filter_that_makes_no_sense_is_refused(open_site):

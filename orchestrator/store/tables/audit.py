@@ -5,8 +5,9 @@ from sqlmodel import Field, SQLModel
 
 from orchestrator.store.tables.columns import big
 
-# A query must spell this the same way to use the index.
+# A query must spell these the same way to use their indexes.
 IS_TASK_START = "kind = 'task_start'"
+BY_TIME_ALONE = "at_ms != -1"  # Always true. Without it, SQLite would prefer that index to a narrower one.
 
 
 def _index(name: str, *columns: str, where: str) -> Index:
@@ -16,7 +17,7 @@ def _index(name: str, *columns: str, where: str) -> Index:
 class AuditRow(SQLModel, table=True):
     __tablename__ = "audit"
     __table_args__ = (
-        Index("audit_by_time", "tenant", "at_ms"),
+        _index("audit_by_time", "tenant", "at_ms", where=BY_TIME_ALONE),
         Index("audit_by_kind", "tenant", "kind", "at_ms"),
         *(
             _index(f"audit_by_{name}", "tenant", name, "at_ms", where=f"{name} IS NOT NULL")

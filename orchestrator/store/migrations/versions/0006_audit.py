@@ -18,7 +18,7 @@ def upgrade() -> None:
     for column in ("kind", "actor", "owner", "host", "content_of", "seal", "content"):
         op.add_column("audit", sa.Column(column, sa.String(), nullable=True))
     _fill_audit_columns(op.get_bind())
-    op.create_index("audit_by_time", "audit", ["tenant", "at_ms"])
+    _partial_index("audit_by_time", "audit", ["tenant", "at_ms"], "at_ms != -1")
     op.create_index("audit_by_kind", "audit", ["tenant", "kind", "at_ms"])
     for column in ("actor", "owner", "host"):
         _partial_index(f"audit_by_{column}", "audit", ["tenant", column, "at_ms"], f"{column} IS NOT NULL")
