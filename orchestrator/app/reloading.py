@@ -62,7 +62,7 @@ class Reloader:
         changed = [name for name in differing if name in RELOADED]
         await self.authority.refresh(new.egress)
         for name in new.tenants.keys() - self.accounts.keys():
-            self.accounts[name] = await asyncio.to_thread(Account, name, new.tenants[name], db)
+            self.accounts[name] = Account(name, new.tenants[name], db)
 
         def record(tx: Transaction) -> str | None:
             for name in sorted(settings.tenants | new.tenants):

@@ -14,6 +14,7 @@ from orchestrator.protocol.repository import RepositorySource
 from orchestrator.protocol.validation import DescribedAs, invalid, parse
 from orchestrator.settings.approvals import ApprovalRules
 from orchestrator.settings.limits import Limits
+from orchestrator.settings.money import MAX_USD
 from orchestrator.settings.providers import Effort
 
 Json = dict[str, Any]
@@ -92,6 +93,9 @@ class TaskRequest(_Lenient):
     reasoning: Reasoning | None = None
     max_step: Count | None = None
     timeout_seconds: Count | None = None
+    fumehood_max_cost_usd: Annotated[float, Field(gt=0, le=MAX_USD, allow_inf_nan=False)] | None = Field(
+        default=None, description="The task's budget. The operator's budgets hold too."
+    )
     fumehood_repository: Annotated[RepositorySource | None, DescribedAs(_Url | RepositorySource | None)] = None
     # Linux takes an argument of up to 128 KiB.
     fumehood_check: Annotated[str, Field(max_length=30_000, pattern=r"^[^\x00]*$")] | None = Field(

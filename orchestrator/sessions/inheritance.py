@@ -10,6 +10,7 @@ from functools import partial
 from orchestrator.protocol.assembler import assistant_message
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.ids import container_of, new_id
+from orchestrator.protocol.money import COST
 from orchestrator.protocol.response import COMPLETED, citations_of, new_response
 from orchestrator.store import leases, responses, sessions
 from orchestrator.store.blobs import Draft
@@ -110,7 +111,8 @@ def branched(store: Store, session: SessionRow, point: ResponseRow) -> Inheritan
     session.branched_from = {"response_id": point.id, "session_id": source, "turn": point.number}
     previous_id = None
     for turn in turns:
-        body = copy.deepcopy(turn.body) | {"previous_response_id": previous_id, "usage": None}
+        body: Json = copy.deepcopy(turn.body) | {"previous_response_id": previous_id, "usage": None}
+        body["metadata"].pop(COST, None)  # It was spent once, by the original.
         for citation in citations_of(body):
             if file := copies.get(citation["file_id"]):
                 place = {"container_id": container_of(session.id), "file_id": file.id}

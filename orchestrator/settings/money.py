@@ -1,14 +1,15 @@
 """Prices, and budgets in money. All are in US dollars."""
 
-import re
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from orchestrator.settings.people import user_name
 from orchestrator.settings.section import Section
 
+BILLION = 10**9
 MAX_USD = 10**9  # In billionths, it fits a database's integer.
 SCRIPTED = "scripted"  # In `[prices]`, the provider of the scripted model's own names.
 
@@ -77,9 +78,7 @@ class MoneyBudgets(PeriodBudgets):
     def _as_stored(cls, users: Any) -> Any:
         if not isinstance(users, dict):
             return users
-        folded = {name.strip().lower(): budgets for name, budgets in users.items()}
+        folded = {user_name(name): budgets for name, budgets in users.items()}
         if len(folded) < len(users):
             raise ValueError("a user is named twice")
-        if not all(re.fullmatch(r"[!-~]+", name) for name in folded):
-            raise ValueError("a user's name is ASCII, with no space")
         return folded

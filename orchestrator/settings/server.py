@@ -27,7 +27,7 @@ from orchestrator.settings.build import BuildSettings
 from orchestrator.settings.gateway import EgressPolicy, GatewaySettings
 from orchestrator.settings.kubernetes import KubernetesSettings
 from orchestrator.settings.limits import Limits
-from orchestrator.settings.money import PriceSettings
+from orchestrator.settings.money import PriceSettings, price_problems
 from orchestrator.settings.providers import KNOWN_MODELS, Model, Provider
 from orchestrator.settings.sandbox import CapacitySettings, DockerSettings, PoolSettings, SandboxSettings
 from orchestrator.settings.section import Wire
@@ -108,7 +108,7 @@ class Settings(BaseSettings):
     sign_in: SignInSettings = SignInSettings()
     approvals: ApprovalSettings = ApprovalSettings()
     audit: AuditSettings = AuditSettings()
-    prices: PriceSettings = PriceSettings()
+    prices: PriceSettings = Field(default={})
     limits: Limits = Limits()
     sandbox: SandboxSettings = SandboxSettings()
     capacity: CapacitySettings = CapacitySettings()
@@ -224,6 +224,9 @@ class Settings(BaseSettings):
             for provider in tenant.provider_keys.keys() - providers.keys():
                 raise ValueError(f"tenants.{name}.provider_keys.{provider}: there is no such provider")
         self.sign_in.check(self.tenants, self.public_url)
+        served = {name: [model.name for model in provider.models] for name, provider in providers.items()}
+        for problem in price_problems(self.prices, served):
+            raise ValueError(problem)
         if bool(self.tls_cert) != bool(self.tls_key):
             raise ValueError("tls_cert and tls_key go together")
         if self.limits.turn_seconds > self.limits.max_turn_seconds:

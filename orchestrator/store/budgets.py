@@ -1,17 +1,39 @@
-"""What a tenant is running, and what it has spent or holds of its requests and tokens."""
+"""What a tenant is running, and what it has spent or holds of its requests, tokens and money."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-from sqlmodel import func, select, text
+from sqlmodel import func, select
 
 from orchestrator.store import rows
 from orchestrator.store.database import Transaction
 from orchestrator.store.tables import BuildRow, EnvironmentRow, PlanRow, ProgressRow, RateRow, ResponseRow, TokensRow
+from orchestrator.store.tables.spending import UsageRow
 
-_ADD_TOKENS = text(
-    "INSERT INTO tokens (tenant, day, tokens) VALUES (:tenant, :day, :tokens) "
-    "ON CONFLICT (tenant, day) DO UPDATE SET tokens = tokens.tokens + excluded.tokens"
-)
+Unit = Literal["tokens", "cost"]
+
+
+@dataclass(frozen=True, slots=True)
+class Amount:
+    tokens: int = 0
+    cost: int = 0  # In billionths of a dollar.
+
+    def of(self, unit: Unit) -> int:
+        return self.tokens if unit == "tokens" else self.cost
+
+    def __add__(self, other: "Amount") -> "Amount":
+        return Amount(self.tokens + other.tokens, self.cost + other.cost)
+
+    def __sub__(self, other: "Amount") -> "Amount":
+        return Amount(self.tokens - other.tokens, self.cost - other.cost)
+
+
+class Counted(NamedTuple):
+    """The spending that a budget bounds."""
+
+    unit: Unit
+    days: range
+    user: str | None = None  # Otherwise the whole tenant's. A user's is counted only in money.
 
 
 class Requests(NamedTuple):
@@ -45,21 +67,22 @@ def running_tasks(tx: Transaction, tenant: str) -> int:
     return tx.exec(turns).one() + tx.exec(builds).one()
 
 
-def spent_tokens(tx: Transaction, tenant: str, day: int) -> int:
-    return tx.exec(select(TokensRow.tokens).where(TokensRow.tenant == tenant, TokensRow.day == day)).first() or 0
+def spent(tx: Transaction, tenant: str, counted: Counted) -> int:
+    kind = UsageRow if counted.user else TokensRow
+    query = select(func.sum(getattr(kind, counted.unit))).where(
+        kind.tenant == tenant, kind.day >= counted.days.start, kind.day < counted.days.stop
+    )
+    return int(tx.exec(query.where(UsageRow.user == counted.user) if counted.user else query).one() or 0)
 
 
-def spend_tokens(tx: Transaction, tenant: str, day: int, tokens: int) -> None:
-    tx.connection().execute(_ADD_TOKENS, {"tenant": tenant, "day": day, "tokens": tokens})
-
-
-def reserved_by_others(tx: Transaction, tenant: str, response_id: str) -> int:
-    query = select(func.sum(ProgressRow.reserved_tokens)).where(
+def reserved_by_others(tx: Transaction, tenant: str, response_id: str, user: str | None = None) -> Amount:
+    query = select(func.sum(ProgressRow.reserved_tokens), func.sum(ProgressRow.reserved_cost)).where(
         ProgressRow.response_id == ResponseRow.id, ResponseRow.tenant == tenant, ResponseRow.id != response_id
     )
-    return int(tx.exec(query).one() or 0)
+    tokens, cost = tx.exec(query.where(ResponseRow.user == user) if user else query).one()
+    return Amount(int(tokens or 0), int(cost or 0))
 
 
-def reserve_tokens(tx: Transaction, response_id: str, tokens: int) -> bool:
+def reserve(tx: Transaction, response_id: str, amount: Amount) -> bool:
     """Makes that all that the turn holds. Returns whether it is still running."""
-    return rows.update(tx, ProgressRow, response_id, reserved_tokens=tokens)
+    return rows.update(tx, ProgressRow, response_id, reserved_tokens=amount.tokens, reserved_cost=amount.cost)

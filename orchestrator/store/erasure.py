@@ -36,6 +36,7 @@ from orchestrator.store.tables import (
 from orchestrator.store.tables.approvals import ApprovalRow
 from orchestrator.store.tables.audit import AuditContentRow, AuditKeepingRow, AuditUnsentRow
 from orchestrator.store.tables.sign_in import IdentityRow, SignInRow
+from orchestrator.store.tables.spending import UsageRow
 
 ROWS_AT_ONCE, LARGE_ROWS_AT_ONCE = 500, 5
 BYTES_AT_ONCE = 4 << 20
@@ -48,6 +49,7 @@ _OF_A_TENANT = (
     EnvironmentRow,
     tables.ChargeRow,
     tables.TokensRow,
+    UsageRow,
     tables.RateRow,
     SignInRow,
     IdentityRow,

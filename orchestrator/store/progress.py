@@ -7,6 +7,7 @@ from typing import Any
 from sqlmodel import col, select
 
 from orchestrator.store import rows
+from orchestrator.store.budgets import Amount
 from orchestrator.store.database import Fenced, Transaction
 from orchestrator.store.tables import EventsRow, Json, LeaseRow, PlanRow, ProgressRow
 
@@ -25,10 +26,9 @@ def begin(tx: Transaction, response_id: str, plan: Json) -> None:
     rows.insert(tx, ProgressRow, response_id=response_id, state="{}")
 
 
-def put(tx: Transaction, response_id: str, state: str, *, as_of: int, unsent: bytes, held_tokens: int) -> None:
-    rows.update(
-        tx, ProgressRow, response_id, state=state, as_of=as_of, unsent_input=unsent, reserved_tokens=held_tokens
-    )
+def put(tx: Transaction, response_id: str, state: str, *, as_of: int, unsent: bytes, held: Amount) -> None:
+    reserved = {"reserved_tokens": held.tokens, "reserved_cost": held.cost}
+    rows.update(tx, ProgressRow, response_id, state=state, as_of=as_of, unsent_input=unsent, **reserved)
 
 
 def load(tx: Transaction, response_id: str) -> tuple[Json, bytes]:

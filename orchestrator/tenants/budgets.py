@@ -7,18 +7,35 @@ import asyncio
 import math
 import time
 from contextlib import suppress
+from datetime import date, timedelta
+from typing import NamedTuple
 
 from orchestrator.protocol.errors import UhpError, rate_limited
+from orchestrator.protocol.money import billionths
 from orchestrator.settings.tenants import TenantSettings
 from orchestrator.store import budgets, charges
-from orchestrator.store.budgets import Requests
+from orchestrator.store.budgets import Counted, Requests
 from orchestrator.store.database import Database, StoreUnavailable, Transaction
 
 DAY_SECONDS = 86400
+EPOCH = date(1970, 1, 1)
+
+
+class Budget(NamedTuple):
+    """One that turns share."""
+
+    setting: str
+    size: int
+    counted: Counted
 
 
 def today() -> int:
     return int(time.time()) // DAY_SECONDS
+
+
+def month_of(day: int) -> range:
+    first = (EPOCH + timedelta(day)).replace(day=1)
+    return range((first - EPOCH).days, ((first + timedelta(31)).replace(day=1) - EPOCH).days)
 
 
 def take_one(allowance: float, seconds_since: float, rate: int, who: str, limit: str) -> float:
@@ -37,9 +54,6 @@ class Account:
         self.computing = asyncio.Lock()  # Its patches and listings take one thread between them.
         self._db = db
         self._requests: Requests | None = None
-        self._day = today()
-        with db.transaction(writes=False) as tx:
-            self._spent = budgets.spent_tokens(tx, name, self._day)
 
     async def admit_request(self) -> None:
         """A flood costs no writes. On a full disk this server's count has to do, so that a tenant can still delete."""
@@ -58,66 +72,44 @@ class Account:
         return Requests(take_one(left, now - then, rate, "This tenant", "requests_per_minute"), now)
 
     def start_task(self, fair_share: int | None) -> None:
-        self._require_room(self.running_tasks, self.settings.concurrent_tasks or fair_share, self.tokens_left())
+        _require_room(self.running_tasks, self.settings.concurrent_tasks or fair_share)
         self.running_tasks += 1
 
     def require_room_in(self, tx: Transaction) -> None:
         """Call it in the write that admits a task or a build, before adding its rows."""
-        tasks, tokens = self.settings.concurrent_tasks, self.settings.tokens_per_day
-        running = budgets.running_tasks(tx, self.name) if tasks else 0
-        self._require_room(
-            running, tasks, tokens - budgets.spent_tokens(tx, self.name, today()) if tokens else math.inf
-        )
-
-    def _require_room(self, running: int, limit: int | None, tokens_left: float) -> None:
-        if limit and running >= limit:
-            raise rate_limited(f"This tenant may run {limit} tasks at once", "concurrent_tasks", 1)
-        if tokens_left <= 0:
-            wait = DAY_SECONDS - int(time.time()) % DAY_SECONDS
-            raise _exhausted("has used its tokens for today", "tokens_per_day", wait)
+        if tasks := self.settings.concurrent_tasks:
+            _require_room(budgets.running_tasks(tx, self.name), tasks)
+        self._require_left(tx, [each for each in self.budgets(None) if each.counted.unit == "tokens"])
 
     def end_task(self) -> None:
         self.running_tasks -= 1
 
-    def tokens_left(self) -> float:
-        """As far as this server knows. Reservations are not taken off."""
-        self._turn_the_day()
-        return (self.settings.tokens_per_day or math.inf) - self._spent
+    def budgets(self, user: str | None) -> list[Budget]:
+        """Those that a task of that user's counts in now, the longer periods first."""
+        money, day, found = self.settings.money, today(), []
+        named = {f"money.users.{user}": money.users[user]} if user in money.users else {}
+        for key, days in (("usd_per_month", month_of(day)), ("usd_per_day", range(day, day + 1))):
+            if (usd := getattr(money, key)) is not None:
+                found.append(Budget(f"money.{key}", billionths(usd), Counted("cost", days)))
+            for table, sizes in (named | {"money.each_user": money.each_user}).items() if user else ():
+                if (usd := getattr(sizes, key)) is not None:
+                    found.append(Budget(f"{table}.{key}", billionths(usd), Counted("cost", days, user)))
+                    break
+        if tokens := self.settings.tokens_per_day:
+            found.append(Budget("tokens_per_day", tokens, Counted("tokens", range(day, day + 1))))
+        return found
 
-    async def reserve(self, response_id: str, held: int, more: int) -> bool:
-        """Whether the day has room for more. `held` is what the turn holds already, or has spent and not recorded."""
-        if not (limit := self.settings.tokens_per_day):
-            return True
-        day = today()
+    async def require_funds(self, user: str | None) -> None:
+        if shared := self.budgets(user):
+            await self._db.read(lambda tx: self._require_left(tx, shared))
 
-        def write(tx: Transaction) -> tuple[bool, int]:
-            spent = budgets.spent_tokens(tx, self.name, day)
-            fits = spent + budgets.reserved_by_others(tx, self.name, response_id) + held + more <= limit
-            # Also if not: the turn's progress may have been stored with more, and others would wait for that.
-            is_running = budgets.reserve_tokens(tx, response_id, held + more if fits else held)
-            return fits and is_running, spent
-
-        try:
-            is_granted, spent = await self._db.write(write)
-        except StoreUnavailable:
-            return False
-        self._turn_the_day()
-        if day == self._day:
-            self._spent = max(self._spent, spent)
-        return is_granted
-
-    def spend(self, tokens: int) -> None:
-        self._turn_the_day()
-        self._spent += tokens
-
-    def record_spending(self, tx: Transaction, tokens: int) -> None:
-        """The same write has to lower the turn's `reserved_tokens` to what its open calls hold."""
-        if tokens:
-            budgets.spend_tokens(tx, self.name, today(), tokens)
-
-    def _turn_the_day(self) -> None:
-        if self._day != today():
-            self._day, self._spent = today(), 0
+    def _require_left(self, tx: Transaction, shared: list[Budget]) -> None:
+        for setting, size, counted in shared:
+            if budgets.spent(tx, self.name, counted) >= size:
+                what = "tokens" if counted.unit == "tokens" else "budget"
+                explanation = f"has used its {what} for {'today' if len(counted.days) == 1 else 'this month'}"
+                wait = counted.days.stop * DAY_SECONDS - int(time.time())
+                raise _exhausted(explanation, setting, wait, counted.user)
 
     async def storage_left(self) -> float:
         return await self._db.read(self.storage_left_in) if self.settings.stored_bytes else math.inf
@@ -162,6 +154,11 @@ class Account:
         return rate_limited(f"This tenant {limit}", "concurrent_tasks", 0)  # Waiting would not help.
 
 
-def _exhausted(explanation: str, limit: str, retry_after: int | None) -> UhpError:
-    message = f"This tenant {explanation} ({limit})."
+def _require_room(running: int, limit: int | None) -> None:
+    if limit and running >= limit:
+        raise rate_limited(f"This tenant may run {limit} tasks at once", "concurrent_tasks", 1)
+
+
+def _exhausted(explanation: str, limit: str, retry_after: int | None, user: str | None = None) -> UhpError:
+    message = f"{f'The user {user}' if user else 'This tenant'} {explanation} ({limit})."
     return UhpError("quota_exhausted", message, detail={"limit": limit}, retry_after=retry_after)

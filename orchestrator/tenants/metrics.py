@@ -25,6 +25,8 @@ class Metrics:
         self._first_output = Histogram("first_output_seconds", "Time from admission to the first output", **timed)
         self._model_calls = Counter("model_calls", "Calls to model providers", ["tenant", "outcome"], **ours)
         self._tokens = Counter("tokens", "Tokens charged to budgets", ["tenant", "model", "kind"], **ours)
+        self._cost = Counter("cost_usd", "Dollars that priced model calls cost", ["tenant", "model"], **ours)
+        self._unpriced = Counter("unpriced_calls", "Model calls of unknown cost", ["tenant", "model"], **ours)
         self._decisions = Counter("gateway_decisions", "Policy decisions", ["tenant", "way", "decision"], **ours)
         self._sandbox_starts = Counter("sandbox_starts", "Sandboxes given to a session", ["base"], **ours)
         self._running = Gauge("turns_running", "Turns in progress", **ours)
@@ -60,6 +62,10 @@ class Metrics:
                 self._model_calls.labels(tenant, facts["outcome"]).inc()
                 for name in TOKEN_KINDS:
                     self._tokens.labels(tenant, facts["model"], name).inc(facts[f"{name}_tokens"])
+                if (usd := facts["cost_usd"]) is None:
+                    self._unpriced.labels(tenant, facts["model"]).inc()
+                elif usd:
+                    self._cost.labels(tenant, facts["model"]).inc(usd)
             case "egress":
                 self._decisions.labels(tenant, facts["way"], "allowed" if facts["allowed"] else "denied").inc()
             case "sandbox_start":

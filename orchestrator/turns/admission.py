@@ -16,6 +16,7 @@ from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.tenants.actors import Action
 from orchestrator.tenants.budgets import Account
+from orchestrator.turns import funds
 from orchestrator.turns.journal import Journal
 from orchestrator.turns.planner import Planner
 from orchestrator.turns.runner import Runner
@@ -66,6 +67,7 @@ class Admission:
                 await self.eraser.finish(session_id)
                 found = await self.planner.look_up(action.reach, task)
             pending = await self.planner.plan(task, found, action.user, is_claimed=claim is not None)
+            await funds.require(self.planner.settings, account, action.user, pending)
             account.start_task(self.pool.fair_share)
             undo.callback(account.end_task)
             await store.check(just_read=True)

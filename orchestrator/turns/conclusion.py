@@ -11,10 +11,12 @@ from typing import TypeVar
 
 import structlog
 
+from orchestrator.approvals.ledger import Ledger
 from orchestrator.pool import failures
 from orchestrator.pool.live import LiveSandbox
 from orchestrator.protocol.assembler import Assembler
 from orchestrator.protocol.ids import container_of, new_id
+from orchestrator.protocol.money import COST, cost_json
 from orchestrator.protocol.redaction import Redactor
 from orchestrator.protocol.response import Ending, failed
 from orchestrator.sandbox.client import SandboxLost
@@ -74,7 +76,7 @@ class Conclusion:
             size = self._journal.assembler.size + len(json.dumps(body["output"]))
             garbage = await self._journal.commit(lambda tx: self._record(tx, checkpoint, written, ids, body, size))
         self._journal.events.final = body
-        _announce(store, self._audit, session, _end_facts(self._plan.id, self._ending), garbage)
+        _announce(store, self._audit, session, _end_facts(body, self._ending), garbage)
 
     async def _take_checkpoint(self, held: AsyncExitStack) -> Checkpoint | None:
         if (live := self._live) is None:
@@ -172,7 +174,8 @@ class Conclusion:
         body |= {"output": journal.assembler.output(), "usage": usage_json(state.spending)}
         if applied := state.spending.effort:
             body["reasoning"] = body["reasoning"] | {"applied": applied}
-        body["metadata"] = body["metadata"] | self._metadata
+        cost = cost_json(state.spending.cost, state.spending.unpriced_calls, state.spending.estimated_calls)
+        body["metadata"] = body["metadata"] | self._metadata | {COST: cost}
         journal.assembler.announce(ending.event, body)
         return body
 
@@ -186,7 +189,7 @@ class Conclusion:
         artifacts.record(tx, session, written, cited_ids)
         if self._live and not self._live.sandbox.lost:
             self._live.record(tx)
-        self._audit.append(tx, plan.tenant, session.id, "task_end", **_end_facts(plan.id, self._ending))
+        self._audit.of_turn(plan).append(tx, "task_end", **_end_facts(body, self._ending))
         question = self._journal.progress.question
         return garbage + turns.end(tx, body, size, question, resumable=self._ending.is_interruption)
 
@@ -194,24 +197,25 @@ class Conclusion:
 async def give_up(store: Store, audit: Audit, response_id: str, epoch: int, journal: Journal | None = None) -> None:
     """Fails a turn that cannot be concluded or taken up, with as little as possible of what may be at fault."""
     ending = failed("The server failed while ending the task. Its events hold its output.", "fumehood_internal_error")
-    facts = _end_facts(response_id, ending)
 
     def write(tx: Transaction) -> tuple[SessionRow, Json, list[str], list[str]] | None:
         if not turns.is_running(tx, response_id):
             return None
         body, assembler = turns.opening_body(tx, response_id) | ending.fields(), Assembler()
+        body["metadata"] = body["metadata"] | {COST: {"usd": None, "estimated": False}}
         session = sessions.get(tx, body["metadata"]["session_id"])
         progress.require_lease(tx, session.id, epoch)
+        Ledger(store, audit).close(tx, response_id)
         first = assembler.count = events.next_number(tx, response_id)
         assembler.announce(ending.event, body)
         events.add(tx, response_id, first, lines := assembler.take())
         store.signals.send(tx, response_id, session.id, session.harness_id)
-        audit.append(tx, session.tenant, session.id, "task_end", **facts)
+        audit.of_last_turn(session.tenant, session.id).append(tx, "task_end", **_end_facts(body, ending))
         return session, body, lines, turns.end(tx, body, journal.assembler.size if journal else 0)
 
     if ended := await store.retry_during_outage(lambda: store.db.write(write)):
         session, body, lines, garbage = ended
-        _announce(store, audit, session, facts, garbage)
+        _announce(store, audit, session, _end_facts(body, ending), garbage)
         if journal:
             journal.events.final = body
             journal.events.publish(lines)
@@ -224,8 +228,9 @@ def _announce(store: Store, audit: Audit, session: SessionRow, facts: Json, garb
         asyncio.get_running_loop().run_in_executor(None, store.blobs.remove, session.id, garbage)
 
 
-def _end_facts(response_id: str, ending: Ending) -> Json:
-    return {"response": response_id, "status": ending.status, "reason": ending.reason}
+def _end_facts(body: Json, ending: Ending) -> Json:
+    cost = {"cost_usd": body["metadata"][COST]["usd"], "estimated": body["metadata"][COST]["estimated"]}
+    return {"response": body["id"], "status": ending.status, "reason": ending.reason, **cost}
 
 
 def _checkpoint_failure(cause: object) -> Ending:

@@ -10,11 +10,13 @@ from typing import TypeVar
 from orchestrator.protocol.assembler import Assembler, event_type
 from orchestrator.store import approvals, charges, events, progress
 from orchestrator.store.appender import Append
+from orchestrator.store.budgets import Amount
 from orchestrator.store.database import Evicted, Fenced, Transaction
 from orchestrator.store.site import RETRY_SECONDS, Store
 from orchestrator.store.tables.approvals import ApprovalRow
 from orchestrator.store.writer import after_commit
 from orchestrator.tenants.budgets import Account
+from orchestrator.tenants.tab import Calls, Tab
 from orchestrator.turns.event_log import EventLog
 from orchestrator.turns.plan import Json, Plan, Progress
 
@@ -39,11 +41,10 @@ class Journal:
         self.events = EventLog()
         self.approvals: list[ApprovalRow] = []
         self.account = account
-        self.unstored_tokens = 0
+        self.tab = Tab(store.db, account, plan.id, plan.user, plan.harness_id)
         self.urgent = False  # The progress has changed in a way that should not wait for the next event.
         self.recovered = False
         self.stop_stored = asyncio.Event()  # Or the turn's end.
-        self.held_tokens = 0
         self.is_out_of_storage = False
         self.reserve = 0  # The share of the disk's reserve that its writes may use.
         self._store = store
@@ -52,7 +53,7 @@ class Journal:
         self._charged_bytes = 0
         self._appends = 0
         self._pause: asyncio.Future[None] | None = None
-        self._written: tuple[Json, bytes, int] | None = None  # The state, input and tokens of its last whole write.
+        self._written: tuple[Json, bytes, Amount] | None = None  # The state, input and hold of its last whole write.
 
     def load(self, tx: Transaction) -> bytes:
         """Takes up a stored turn, in a later transaction than its lease. Returns the input that its CLI may lack."""
@@ -104,23 +105,18 @@ class Journal:
         """As `commit`, with the progress. The caller has set `progress.cli`."""
         self.progress.open_blocks = self.assembler.open_blocks
         state, count = self.progress.model_dump(mode="json"), self.assembler.count
-        lines, tokens = self._take()
-        if (
-            lines
-            and not (also or tokens)
-            and (delta := self._delta(state, unsent))
-            and await self._append(lines, delta)
-        ):
+        lines, calls = self._take()
+        if lines and not (also or calls) and (delta := self._delta(state, unsent)) and await self._append(lines, delta):
             return
 
-        def write(tx: Transaction) -> int:
-            held = self.held_tokens + self.unstored_tokens  # As of now, or this could undo a later reservation.
-            progress.put(tx, self.plan.id, _encode(state), as_of=count, unsent=unsent, held_tokens=held)
+        def write(tx: Transaction) -> Amount:
+            held = self.tab.owed  # As of now, or this could undo a later reservation.
+            progress.put(tx, self.plan.id, _encode(state), as_of=count, unsent=unsent, held=held)
             if also:
                 also(tx)
             return held
 
-        self._written = state, unsent, await self._commit(lines, tokens, write)
+        self._written = state, unsent, await self._commit(lines, calls, write)
         if state["stop"]:
             self.stop_stored.set()
 
@@ -129,15 +125,15 @@ class Journal:
 
         It waits for a store that is away. Meanwhile the CLI's output is held in its sandbox, so nothing is lost.
         """
-        lines, tokens = self._take()
-        result = await self._commit(lines, tokens, change)
+        lines, calls = self._take()
+        result = await self._commit(lines, calls, change)
         if lines and event_type(lines[-1]) in _TERMINAL and (self.recovered or self._appends > COMPACT_AFTER_APPENDS):
             self._store.appender.compact_later(self.plan.id)
         return result
 
-    def _take(self) -> tuple[list[str], int]:
-        tokens, self.unstored_tokens, self.urgent = self.unstored_tokens, 0, False
-        return self.assembler.take(), tokens
+    def _take(self) -> tuple[list[str], Calls]:
+        self.urgent = False
+        return self.assembler.take(), self.tab.take()
 
     @property
     def _is_charge_due(self) -> bool:
@@ -147,7 +143,7 @@ class Journal:
 
     def _delta(self, state: Json, unsent: bytes) -> str | None:
         """None if more has happened than streaming."""
-        if not self._written or self._written[1:] != (unsent, self.held_tokens) or self._is_charge_due:
+        if not self._written or self._written[1:] != (unsent, self.tab.held) or self._is_charge_due:
             return None
         changes = list(progress.changes(self._written[0], state))
         if all(path[0] in STREAMING for path, _ in changes) and len(delta := _encode(changes)) <= DELTA_BYTES:
@@ -164,7 +160,7 @@ class Journal:
         )
         return await self._store.appender.append(append)
 
-    async def _commit(self, lines: list[str], tokens: int, change: Callable[[Transaction], T]) -> T:
+    async def _commit(self, lines: list[str], calls: Calls, change: Callable[[Transaction], T]) -> T:
         plan, first_number, pieces = self.plan, self.events.count, 0
         last_number, size = first_number + len(lines) - 1, self.assembler.size if self._is_charge_due else 0
         if sum(map(len, lines)) > events.PIECE_BYTES:
@@ -180,7 +176,7 @@ class Journal:
             else:
                 events.add(tx, plan.id, first_number, lines)
             self._publish(tx, lines)
-            self.account.record_spending(tx, tokens)
+            self.tab.record(tx, calls)
             if size:
                 charges.put(tx, plan.tenant, plan.session_id, "events", size)
                 self._charged_bytes, self.is_out_of_storage = size, self.account.storage_left_in(tx) < 0

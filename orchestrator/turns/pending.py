@@ -104,6 +104,7 @@ class PendingTurn:
             deadline=now + self._seconds,
             max_step=request.max_step or self.blueprint.config.max_step,
             max_output_tokens=request.max_output_tokens,
+            max_cost_usd=request.fumehood_max_cost_usd,
         )
 
     def record(self, tx: Transaction, store: Store, plan: Plan, idempotency_key: str | None, *, is_new: bool) -> None:

@@ -39,6 +39,7 @@ class Plan(BaseModel):
     deadline: float  # If it never waits for a person.
     max_step: int | None
     max_output_tokens: int | None
+    max_cost_usd: float | None = None
 
     @property
     def id(self) -> str:
@@ -59,6 +60,10 @@ class Spending(BaseModel):
     output_tokens: int = 0
     reported: dict[str, int] = {}  # Only what providers said.
     open_calls: dict[int, int] = {}  # Reservation to its estimated input.
+    open_helpers: dict[int, str] = {}  # And to its model, if that is not the turn's.
+    cost: int = 0  # In billionths of a dollar.
+    unpriced_calls: int = 0
+    estimated_calls: int = 0
     answered: bool = False
     effort: Effort | None = None  # What the provider took.
     ending: Ending | None = None  # The turn's, if the latest call on its own model is the last.

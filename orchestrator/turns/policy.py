@@ -19,6 +19,7 @@ from orchestrator.gateway.interface import (
     Reservation,
     Trouble,
 )
+from orchestrator.gateway.prices import Prices
 from orchestrator.pool import failures
 from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.response import Ending, incomplete
@@ -59,7 +60,7 @@ class TurnPolicy:
         self._limits = settings.limits
         self._journal = journal
         self._progress = journal.progress
-        self._meter = Meter(journal)
+        self._meter = Meter(journal, offers, Prices(settings))
         self._output = output
         self._last_was_cut = journal.recovered
         if self._progress.stop:
@@ -129,7 +130,7 @@ class TurnPolicy:
             self._count_decision()
 
     def settle(self, reservation: Reservation, report: CallReport) -> None:
-        reached = self._meter.settle(reservation, report)
+        reached, cost_usd = self._meter.settle(reservation, report)
         self._journal.assembler.end_wait(reservation.id, "incomplete")
         if not report.helper and report.outcome != "abandoned":
             spending = self._progress.spending
@@ -142,7 +143,7 @@ class TurnPolicy:
         self._progress.used_tools |= bool(report.tool_calls)
         self._last_was_cut |= report.outcome in ("cut", "garbled")
         facts: Json = {"model": report.helper or self.model, "outcome": report.outcome, "estimated": report.estimated}
-        self._audit("model_call", **facts, **asdict(report.usage))
+        self._audit("model_call", **facts, **asdict(report.usage), cost_usd=cost_usd)
         for name in report.tool_calls[:MAX_TOOL_NAMES]:
             self._audit("tool_call", tool=self._output.redact(name)[:200])
         if unrecorded := len(report.tool_calls[MAX_TOOL_NAMES:]):

@@ -17,6 +17,7 @@ from orchestrator.app import memory
 from orchestrator.settings.storage import StorageSettings
 from orchestrator.store import events
 from orchestrator.store.site import Store
+from orchestrator.store.usage import Tally
 from tests.benchmarks.results import Results
 from tests.support.journals import begun, say
 from tests.support.storage import Storage, query
@@ -51,7 +52,7 @@ async def stream_nowhere(journal, start, delays):
 async def spend(journal, start, delays):
     """The write that ends a model call, flat out. All are one tenant's, and so add to one row."""
     while (began := time.monotonic()) < start + SECONDS:
-        journal.unstored_tokens += 1
+        journal.tab.charge("scripted", Tally(calls=1, input_tokens=1))
         await say(journal, " word")
         delays.append(time.monotonic() - began)
 

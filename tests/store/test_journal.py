@@ -13,8 +13,10 @@ from sqlalchemy.exc import IntegrityError
 from sqlmodel import select
 
 from orchestrator.store import charges, events, rows
+from orchestrator.store.budgets import Amount
 from orchestrator.store.database import Evicted, Fenced, StoreOutage
 from orchestrator.store.tables import EventsRow, LeaseRow, ProgressRow, ReplicaRow, TokensRow
+from orchestrator.store.usage import Tally
 from orchestrator.store.writer import Writer
 from orchestrator.turns import journal as journals
 from orchestrator.turns.journal import Journal
@@ -133,7 +135,8 @@ async def test_an_outage_is_waited_out_and_stores_each_event_once(store, monkeyp
 
 async def test_tokens_and_charges_are_stored_with_the_events(store):
     journal = await begun(store, stored_bytes=100_000)
-    journal.unstored_tokens, journal.held_tokens = 5, 7
+    journal.tab.charge("scripted", Tally(calls=1, input_tokens=5))
+    journal.tab.held = Amount(tokens=7)
     await say(journal, "word")
     assert (await select_all(store, TokensRow.tokens), await select_all(store, ProgressRow.reserved_tokens)) == (
         [5],

@@ -8,8 +8,10 @@ import pytest
 from orchestrator.protocol.errors import UhpError
 from orchestrator.settings.tenants import TenantSettings
 from orchestrator.store import audit as stored
+from orchestrator.store.budgets import Amount
 from orchestrator.tenants.audit import SERVER, Audit
 from orchestrator.tenants.budgets import Account
+from orchestrator.tenants.tab import Tab
 from tests.unit.test_meter import add_turn
 
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("anyio_backend", ["asyncio"])]
@@ -38,6 +40,7 @@ async def test_a_chain_has_each_entry_once_and_its_head_is_the_last(stores):
 
 
 async def test_no_budget_is_given_out_twice(stores):
+    ten = Amount(tokens=10)
     limits = TenantSettings(requests_per_minute=1, concurrent_tasks=6, tokens_per_day=30)
     servers = [(store.db, Account("t", limits, store.db)) for store in stores]
 
@@ -49,4 +52,4 @@ async def test_no_budget_is_given_out_twice(stores):
 
     assert await successes(lambda db, account, _: account.admit_request()) == 1
     assert await successes(lambda db, a, name: db.write(lambda tx: (a.require_room_in(tx), add_turn(tx, name)))) == 6
-    assert await successes(lambda db, account, name: account.reserve(name, 0, 10)) == 3
+    assert await successes(lambda db, account, name: Tab(db, account, name, None, "").reserve(ten, ten)) == 3

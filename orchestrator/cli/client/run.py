@@ -22,6 +22,7 @@ from orchestrator.cli.client.options import (
     Url,
     connected,
 )
+from orchestrator.cli.client.usage import MaxCost
 from orchestrator.cli.site import Config
 from orchestrator.cli.terminal import Failure, JsonFlag, complain, one_line, say_json
 
@@ -44,6 +45,7 @@ def run(
     environment: EnvironmentOption = None,
     timeout: Timeout = None,
     max_steps: MaxSteps = None,
+    max_cost: MaxCost = None,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="Save the session's files in this folder.")] = None,
     overwrite: Overwrite = False,
     harness: HarnessOption = None,
@@ -77,6 +79,8 @@ def run(
             api.require("fumehood_check" if check is not None else "fumehood_repository", "take repositories or checks")
         if rules:
             api.require("fumehood_approvals", "have approvals")
+        if max_cost is not None:
+            api.require("fumehood_costs", "take a budget in money")
         metadata = {
             "harness_id": None if harness is None else find_harness(api, harness)["id"],
             "environment": environment and find_environment(api, environment)["id"],
@@ -89,6 +93,7 @@ def run(
             branch=branch or None,
             timeout_seconds=timeout,
             max_step=max_steps,
+            fumehood_max_cost_usd=max_cost,
             fumehood_check=check,
             fumehood_approvals=rules,
         )

@@ -8,6 +8,7 @@ from orchestrator.cli.client import reviewing
 from orchestrator.cli.client.connection import Api, Json, Refused, advice, v1
 from orchestrator.cli.client.display import TOOL_LINES, Display
 from orchestrator.cli.client.following import Follower
+from orchestrator.cli.client.usage import cost_text
 from orchestrator.cli.terminal import Failure, complain, one_line
 
 FAILED, QUESTION, INCOMPLETE, CHECK_FAILED, INTERRUPTED = 1, 3, 4, 5, 130
@@ -18,6 +19,7 @@ _FOR_EVERY_TURN = (
     "metadata",
     "timeout_seconds",
     "max_step",
+    "fumehood_max_cost_usd",
     "fumehood_check",
     "fumehood_approvals",
 )
@@ -94,6 +96,7 @@ def verdict(response: Json) -> int:
     facts = [f"session {metadata['session_id']}", response["model"]]
     facts += ["scripted model"] if metadata.get("fumehood_scripted_model") else []
     facts += [f"{response['usage']['total_tokens']:,} tokens"] if response.get("usage") else []
+    facts += [f"cost {cost_text(metadata['fumehood_cost'])}"] if "fumehood_cost" in metadata else []
     complain(one_line(f"[{', '.join(facts)}]"))
     if status == "completed":
         return CHECK_FAILED if check and check["status"] != "passed" else 0

@@ -35,6 +35,12 @@ class LeftOut(TypedDict, total=False):
     response_id: str
 
 
+class Cost(TypedDict):
+    usd: Annotated[float | None, Field(description="In US dollars. Null if the price of any call is unknown.")]
+    estimated: Annotated[bool, Field(description="A call was cut, or its provider gave no counts.")]
+    counted_usd: NotRequired[Annotated[float, Field(description="If `usd` is null, the part that budgets count.")]]
+
+
 class UnavailableServer(TypedDict):
     name: str
     reason: str
@@ -53,6 +59,7 @@ class ResponseMetadata(TypedDict, total=False):
     voided_input_requests: list[str]
     fumehood_scripted_model: bool
     fumehood_limit: Annotated[str, Field(description="The setting that stopped the task.")]
+    fumehood_cost: Annotated[Cost, Field(description="Once it has ended. If it is absent then, the cost is unknown.")]
     fumehood_denials: list[Denial]
     fumehood_check: Check
     fumehood_left_out: list[LeftOut]

@@ -144,6 +144,7 @@ class ProgressRow(SQLModel, table=True):
     state: str
     unsent_input: bytes = b""
     reserved_tokens: int = big(default=0)  # Held or spent, and not yet in `tokens`.
+    reserved_cost: int = big(default=0, sa_column_kwargs={"server_default": "0"})
     as_of: int = big(default=0, sa_column_kwargs={"server_default": "0"})  # How many events `state` covers.
 
 

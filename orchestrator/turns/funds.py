@@ -1,0 +1,39 @@
+"""Refuses a task that a budget could not hold, before it has a sandbox."""
+
+from orchestrator.gateway.prices import Prices, paid_tools
+from orchestrator.protocol.errors import UhpError
+from orchestrator.protocol.money import MAX_COST, UNKNOWN_PRICE, billionths
+from orchestrator.settings.server import Settings
+from orchestrator.tenants.budgets import Account
+from orchestrator.turns.pending import PendingTurn
+
+
+async def require(settings: Settings, account: Account, user: str | None, pending: PendingTurn) -> None:
+    await account.require_funds(user)
+    prices, blueprint = Prices(settings), pending.blueprint
+    shared = [each.setting for each in account.budgets(user) if each.counted.unit == "cost"]
+    budget = next(iter([*task_budgets(account, pending.task.request.fumehood_max_cost_usd), *shared]), None)
+    for name, offer in pending.offers.items():
+        await prices.prepare(offer)
+        if not budget:
+            continue
+        if not (tariff := prices.of(offer)):
+            raise _refusal(budget, name, f'{prices.setting_of(offer)}.models."{name}"')
+        for tool in paid_tools(blueprint.grant.policy.provider_tools, blueprint.profile.wire):
+            if tariff.of_tool(tool) is None:
+                raise _refusal(budget, f"{tool} on {name}", f"{prices.setting_of(offer)}.tools.{tool}")
+
+
+def task_budgets(account: Account, own: float | None) -> dict[str, int]:
+    """In money, by the setting or the field that gives each."""
+    given = {"money.usd_per_task": account.settings.money.usd_per_task, MAX_COST: own}
+    return {name: billionths(usd) for name, usd in given.items() if usd is not None}
+
+
+def unpriced(budget: str, what: str, setting: str) -> str:
+    return f"The price of {what} is unknown, so it cannot be held to {budget}: the operator should set {setting}."
+
+
+def _refusal(budget: str, what: str, setting: str) -> UhpError:
+    detail = {"limit": budget, "setting": setting}
+    return UhpError(UNKNOWN_PRICE, unpriced(budget, what, setting), param="model", detail=detail, status=422)
