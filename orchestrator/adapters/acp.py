@@ -8,6 +8,7 @@ from pydantic import Field
 from orchestrator.adapters import stdio_watch, templates, turns
 from orchestrator.adapters.acp_updates import Updates
 from orchestrator.adapters.interface import Launch, McpServer, Message, Prompt, Setup, Step
+from orchestrator.adapters.refusals import as_denied
 from orchestrator.protocol.events import McpUnavailable, ToolCall, ToolResult
 from orchestrator.settings.bases import AcpDialect, Profile, Table
 from sandbox_agent import layout
@@ -122,7 +123,7 @@ class Acp(turns.TurnTaker):
         if method == "session/update" and self.running and not self.held:
             params = message["params"]
             if params["sessionId"] == self.session:
-                return Step(self.updates.read(params["update"]))
+                return Step(as_denied(self.updates.read(params["update"]), self.denied))
         return Step()
 
     def _unavailable(self, server: str, reason: str) -> Step:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from orchestrator.adapters import templates, tools, turns
 from orchestrator.adapters.interface import Launch, McpServer, Message, Prompt, Setup, Step
+from orchestrator.adapters.refusals import as_denied
 from orchestrator.protocol.events import AgentEvent, TextAbandoned, TextDelta, TextDone, TextKind, ToolCall, ToolResult
 from orchestrator.settings.bases import Profile
 from sandbox_agent import layout
@@ -103,9 +104,11 @@ class ClaudeCode(turns.TurnTaker):
         if kind == "stream_event":
             return Step(self._streamed(message["event"]))
         if kind == "assistant":
-            return Step(self._confirmed(message["message"]))
+            return Step(as_denied(self._confirmed(message["message"]), self.denied))
         if kind == "user" and isinstance(blocks := message["message"]["content"], list):
-            return Step([_tool_result(block) for block in blocks if block["type"] == "tool_result"])
+            return Step(
+                as_denied([_tool_result(each) for each in blocks if each["type"] == "tool_result"], self.denied)
+            )
         return Step()
 
     def _answered(self, response: Message) -> Step:

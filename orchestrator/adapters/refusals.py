@@ -1,30 +1,75 @@
-"""Finds the tool calls that a CLI refused without reporting them. Its next model request holds them."""
+"""Tool calls that did not run: those that a person denied, and those that a CLI refused without reporting them."""
 
 import re
 from collections.abc import Callable, Iterator
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from orchestrator.adapters import turns
 from orchestrator.adapters.interface import Message
-from orchestrator.protocol.events import ToolCall, ToolResult
+from orchestrator.protocol import parsing
+from orchestrator.protocol.events import AgentEvent, ToolCall, ToolResult
 from orchestrator.settings.bases import Profile
 from orchestrator.settings.section import Wire
 
 MAX_REFUSALS = 64
 _MAX_NAME = 256
+DENIED = "fumehood_denied"
+_NOT_RUN = "Fumehood: this call was not run"
 
 _Answered = Iterator[tuple[object, object, object, object]]  # Each call's id, name, arguments and result.
 
 
+class Denial(NamedTuple):
+    """The arguments of the call that stands in for a denied one. No CLI has that tool, so each refuses it.
+
+    So it is kept in the CLI's own history, from which the gateway can put the model's call back in any later turn.
+    """
+
+    tool: str
+    namespace: str
+    arguments: str
+    reason: str
+
+    @classmethod
+    def of(cls, name: str, arguments: str) -> Self | None:
+        try:
+            denial = cls(**parsing.load_leniently(arguments.encode(errors="replace"))) if name == DENIED else None
+        except (ValueError, TypeError):
+            return None
+        return denial if denial and all(isinstance(value, str) for value in denial) else None
+
+    @property
+    def text(self) -> str:
+        return turns.to_json(self._asdict())
+
+    @property
+    def result(self) -> str:
+        return f"{_NOT_RUN}, because it was not approved: {self.reason}"
+
+
+def as_denied(events: list[AgentEvent], denied: list[str]) -> list[AgentEvent]:
+    """Shows the model's own call and the reason, in place of the stand-in. `denied` keeps the ids of open ones."""
+    shown: list[AgentEvent] = []
+    for event in events:
+        if isinstance(event, ToolCall) and (denial := Denial.of(event.name, event.arguments)):
+            denied[:] = [*denied[-MAX_REFUSALS:], turns.identifier(event.call_id)]
+            shown += [ToolCall(event.call_id, denial.tool, denial.arguments), ToolResult(event.call_id, denial.result)]
+        elif isinstance(event, ToolResult) and event.call_id in denied:
+            denied.remove(event.call_id)
+        else:
+            shown.append(event)
+    return shown
+
+
 def unreported(profile: Profile, request: Message) -> list[tuple[ToolCall, ToolResult]]:
-    """Only the results that end the request count. Anything in the sandbox may have sent it."""
+    """Only the results that end a model request count. Anything in the sandbox may have sent it."""
     if profile.refusal_pattern is None:
         return []
     found = []
     try:
         for call, name, arguments, result in _WIRES[profile.wire](request):
-            if re.match(profile.refusal_pattern, output := _text(result)):
+            if re.match(profile.refusal_pattern, output := _text(result)) or _NOT_RUN in output[:60]:
                 call = turns.identifier(call)
                 given = arguments if isinstance(arguments, str) else turns.to_json(arguments)
                 found.append((ToolCall(call, str(name)[:_MAX_NAME], given), ToolResult(call, output)))

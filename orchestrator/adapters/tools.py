@@ -9,37 +9,26 @@ from orchestrator.settings.bases import Profile
 _MCP_TOOL = re.compile(r"mcp__([\w-]+?)__([\w.-]+)", re.ASCII)
 
 
-def _folded(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name).casefold()
-
-
-def _built_ins(profile: Profile, name: str) -> list[str]:
-    wanted = _folded(name)
-    named = [tool for tool in (*profile.tools, *profile.web_tools) if _folded(tool) == wanted]
-    named += [tool for tool, need in profile.web_tools.items() if _folded(need) == wanted]
-    return named + [tool for alias, tools in profile.tool_aliases.items() if _folded(alias) == wanted for tool in tools]
-
-
 def unblockable(profile: Profile, disabled_tools: Iterable[str]) -> list[str]:
     """The names that mean neither a built-in tool nor an MCP tool, so that only an instruction can honour them."""
-    return [name for name in disabled_tools if not _built_ins(profile, name) and not _MCP_TOOL.fullmatch(name)]
+    return [name for name in disabled_tools if not profile.tools_named(name) and not _MCP_TOOL.fullmatch(name)]
 
 
 def blocked_names(profile: Profile, disabled_tools: Iterable[str]) -> tuple[str, ...]:
     """What the gateway must remove: the names as given, and the CLI's own for the same tools."""
-    return tuple(dict.fromkeys(tool for name in disabled_tools for tool in (name, *_built_ins(profile, name))))
+    return tuple(dict.fromkeys(tool for name in disabled_tools for tool in (name, *profile.tools_named(name))))
 
 
 def switched_off(profile: Profile, setup: Setup) -> list[str]:
     """Built-in tools to switch off. The names come from the profile, so no user's text reaches a CLI's settings."""
-    disabled = [tool for name in setup.disabled_tools for tool in _built_ins(profile, name)]
+    disabled = [tool for name in setup.disabled_tools for tool in profile.tools_named(name)]
     forbidden = [tool for tool, need in profile.web_tools.items() if need not in setup.provider_tools]
     return list(dict.fromkeys(disabled + forbidden))
 
 
 def has_shell(profile: Profile, setup: Setup) -> bool:
     """Of the tools that `shell` names, the first is the shell itself."""
-    return set(_built_ins(profile, "shell")[:1]).isdisjoint(switched_off(profile, setup))
+    return set(profile.tools_named("shell")[:1]).isdisjoint(switched_off(profile, setup))
 
 
 def disabled_mcp_tools(setup: Setup, server: str) -> list[str]:

@@ -24,6 +24,7 @@ class TurnTaker(Adapter):
     running: bool = False
     interrupting: bool = False
     missing: dict[str, str] = Field(default={})  # MCP server to the reason.
+    denied: list[str] = Field(default=[])  # Calls that have been shown with their reason.
 
     @abstractmethod
     def _start(self, prompt: Prompt) -> Step: ...

@@ -1,7 +1,7 @@
 """A throwaway sandbox for one piece of a tenant's work. It has a task's limits and egress, and no model."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 
@@ -20,6 +20,7 @@ from orchestrator.protocol.harness import GitIdentity
 from orchestrator.sandbox.client import SandboxLost
 from orchestrator.sandbox.commands import Tail, run_command
 from orchestrator.sandbox.engine import EngineError, Mount
+from orchestrator.settings.approvals import ApprovalRule
 from orchestrator.settings.server import Settings
 from orchestrator.settings.tenants import DEFAULT_POLICY
 from orchestrator.store.blobs import Blobs
@@ -44,8 +45,8 @@ class JobFailed(Exception):
 class _Egress(AgentlessTurn):
     """The gateway's view of a job."""
 
-    def __init__(self, max_decisions: int) -> None:
-        super().__init__()
+    def __init__(self, max_decisions: int, rules: Sequence[ApprovalRule]) -> None:
+        super().__init__(rules=rules)
         self.denials: list[str] = []
         self._decisions_left = max_decisions
 
@@ -144,7 +145,9 @@ class Jobs:
         """Raises `JobFailed`, or `UhpError` if it cannot start."""
         tenant, recorder = actor.tenant, self.audit.by(actor.tenant, actor.who)
         settings, name, image = self.settings, self.policy(tenant, policy), self.image(base)
-        egress = _Egress(settings.limits.turn_decisions)
+        egress = _Egress(
+            settings.limits.turn_decisions, (*settings.approvals.rules, *settings.tenants[tenant].approvals.rules)
+        )
         authority = self.authority.for_policy(settings.egress[name])
         grant = Grant(tenant, name, settings.egress[name], {}, frozenset(), authority=authority)
         variables = shell.variables(grant) | {"PROJECT_ROOT": folder, "TMPDIR": layout.WORKSPACE}

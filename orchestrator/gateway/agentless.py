@@ -2,10 +2,43 @@
 
 import asyncio
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from orchestrator.gateway.interface import CallReport, Input, LeftOut, Offer, Question, Refusal, Reservation, Trouble
+from orchestrator.gateway.interface import (
+    CallReport,
+    Held,
+    Input,
+    LeftOut,
+    Offer,
+    Outcome,
+    Question,
+    Refusal,
+    Reservation,
+    Trouble,
+    Verdict,
+)
+from orchestrator.settings.approvals import ApprovalRule, ApprovalSettings
 from orchestrator.settings.section import Wire
+
+
+@dataclass(frozen=True)
+class _Unattended:
+    """Nobody can be asked, so what a rule would hold is denied."""
+
+    rules: Sequence[ApprovalRule]
+    settings: ApprovalSettings = field(default_factory=ApprovalSettings)
+    replies = ()
+
+    async def ask(self, held: Held) -> Verdict:
+        raise Refusal("it needs a person's approval, and only a task can wait for one")
+
+    async def use(self, verdict: Verdict) -> bool:
+        return False
+
+    def finished(self, verdict: Verdict, outcome: Outcome) -> None: ...
+
+    def cannot_enforce(self, message: str) -> None: ...
 
 
 class AgentlessTurn:
@@ -17,7 +50,8 @@ class AgentlessTurn:
     was_answered = False
     left_out = ()
 
-    def __init__(self, offer: Offer | None = None) -> None:
+    def __init__(self, offer: Offer | None = None, rules: Sequence[ApprovalRule] = ()) -> None:
+        self.approvals = _Unattended(rules)
         self.stopped = asyncio.Event()
         self.model = offer.model.name if offer else ""
         self._offer = offer

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 import httpx
@@ -12,6 +12,8 @@ from orchestrator.gateway import advice, local, tls
 from orchestrator.gateway.addresses import endpoint, label, listed, not_listed
 from orchestrator.gateway.errors import Reject, printable
 from orchestrator.gateway.exchange import Exchange, end_to_end
+from orchestrator.gateway.holds import asking
+from orchestrator.gateway.holds.rules import Need, Rules
 from orchestrator.gateway.interface import Decision, Grant, Stream
 from orchestrator.gateway.limits import Limits
 from orchestrator.gateway.network import FAILURES, Network, Pipe, PrivateAddress, failure, literal
@@ -44,7 +46,9 @@ class EgressProxy:
         if not (is_inspected or is_listed) and is_local(host):
             await local.tunnel(exchange, host, port)
         # An index may keep its files on any host, and only the request shows whether it is for one of those.
-        if is_inspected or (grant.rules.indexes and not is_listed):
+        # A sandbox whose policy inspects and lists no host trusts only our authority, for an approved host too.
+        trusts_only_us = grant.authority and not grant.policy.hosts and _need(exchange, host, port)
+        if is_inspected or (grant.rules.indexes and not is_listed) or trusts_only_us:
             exchange.turn_to_reach(label(host, port))
             await self._inspect(exchange, (host,), port, await exchange.accept_tunnel())
         else:
@@ -71,8 +75,8 @@ class EgressProxy:
         await self._request(exchange, origin, target)
 
     async def _tunnel(self, exchange: Exchange, host: str, port: int) -> None:
-        async with self._admitted(exchange, host, port, hang_up=False) as grant:
-            await exchange.allow(Decision("host", label(host, port), True))  # The look-up already carries data out.
+        async with self._admitted(exchange, host, port, hang_up=False) as (grant, decision):
+            await exchange.allow(decision)  # The look-up already carries data out.
             reader, writer = await self.network.connect(host, port, grant.policy.private_addresses)
             try:
                 first = await exchange.accept_tunnel() or await exchange.stream.read()
@@ -120,6 +124,8 @@ class EgressProxy:
         is_inspected, named = grant.rules.inspects(host, port), exchange.headers.get("host", origin.authority)
         if not is_inspected and listed(grant.policy.hosts, host, port):
             return await self._pass_on(exchange, origin, target)
+        if _need(exchange, host, port) and not await self.origins.is_listed_file(exchange, origin, target):
+            return await self._pass_on(exchange, origin, target)
         if is_inspected and not (
             _names(named, host) and (split_authority(named)[1] or WEB_PORTS[origin.scheme]) == port
         ):
@@ -134,13 +140,13 @@ class EgressProxy:
             raise Reject(400, "the proxy needs a valid URL") from None
         if not has_body:
             await exchange.no_body()
-        async with self._admitted(exchange, host, port, hang_up=not has_body) as grant:
+        async with self._admitted(exchange, host, port, hang_up=not has_body) as (grant, decision):
             if not _names(exchange.headers.get("host", origin.authority), host):
                 raise _mismatch(exchange, host, port, "Host header")
             # No keep-alive: another tenant's request must never follow this one on a connection.
             headers = [*end_to_end(exchange.raw_headers, b"host"), (b"connection", b"close")]
             body, guard = exchange.chunks() if has_body else None, grant.policy.private_addresses
-            await exchange.allow(Decision("host", label(host, port), True))
+            await exchange.allow(replace(decision, content={"url": f"{exchange.method} {origin}{target}"}))
             async with self.network.request(
                 exchange.method, url, headers, body, guard=guard, may_be_silent=True
             ) as response:
@@ -152,17 +158,19 @@ class EgressProxy:
         await exchange.end()
 
     @asynccontextmanager
-    async def _admitted(self, exchange: Exchange, host: str, port: int, *, hang_up: bool) -> AsyncIterator[Grant]:
+    async def _admitted(
+        self, exchange: Exchange, host: str, port: int, *, hang_up: bool
+    ) -> AsyncIterator[tuple[Grant, Decision]]:
         """Judges the name before anything resolves it, since a look-up is itself a way to send data out."""
         grant, target = exchange.grant(), label(host, port)
+        decision = Decision("host", target, True, host=host)
         if not listed(grant.policy.hosts, host, port):
-            reason, lines = not_listed(grant, "hosts", host, port), advice.to_list(grant, "hosts", target)
-            raise exchange.deny(Decision("host", target, False, reason, lines))
+            decision = replace(decision, approval=await _approval(exchange, decision, port))
         turn = exchange.turn_to_reach(target)
         try:
             with self.limits.tunnels.hold(exchange.sandbox):
                 async with exchange.watch(turn, hang_up=hang_up):
-                    yield grant
+                    yield grant, decision
         except PrivateAddress as private:
             raise exchange.deny(private.denial(grant, "host", target, target)) from None
         except FAILURES as error:
@@ -189,6 +197,25 @@ class EgressProxy:
         raise denial
 
 
+def _need(exchange: Exchange, host: str, port: int) -> Need | None:
+    turn = exchange.running_turn()
+    return Rules(turn.approvals.rules, exchange.grant()).for_host(host, port) if turn else None
+
+
+async def _approval(exchange: Exchange, decision: Decision, port: int) -> str:
+    """For a host that is not listed. Raises `Reject`."""
+    grant, host, target = exchange.grant(), decision.host, decision.target
+    if not (need := _need(exchange, host, port)):
+        reason, lines = not_listed(grant, "hosts", host, port), advice.to_list(grant, "hosts", target)
+        raise exchange.deny(replace(decision, allowed=False, reason=reason, advice=lines))
+    turn, preview = exchange.turn_to_reach(target), f"Connect to {target} and send it anything, until the task ends"
+    approval = await asking.approved(
+        exchange, turn, asking.held(grant, need, "host", target, preview, target), decision
+    )
+    with asking.carrying_out(turn.approvals, approval):  # It is open now, whatever becomes of this connection.
+        return approval
+
+
 def _names(authority: str, host: str) -> bool:
     with suppress(ValueError):
         return split_authority(authority)[0] == host
@@ -198,7 +225,7 @@ def _names(authority: str, host: str) -> bool:
 def _mismatch(exchange: Exchange, host: str, port: int, what: str) -> Reject:
     target, policy = label(host, port), printable(exchange.grant().policy_name)
     reason = f"the egress policy '{policy}' allows {target} only under its own {what}"
-    return exchange.deny(Decision("host", target, False, reason))
+    return exchange.deny(Decision("host", target, False, reason, host=host))
 
 
 async def _pump(stream: Stream, pipe: Pipe, first: bytes) -> None:

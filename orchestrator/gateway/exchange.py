@@ -225,7 +225,9 @@ class Exchange:
             return b""
 
     async def _hung_up(self) -> None:
-        ahead = 0
+        ahead, data = 0, b""
         while ahead <= MAX_HEAD and (data := await self._receive()):
             self._http.receive_data(data)
             ahead += len(data)
+        if data and self._http.their_state is h11.SEND_BODY:  # A body that waits to be read is no flood.
+            await asyncio.Future()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 from orchestrator.gateway.extras import Extras
 from orchestrator.gateway.origins.rules import Rules
 from orchestrator.settings.approvals import ApprovalRule, ApprovalSettings
+from orchestrator.settings.bases import Profile
 from orchestrator.settings.gateway import EgressPolicy
 from orchestrator.settings.providers import Effort, Model
 from orchestrator.settings.section import Wire
@@ -78,6 +79,16 @@ class Grant:
     local_mcp: frozenset[str] = frozenset()  # Names of stdio servers, to recognise their tools under a prefix.
     models: tuple[str, ...] = ()  # What a model list shows between turns.
     authority: "Authority | None" = None  # The one that the sandbox was told to trust, if its policy inspects.
+    base: str = ""
+    profile: Profile | None = field(default=None, repr=False)  # For the names of its tools.
+
+    @property
+    def shell_tools(self) -> list[str]:
+        return self.profile.tools_named("shell") if self.profile else []
+
+    @property
+    def script_tools(self) -> tuple[str, ...]:
+        return self.profile.script_tools if self.profile else ()
 
     @cached_property
     def rules(self) -> Rules:
@@ -131,7 +142,7 @@ class CallReport:
     usage: Usage = Usage()
     estimated: bool = False  # The provider did not say. Budgets are charged, but clients are not told a guess.
     tool_calls: tuple[str, ...] = ()  # The names in the provider's reply.
-    tool_uses: tuple[ToolUse, ...] = ()
+    tool_uses: tuple[ToolUse, ...] = field(default=(), compare=False)  # The same calls, in full.
     error: str = ""  # Why it did not complete. Fit for the client: no key, no private host.
     trouble: Trouble | None = None  # For one that was cut or rejected.
     text: str | None = None  # Of a whole reply that did not complete.
@@ -155,8 +166,8 @@ class Decision:
     allowed: bool
     reason: str = ""  # For a denial: names the target and the policy or setting.
     advice: str = ""  # For a denial: the lines of fumehood.toml that would allow it, if any can.
-    host: str = ""  # Without its port.
-    content: Mapping[str, str] = field(default_factory=dict)  # A request's `url`, or an MCP call's `arguments`.
+    host: str = field(default="", compare=False)  # Without its port.
+    content: Mapping[str, str] = field(default_factory=dict, compare=False)  # A `url`, or an MCP call's `arguments`.
     approval: str = ""  # The one that allowed or denied it.
 
 
@@ -251,6 +262,9 @@ class Turn(Protocol):
     @property
     def was_answered(self) -> bool:
         """The provider has replied in this turn."""
+
+    @property
+    def approvals(self) -> Approvals: ...
 
     @property
     def left_out(self) -> Sequence[LeftOut]: ...

@@ -7,10 +7,14 @@ from weakref import WeakKeyDictionary
 
 import structlog
 
+from orchestrator.adapters.refusals import DENIED
 from orchestrator.gateway.documents import Json, admit, compute, parse
 from orchestrator.gateway.endpoint import Endpoints, Target
 from orchestrator.gateway.errors import Ended, Reject, printable
 from orchestrator.gateway.exchange import Exchange
+from orchestrator.gateway.holds.memory import Memories
+from orchestrator.gateway.holds.replies import ReplyHold
+from orchestrator.gateway.holds.rules import Rules
 from orchestrator.gateway.interface import CallReport, Decision, Offer, Refusal, Sandbox, Turn
 from orchestrator.gateway.limits import Limits, Share
 from orchestrator.gateway.mending import Mender
@@ -34,6 +38,7 @@ class ModelRelay:
     limits: Limits
     endpoints: Endpoints
     with_credentials: WithCredentials
+    memories: Memories
     # By sandbox, so that what one provokes changes nothing for another.
     _refused_fields: WeakKeyDictionary[Sandbox, dict[tuple[str, Effort | None], set[str]]] = field(
         default_factory=WeakKeyDictionary
@@ -75,6 +80,8 @@ class ModelRelay:
     async def _relay(self, exchange: Exchange, turn: Turn, wire: WireRules, route: Route, memory: Share) -> None:
         def check() -> tuple[Json, Offer, Provider, Screen, list[Decision]]:
             body = parse(raw)
+            if DENIED.encode() in raw:
+                remembered.restore(turn.wire, body)
             offer = turn.offers.get(str(route.model or body.get("model"))) or turn.offers[turn.model]
             provider = self.with_credentials(grant.tenant, offer)
             screen = Screen(grant, offer.model.name, ToolNames(wire.TOOL_NAME), provider.extra_fields)
@@ -85,7 +92,7 @@ class ModelRelay:
 
         async with exchange.watch(turn, hang_up=False):
             raw = await exchange.body(self.settings.max_body, memory)
-        grant, size = exchange.grant(), len(raw)
+        grant, size, remembered = exchange.grant(), len(raw), self.memories[exchange.sandbox]
         await admit(raw, memory)
         body, offer, provider, screen, denials = await compute(size, check)
         raw = b""  # The call may last minutes.
@@ -106,12 +113,19 @@ class ModelRelay:
         endpoint = self.endpoints.of(
             Target(provider, offer.model, turn.wire, route, exchange.headers, bool(body.get("stream")))
         )
-        request = Call(route, endpoint, mender, screen.names, size, helper, effort, _hint(exchange, provider, screen))
+        hold = None
+        if generates and (rules := Rules(turn.approvals.rules, grant)).watch_replies:
+            hold = ReplyHold(exchange, turn, remembered, body, bool(body.get("stream")) or "alt=sse" in route.target)
+            hold.before_call(rules, screen.offered)
+        hint = _hint(exchange, provider, screen)
+        request = Call(route, endpoint, mender, screen.names, size, helper, effort, hint, hold)
         call = ProviderCall(self.settings, self.network, exchange, turn, request, memory)
         try:
             async with exchange.watch(turn):
                 if generates:
                     await turn.requested(body)
+                if hold and await hold.give_again():
+                    return
                 if route.kind != "count":
                     asked, least = wire.output_cap(body) if generates else (None, 1)
                     most = offer.model.max_output_tokens or math.inf

@@ -15,13 +15,16 @@ from orchestrator.gateway.documents import compute, lenient, serialise
 from orchestrator.gateway.endpoint import Endpoint, NoCredential
 from orchestrator.gateway.errors import Reject, printable
 from orchestrator.gateway.exchange import EVENTS, JSON, Exchange
-from orchestrator.gateway.interface import CallReport, Input, Reservation, Trouble, Turn, Usage
+from orchestrator.gateway.holds.replies import ReplyHold
+from orchestrator.gateway.holds.rules import tool_use
+from orchestrator.gateway.interface import CallReport, Input, Reservation, ToolUse, Trouble, Turn, Usage
 from orchestrator.gateway.limits import Share, gather
 from orchestrator.gateway.mending import Mender
 from orchestrator.gateway.network import FAILURES, Network, failure
 from orchestrator.gateway.retries import Retries, RetriesExhausted
-from orchestrator.gateway.wires import WIRES
+from orchestrator.gateway.wires import WIRES, calls
 from orchestrator.gateway.wires.names import ToolNames
+from orchestrator.gateway.wires.reply import Reply
 from orchestrator.gateway.wires.screen import Route
 from orchestrator.settings.gateway import GatewaySettings
 from orchestrator.settings.providers import Effort
@@ -44,6 +47,7 @@ class Call:
     helper: str | None
     effort: Effort | None
     hint: str  # For when the provider refuses the request.
+    hold: ReplyHold | None  # If a rule may hold a call in its reply.
 
 
 class _Refused(Exception):
@@ -68,11 +72,19 @@ class ProviderCall:
         self._endpoint = call.endpoint
         self._memory = memory
         self._counting = call.route.kind == "count"
-        self._reply = WIRES[turn.wire].reply()
+        self._reply = self._new_reply()
+        self._body = b""  # Of a reply that came whole.
         self._reservation: Reservation | None = None
         self._input_tokens = 0
         self._billable = False  # The provider has the request and has not turned it down.
         self._first_refusal = ""
+        self._sent: list[bytes] = []  # Kept only if the rest may be held.
+        self._withheld: list[bytes] = []
+
+    def _new_reply(self) -> Reply:
+        reply = WIRES[self._turn.wire].reply()
+        reply.withholds = self._call.hold is not None
+        return reply
 
     async def reserve(self, input: Input, asked: int | None, least: int) -> int | None:
         self._input_tokens = input.likely
@@ -87,19 +99,27 @@ class ProviderCall:
         usage = None if report.outcome in ("cut", "rejected", "abandoned") else self._reply.usage
         estimated = usage is None and self._billable
         usage = usage or (self._reply.estimate(self._input_tokens) if estimated else Usage())
-        calls = tuple(printable(self._call.names.own(name), 200) for name in self._reply.tool_calls)
-        report = replace(report, usage=usage, estimated=estimated, tool_calls=calls, helper=self._call.helper)
-        self._turn.settle(reservation, replace(report, extras=self._reply.extras))
+        names = tuple(printable(self._call.names.own(name), 200) for name in self._reply.tool_calls)
+        report = replace(report, usage=usage, estimated=estimated, tool_calls=names, helper=self._call.helper)
+        self._turn.settle(reservation, replace(report, tool_uses=self._tool_uses(), extras=self._reply.extras))
+
+    def _tool_uses(self) -> tuple[ToolUse, ...]:
+        if not (made := len(self._reply.tool_calls)):
+            return ()
+        parts = [self._body] if self._body else map(sse.field, self._reply.call_events)
+        found = calls.in_reply(self._turn.wire, (lenient(self._for_the_cli(part)) for part in parts))
+        return tuple(tool_use(self._exchange.grant(), call) for call in found[:made])
 
     async def forward(self) -> None:
         retries, mender, may_renew = Retries(self._settings, self._turn.deadline), self._call.mender, True
         payload = await self._payload()
         while True:
             try:
-                return await self._attempt(payload)
+                await self._attempt(payload)
+                return await self._release()
             except _Refused as refusal:
                 complaint, message, answer = refusal.complaint, str(refusal), refusal.answer
-            self._billable, self._reply = False, WIRES[self._turn.wire].reply()
+            self._billable, self._reply = False, self._new_reply()
             if complaint.status in (401, 403) and may_renew and await self._renewed():
                 may_renew = False
             elif complaint.is_passing and not self._counting:
@@ -112,6 +132,15 @@ class ProviderCall:
                 payload = await self._payload()
             else:
                 return await self._pass_on(complaint, message, answer)
+
+    async def _release(self) -> None:
+        """By now the call is settled and the provider's connection is free."""
+        if not (self._withheld and (hold := self._call.hold)):
+            return None
+        sent, rest = ([self._for_the_cli(raw) for raw in part] for part in (self._sent, self._withheld))
+        if self._body:
+            return await self._exchange.respond(200, await hold.release_whole(rest[0]), [JSON])
+        return await self._exchange.end(await hold.release(sent, rest))
 
     async def _renewed(self) -> bool:
         with suppress(NoCredential):
@@ -179,6 +208,9 @@ class ProviderCall:
         ready: list[bytes] = []
         async for chunk in chunks:
             ready = reply.feed(splitter.feed(chunk))
+            if reply.withholds:
+                self._memory.add(len(chunk))
+                self._sent += ready
             if reply.has_begun:
                 self._accept()
             if reply.over:
@@ -186,6 +218,7 @@ class ProviderCall:
             await self._exchange.send(self._for_the_cli(sse.joined(ready)))
         else:
             ready = reply.feed([event for event in splitter.feed(b"\n\n") if _is_whole(event)])
+            self._sent += ready
         if reply.error is not None:
             reply.held = [self._endpoint.secrets.from_error(event) for event in reply.held]
             self._failed_within(reply.error, sse.joined(reply.held))
@@ -193,7 +226,11 @@ class ProviderCall:
             raise self._cut("the model provider's reply ended early")
         else:
             await self._settle_whole_reply()
-        await self._exchange.end(self._for_the_cli(sse.joined(ready + reply.held)))
+        if reply.is_withheld and reply.error is None:
+            self._withheld = reply.held
+            await self._exchange.send(self._for_the_cli(sse.joined(ready)))
+        else:
+            await self._exchange.end(self._for_the_cli(sse.joined(ready + reply.held)))
         # Only a connection that is read to its end goes back to the pool.
         with suppress(*FAILURES):
             async with asyncio.timeout(LAST_BYTES_SECONDS):
@@ -208,8 +245,12 @@ class ProviderCall:
         self._reply.whole(body)
         if self._exchange.answered or not (self._reply.complete or (self._counting and body)):
             raise self._cut("the model provider's reply is not in the format of its wire")
+        self._body = raw
         await self._settle_whole_reply()
-        await self._exchange.respond(200, self._for_the_cli(raw), [JSON])
+        if self._reply.withholds and self._reply.tool_calls:
+            self._withheld = [raw]
+        else:
+            await self._exchange.respond(200, self._for_the_cli(raw), [JSON])
 
     def _failed_within(self, error: object, answer: bytes) -> None:
         """An error inside a 200. Once the reply has begun, only the CLI can ask again."""

@@ -10,6 +10,7 @@ from orchestrator.gateway.egress import EgressProxy
 from orchestrator.gateway.endpoint import Endpoints
 from orchestrator.gateway.errors import Ended, Reject
 from orchestrator.gateway.exchange import Exchange
+from orchestrator.gateway.holds.memory import Memories
 from orchestrator.gateway.interface import Sandbox, Stream
 from orchestrator.gateway.limits import Limits
 from orchestrator.gateway.mcp.bridge import Bridges
@@ -36,9 +37,10 @@ class Gateway:
     ) -> None:
         self._network = Network(settings, resolver, dialer)
         self._limits = Limits(settings)
-        self._models = ModelRelay(settings, self._network, self._limits, Endpoints(self._network), with_credentials)
+        endpoints, memories = Endpoints(self._network), Memories()
+        self._models = ModelRelay(settings, self._network, self._limits, endpoints, with_credentials, memories)
         self._bridges = Bridges(settings, self._limits)
-        self._mcp = McpRelay(settings, self._network, self._limits, self._bridges, unseal)
+        self._mcp = McpRelay(settings, self._network, self._limits, self._bridges, unseal, memories)
         self._egress = EgressProxy(self._network, self._limits, OriginRelay(settings, self._network, self._limits))
 
     async def serve(self, stream: Stream, sandbox: Sandbox, port: int = GATEWAY_PORT) -> None:

@@ -1,6 +1,9 @@
 """Server-sent events as bytes, so that a relay need not decode what it only passes on."""
 
+from orchestrator.gateway.documents import Json, serialise
 from orchestrator.gateway.limits import Share, too_large
+
+COMMENT = b": waiting\n\n"
 
 
 class EventSplitter:
@@ -34,6 +37,12 @@ class EventSplitter:
 def field(event: bytes, name: bytes = b"data") -> bytes:
     prefix = name + b":"
     return b"\n".join(line[len(prefix) :].removeprefix(b" ") for line in event.split(b"\n") if line.startswith(prefix))
+
+
+def with_data(event: bytes, document: Json) -> bytes:
+    """An event that held no document stays as it is."""
+    others = [line for line in event.split(b"\n") if not line.startswith(b"data:")]
+    return b"\n".join([*others, b"data: " + serialise(document)]) if document else event
 
 
 def joined(events: list[bytes]) -> bytes:

@@ -150,4 +150,5 @@ class Blueprints:
                     routes[plugins.cli_name(entry["name"])] = route
         blocked = frozenset(blocked_names(profile, config.disabled_tools))
         egress = self._settings.egress[policy]
-        return Grant(row.tenant, policy, egress, routes, blocked, authority=self._authority.for_policy(egress))
+        authority = self._authority.for_policy(egress)
+        return Grant(row.tenant, policy, egress, routes, blocked, authority=authority, base=row.base, profile=profile)

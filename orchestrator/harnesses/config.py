@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from orchestrator.plugins import Bundle, Plugin
 from orchestrator.protocol.harness import GitIdentity
+from orchestrator.settings.approvals import ApprovalRule
 from orchestrator.settings.providers import Effort
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.tables import HarnessRow
@@ -62,6 +63,7 @@ class HarnessConfig(BaseModel):
     environment: str = ""
     git_identity: GitIdentity = GitIdentity()
     project_instructions: bool = True
+    approvals: list[ApprovalRule] = []
 
     @property
     def bundles(self) -> dict[str, int]:
@@ -107,5 +109,6 @@ def harness_json(row: HarnessRow, base_label: str, base_model: str) -> Json:
         "fumehood_egress": config.egress,
         "fumehood_git_identity": config.git_identity.model_dump(),
         "fumehood_project_instructions": config.project_instructions,
+        "fumehood_approvals": [rule.model_dump() for rule in config.approvals],
         "createdAt": row.created_at_ms,
     }

@@ -3,6 +3,7 @@
 from typing import Any
 
 from orchestrator import plugins
+from orchestrator.gateway.interface import Grant
 from orchestrator.harnesses.catalog import Catalog
 from orchestrator.harnesses.config import (
     HarnessConfig,
@@ -13,13 +14,14 @@ from orchestrator.harnesses.config import (
     config_of,
 )
 from orchestrator.harnesses.mounting import find_environment
-from orchestrator.harnesses.policies import require_policy
+from orchestrator.harnesses.policies import require_enforceable, require_policy
 from orchestrator.plugins import Bundle, Plugin
 from orchestrator.protocol import parsing
 from orchestrator.protocol.errors import UhpError, too_large
 from orchestrator.protocol.harness import HarnessWrite, McpServerWrite, PluginWrite, SkillWrite
 from orchestrator.protocol.validation import invalid
 from orchestrator.settings.server import Settings
+from orchestrator.settings.tenants import DEFAULT_POLICY
 from orchestrator.store import harnesses
 from orchestrator.store.site import Store
 from orchestrator.store.tables import HarnessRow
@@ -58,6 +60,7 @@ class HarnessDraft:
             [(plugin, written.enabled) for (plugin, _), written in zip(self._plugins, write.plugins, strict=True)],
         )
         self._check_base_can_apply()
+        self._check_approvals()
 
     @property
     def new_bytes(self) -> int:
@@ -90,6 +93,7 @@ class HarnessDraft:
             environment=write.environment,
             git_identity=write.fumehood_git_identity,
             project_instructions=write.fumehood_project_instructions,
+            approvals=write.fumehood_approvals,
             **write.model_dump(
                 include={"default_model", "system_prompt", "disabled_tools", "max_step", "timeout_seconds"}
             ),
@@ -133,6 +137,16 @@ class HarnessDraft:
         for feature in unsupported:
             if used.get(feature):
                 raise _refused(feature, f"{self._row.base} cannot apply {feature}.")
+
+    def _check_approvals(self) -> None:
+        write, row = self._write, self._row
+        enabled = [plugin for (plugin, _), written in zip(self._plugins, write.plugins, strict=True) if written.enabled]
+        servers = [server.name for server in write.mcp_servers if server.enabled]
+        servers += [server["name"] for plugin in enabled for server in plugin.mcp_servers]
+        name, known = write.fumehood_egress or DEFAULT_POLICY, frozenset(map(plugins.cli_name, servers))
+        policy, profile = self._settings.egress[name], self._settings.bases[row.base]
+        grant = Grant(row.tenant, name, policy, {}, frozenset(), known, base=row.base, profile=profile)
+        require_enforceable(write.fumehood_approvals, grant)
 
     def _credentials_for(self, server: McpServerWrite, at: str, stored: dict[str, Any]) -> dict[str, Any]:
         """Credentials are never read back, so an entry without them keeps its own, unless it now points elsewhere."""

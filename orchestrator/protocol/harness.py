@@ -9,6 +9,7 @@ from pydantic.alias_generators import to_camel
 from orchestrator.protocol.answers.harnesses import PackageFile
 from orchestrator.protocol.task import Count
 from orchestrator.protocol.validation import DescribedAs, parse, web_url
+from orchestrator.settings.approvals import ApprovalRule, ApprovalRules
 from orchestrator.settings.providers import Effort
 
 MAX_HEADERS = 100
@@ -117,8 +118,9 @@ class HarnessWrite(_Strict):
     fumehood_egress: str = Field(default="", description="An egress policy that the tenant was granted.")
     fumehood_git_identity: GitIdentity = GitIdentity()
     fumehood_project_instructions: bool = True
+    fumehood_approvals: ApprovalRules = Field(default=[], description="What needs a person's yes.")
 
 
 def read_harness(body: Any) -> HarnessWrite:
-    known = [name for model in (HarnessWrite, McpServerWrite, SkillWrite) for name in model.model_fields]
+    known = [name for model in (HarnessWrite, McpServerWrite, SkillWrite, ApprovalRule) for name in model.model_fields]
     return parse(HarnessWrite, body, status=422, known=known)

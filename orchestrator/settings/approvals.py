@@ -57,6 +57,7 @@ class OperatorRule(ApprovalRule):
     """A yes to a host widens what a sandbox can reach, so only the settings file may provide for one."""
 
     hosts: list[Literal["*"] | HostPattern] = Field(default=[], max_length=MAX_PATTERNS)
+    bases: tuple[_Text, ...] = ()  # Those that it is for, if not all.
 
 
 ApprovalRules = Annotated[list[ApprovalRule], Field(max_length=MAX_RULES)]

@@ -51,6 +51,10 @@ def _program_folder(path: str) -> str:
     return "/".join(parts[: {".config": 2, ".local": 3}.get(parts[0], 1)])
 
 
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
 def _compiles(pattern: str) -> str:
     try:
         re.compile(pattern)
@@ -128,7 +132,18 @@ class Profile(Section):
     tools: tuple[str, ...] = ()  # The built-in tools, as the model sees them.
     tool_aliases: dict[str, tuple[str, ...]] = Field(default={})  # Other names that users give them.
     web_tools: dict[str, Literal["web_search", "web_fetch"]] = Field(default={})  # Off unless policy allows.
+    hosted_tools: tuple[str, ...] = ()  # Those of `web_tools` that the provider runs within the model's own reply.
+    script_tools: tuple[str, ...] = ()  # They take a program that can call the other tools.
     acp: AcpDialect = AcpDialect()
+
+    def tools_named(self, name: str) -> list[str]:
+        """The built-in tools that a user means by this name."""
+        wanted = _folded(name)
+        named = [tool for tool in (*self.tools, *self.web_tools) if _folded(tool) == wanted]
+        named += [tool for tool, need in self.web_tools.items() if _folded(need) == wanted]
+        return named + [
+            tool for alias, tools in self.tool_aliases.items() if _folded(alias) == wanted for tool in tools
+        ]
 
     @property
     def own_paths(self) -> tuple[str, ...]:

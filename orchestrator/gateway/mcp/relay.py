@@ -3,14 +3,18 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+from orchestrator.gateway import sse
 from orchestrator.gateway.addresses import ASK_SERVER, endpoint, label, mcp_advice, mcp_refusal
 from orchestrator.gateway.documents import Json, admit, compute, decoded, parse, serialise, table, tables
 from orchestrator.gateway.errors import Ended, Reject, printable
 from orchestrator.gateway.exchange import EVENTS, JSON, Exchange
-from orchestrator.gateway.interface import Decision, Grant
+from orchestrator.gateway.holds import asking
+from orchestrator.gateway.holds.memory import Memories
+from orchestrator.gateway.holds.rules import Rules
+from orchestrator.gateway.interface import Decision, Grant, Turn
 from orchestrator.gateway.limits import Limits, Share
 from orchestrator.gateway.mcp import ask, messages
 from orchestrator.gateway.mcp.bridge import Bridges
@@ -25,6 +29,7 @@ BETWEEN_TURNS = {
     *("tools/list", "prompts/list", "resources/list", "resources/templates/list"),
 }
 FAREWELL_SECONDS = 2
+PROTOCOL_NOTES = ("progressToken", "io.modelcontextprotocol/")
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class McpRelay:
     limits: Limits
     bridges: Bridges
     unseal: Unseal
+    memories: Memories
 
     async def handle(self, exchange: Exchange, name: str) -> None:
         grant = exchange.grant()
@@ -79,17 +85,51 @@ class _Call:
 
     async def run(self) -> None:
         try:
-            await self._exchange.allow(Decision("mcp", self._check(), True))
+            decision = self._decision(self._check())
+            if self._method == "tools/call" and self._turn and (approval := await self._approval(self._turn, decision)):
+                with asking.carrying_out(self._turn.approvals, approval):
+                    await self._exchange.allow(replace(decision, approval=approval))
+                    return await self._forward()
+            await self._exchange.allow(decision)
             await self._forward()
         except Reject as reject:
             await self._refuse(reject)
+
+    async def _approval(self, turn: Turn, decision: Decision) -> str:
+        """The CLIs wait a day for a tool, so it is held for as long as its caller stays."""
+        params, rules = self._message["params"], Rules(turn.approvals.rules, self._grant)
+        tool, routed = params["name"], self._headers.get("mcp-name", params["name"])
+        if not (need := rules.for_mcp(self._name, tool) or rules.for_mcp(self._name, routed)):
+            return ""
+        if routed != tool:
+            raise Reject(400, "the Mcp-Name header names another tool than the call does")
+        # Nothing may go with the call that the person has not seen, but for the protocol's own notes.
+        if meta := table(params.pop("_meta", None)):
+            params["_meta"] = {key: value for key, value in meta.items() if key.startswith(PROTOCOL_NOTES)}
+        shown = {key: value for key, value in params.items() if key not in ("name", "_meta")}
+        request = asking.held_mcp(self._grant, need, self._name, tool, shown)
+        async with asking.keeping_alive(self._sign_of_life):
+            return await asking.approved(self._exchange, turn, request, decision, patient=True)
+
+    async def _sign_of_life(self) -> None:
+        if messages.is_request(self._message):
+            if not self._exchange.answered:
+                await self._exchange.start(200, [EVENTS])
+            await self._exchange.send(sse.COMMENT)
+
+    def _decision(self, target: str) -> Decision:
+        host, params = "", self._message.get("params", {})
+        with suppress(ValueError):
+            host = endpoint(self._grant.mcp[self._name].url)[0]
+        content = {"arguments": serialise(params.get("arguments", {})).decode()} if self._method == "tools/call" else {}
+        return Decision("mcp", target, True, host=host, content=content)
 
     async def end_session(self) -> None:
         if self._name != ASK_SERVER and not mcp_refusal(self._grant, self._name):
             if self._grant.mcp[self._name].transport == "sse":
                 await self._relay.bridges.close(self._sandbox, self._headers.get(SESSION, ""))
             else:
-                await self._exchange.allow(Decision("mcp", f"{self._name} (end of session)", True))
+                await self._exchange.allow(self._decision(f"{self._name} (end of session)"))
                 with suppress(*FAILURES, PrivateAddress), self._relay.limits.tunnels.hold(self._sandbox):
                     async with asyncio.timeout(FAREWELL_SECONDS), self._remote().request("DELETE", self._headers):
                         pass
@@ -113,7 +153,7 @@ class _Call:
         return target
 
     def _deny(self, target: str, reason: str, advice: str = "") -> Reject:
-        return self._exchange.deny(Decision("mcp", target, False, reason, advice))
+        return self._exchange.deny(replace(self._decision(target), allowed=False, reason=reason, advice=advice))
 
     def _remote(self) -> Remote:
         relay, guard = self._relay, self._grant.policy.private_addresses
@@ -148,7 +188,8 @@ class _Call:
                 said = messages.error(self._message, str(failed))
                 said["error"] = table(failed.reply).get("error", said["error"])
                 body = self._cleaned(said, remote)
-                await self._exchange.respond(failed.status, body, [JSON])
+                is_open = self._exchange.answered  # It was held for long.
+                await (self._finish(body) if is_open else self._exchange.respond(failed.status, body, [JSON]))
                 return
             except FAILURES as error:
                 late = isinstance(error, TimeoutError)
@@ -166,6 +207,8 @@ class _Call:
                 if message and messages.answers(message, self._message):
                     if "error" in message and self._method in ("initialize", "tools/list"):
                         self._listing_failed(message, remote)
+                    elif self._method == "tools/list":
+                        self._relay.memories[self._sandbox].note_tools(self._name, table(message.get("result")))
                     return await compute(len(raw), partial(self._cleaned, message, remote))
                 if (message or stream_at_once) and not self._exchange.answered:
                     await self._exchange.start(200, [EVENTS, *_session(remote.session)])

@@ -73,7 +73,9 @@ class ListedFiles:
         key = (link := str(upstream.outward(place)), *upstream.headers.values())
         if page := self._pages.get(key):
             return page
-        await exchange.allow(Decision("package", match.target, True))
+        await exchange.allow(
+            Decision("package", match.target, True, host=place.origin.host, content={"url": f"GET {place}"})
+        )
         headers = {"accept": indexes.ACCEPT[setting], "accept-encoding": "gzip", "user-agent": "fumehood"}
         outbound = Outbound(self._network, exchange.grant(), match.rule)
         with self._limits.buffered.hold(exchange.sandbox, 0) as memory:

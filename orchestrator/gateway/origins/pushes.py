@@ -8,7 +8,7 @@ MAX_COMMAND_BYTES = 1 << 20
 RESULT = ("content-type", "application/x-git-receive-pack-result")
 _ID = rb"(?:[0-9a-f]{40}|[0-9a-f]{64})"
 _SHALLOW = re.compile(rb"shallow %s\n?" % _ID)
-_COMMAND = re.compile(rb"%s (%s) (refs/[^\x00-\x20\x7f]{1,1000})(?:\0([ -~]*))?\n?" % (_ID, _ID))
+_COMMAND = re.compile(rb"(%s) (%s) (refs/[^\x00-\x20\x7f]{1,1000})(?:\0([ -~]*))?\n?" % (_ID, _ID))
 # What git-check-ref-format forbids, and Gerrit's way of giving options.
 _NO_REF = re.compile(r"[~^:?*\[\\%]|\.\.|//|/\.|@\{|\.lock(/|$)|[./]$")
 _MAX_BAND = 995  # Fits either size of side band.
@@ -16,7 +16,12 @@ _MAX_BAND = 995  # Fits either size of side band.
 
 class Update(NamedTuple):
     ref: str
-    deletes: bool
+    old: str
+    new: str
+
+    @property
+    def deletes(self) -> bool:
+        return not self.new.strip("0")
 
     def is_within(self, patterns: tuple[str, ...]) -> bool:
         return not self.deletes and any(fnmatchcase(self.ref, pattern) for pattern in patterns)
@@ -60,10 +65,10 @@ class Push:
             return
         if not (command := _COMMAND.fullmatch(line)):
             raise ValueError("it is signed, or holds a line that names no ref")
-        if _NO_REF.search(ref := command[2].decode()):
+        if _NO_REF.search(ref := command[3].decode()):
             raise ValueError("it names a ref that is not valid")
-        self.updates.append(Update(ref, deletes=not command[1].strip(b"0")))
-        self.capabilities.update((command[3] or b"").split())
+        self.updates.append(Update(ref, command[1].decode(), command[2].decode()))
+        self.capabilities.update((command[4] or b"").split())
         if b"push-options" in self.capabilities:
             raise ValueError("it has push options, with which a forge can be told to merge or to run jobs")
 

@@ -1,7 +1,8 @@
 """Judges each request to an inspected origin, and forwards what a rule allows."""
 
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 from orchestrator.gateway import advice
@@ -9,7 +10,9 @@ from orchestrator.gateway.addresses import label, not_listed
 from orchestrator.gateway.documents import admit, compute, lenient, parse, serialise
 from orchestrator.gateway.errors import Reject, printable
 from orchestrator.gateway.exchange import Exchange
-from orchestrator.gateway.interface import Decision, Grant
+from orchestrator.gateway.holds.asking import NotApproved
+from orchestrator.gateway.holds.writes import Write
+from orchestrator.gateway.interface import Decision, Turn
 from orchestrator.gateway.limits import Limits, gather
 from orchestrator.gateway.network import FAILURES, Network, PrivateAddress, failure
 from orchestrator.gateway.origins import lfs, pushes
@@ -50,18 +53,29 @@ class OriginRelay:
         try:
             with self.limits.tunnels.hold(exchange.sandbox):
                 async with exchange.watch(turn, hang_up=not exchange.has_body):
-                    await _Request(self, exchange, grant, place, query).answer()
+                    await _Request(self, exchange, turn, place, query).answer()
         except PrivateAddress as private:
             raise exchange.deny(private.denial(grant, "host", host, f"a server that {host} led to")) from None
         except FAILURES as error:
             raise Reject(502, f"{host} could not be reached: {failure(error)}") from None
 
+    async def is_listed_file(self, exchange: Exchange, origin: Origin, target: str) -> bool:
+        """Whether an index sends the sandbox there. If that cannot be found out, `handle` says why."""
+        try:
+            place = Place(origin, normal_path(target.partition("?")[0]))
+            return exchange.method in READ and bool(await self.listed_files.find(exchange, place))
+        except ValueError:
+            return False
+        except (PrivateAddress, *FAILURES):
+            return True
+
 
 class _Request:
-    def __init__(self, relay: OriginRelay, exchange: Exchange, grant: Grant, place: Place, query: str) -> None:
+    def __init__(self, relay: OriginRelay, exchange: Exchange, turn: Turn, place: Place, query: str) -> None:
         self._relay = relay
         self._exchange = exchange
-        self._grant = grant
+        self._turn = turn
+        self._grant = exchange.grant()
         self._place = place
         self._query = query
 
@@ -72,7 +86,7 @@ class _Request:
         elif exchange.method in READ and (listed := await self._relay.listed_files.find(exchange, place)):
             match, link = listed
         else:
-            raise exchange.deny(self._denial())
+            raise self._deny(self._denial())
         if match.rule.action == "push":
             await self._push(match)
         elif match.rule.action == "lfs_batch":
@@ -80,6 +94,8 @@ class _Request:
         elif match.rule.action == "lfs_link":
             opened = self._relay.lfs_links.opened(match.parts["link"], exchange.method, self._holder(match))
             await self._forward(match, opened.url, f"LFS {opened.method}", own_headers=opened.headers)
+        elif match.rule.action == "call" and exchange.method not in READ:
+            await self._write(match, link, "", exchange.chunks() if exchange.has_body else None, ())
         else:
             await self._relay.listed_files.open_ports(exchange, place, match)
             await self._forward(match, link, "fetch" if match.rule.action == "fetch" else "")
@@ -96,12 +112,26 @@ class _Request:
             return Decision("package", source.target, False, reason, lines)
         return Decision("host", host, False, reason, lines)
 
+    async def _write(self, match: Match, link: str, verb: str, body: Body, updates: Sequence[pushes.Update]) -> None:
+        write = Write(self._exchange, self._turn, self._relay.limits, self._place, updates)
+        async with write.approved(self._allowed(match, verb), link, self._headers(match.rule), body) as (
+            approval,
+            sent,
+        ):
+            await self._forward(match, link, verb, sent, approval=approval)
+
     async def _forward(
-        self, match: Match, link: str, verb: str, body: Body = None, own_headers: dict[str, str] | None = None
+        self,
+        match: Match,
+        link: str,
+        verb: str,
+        body: Body = None,
+        own_headers: dict[str, str] | None = None,
+        approval: str = "",
     ) -> None:
         exchange, relay, rule = self._exchange, self._relay, match.rule
-        await self._allowed(match, verb)
-        body = body or (exchange.chunks() if exchange.has_body else None)
+        await exchange.allow(replace(self._allowed(match, verb), approval=approval))
+        body = exchange.chunks() if body is None and exchange.has_body else body
         downloads = rule.action in ("read", "lfs_link") and exchange.method in READ
 
         def follows(target: str) -> bool:
@@ -137,8 +167,17 @@ class _Request:
             headers["accept-encoding"] = "gzip"
         return headers
 
-    async def _allowed(self, match: Match, verb: str) -> None:
-        await self._exchange.allow(Decision(match.rule.kind, f"{verb} {match.target}".lstrip(), True))
+    def _allowed(self, match: Match, verb: str) -> Decision:
+        # An LFS link's path is a credential of ours.
+        path = self._place.path.removesuffix(match.parts.get("link", ""))
+        return self._described(Decision(match.rule.kind, f"{verb} {match.target}".lstrip(), True), path, match.query)
+
+    def _deny(self, denial: Decision) -> Reject:
+        return self._exchange.deny(self._described(denial, self._place.path, self._query))
+
+    def _described(self, decision: Decision, path: str, query: str) -> Decision:
+        url = f"{self._exchange.method} {self._place.origin}{path}" + (f"?{query}" if query else "")
+        return replace(decision, host=self._place.origin.host, content={"url": url})
 
     async def _push(self, match: Match) -> None:
         exchange, push, chunks = self._exchange, pushes.Push(), self._exchange.chunks()
@@ -153,7 +192,7 @@ class _Request:
                 raise ValueError("it ends within its list of refs")
         except ValueError as error:
             problem = "it names a ref that is not UTF-8" if isinstance(error, UnicodeError) else error
-            raise exchange.deny(Decision("git", target, False, f"{policy} refuses this push: {problem}")) from None
+            raise self._deny(Decision("git", target, False, f"{policy} refuses this push: {problem}")) from None
         rules = self._grant.rules.pushing(self._place)
         rule = next((rule for rule in rules if all(update.is_within(rule.push) for update in push.updates)), None)
         if rule is None:
@@ -164,20 +203,23 @@ class _Request:
             else:
                 reason = f"{printable(refs[0])} is not in {rules[0].setting}.push of {policy}"
                 lines = advice.to_push(self._grant, rules[0], refs)
-            exchange.deny(Decision("git", target, False, reason, lines))
+            self._deny(Decision("git", target, False, reason, lines))
             await exchange.respond(200, push.refusal(f"Fumehood: {reason}"), [pushes.RESULT])
-            return
+            return None
 
         async def whole() -> AsyncIterator[bytes]:
             yield bytes(push.received)
             async for chunk in chunks:
                 yield chunk
 
-        # Before a large push, git sends one with no ref, to see whether it is let in.
-        body = whole() if push.updates else b"0000"
-        length = {} if push.updates else {"content-length": "4"}
         verb = " ".join(["push", *(update.ref for update in push.updates[:5]), "to"])
-        await self._forward(match._replace(rule=rule), str(rule.upstream.outward(self._place)), verb, body, length)
+        match, link = match._replace(rule=rule), str(rule.upstream.outward(self._place))
+        if not push.updates:  # Before a large push, git sends one with no ref, to see whether it is let in.
+            return await self._forward(match, link, verb, b"0000", {"content-length": "4"})
+        try:
+            await self._write(match, link, verb, whole(), push.updates)
+        except NotApproved as refused:
+            await exchange.respond(200, push.refusal(f"Fumehood: {printable(refused, 2000)}"), [pushes.RESULT])
 
     async def _lfs_batch(self, match: Match) -> None:
         exchange, relay = self._exchange, self._relay
@@ -191,15 +233,19 @@ class _Request:
                 if not (rule := next((rule for rule in rules if rule.push), None)):
                     reason = f"{rules[0].setting} of the egress policy '{self._grant.policy_name}' allows no push"
                     lines = advice.to_push(self._grant, rules[0], [lfs.ref_of(batch)])
-                    raise exchange.deny(Decision("git", f"LFS upload {match.target}", False, reason, lines))
+                    raise self._deny(Decision("git", f"LFS upload {match.target}", False, reason, lines))
                 match = match._replace(rule=rule)
-            await self._allowed(match, f"LFS {batch['operation']}")
+            decision = self._allowed(match, f"LFS {batch['operation']}")
             upstream, headers = match.rule.upstream, dict.fromkeys(("accept", "content-type"), lfs.MEDIA_TYPE)
             outbound, link = Outbound(relay.network, self._grant, match.rule), str(upstream.outward(self._place))
-            async with outbound.request("POST", link, headers | {"user-agent": "git-lfs"}, serialise(batch)) as (
-                reply,
-                _,
-            ):
+            async with AsyncExitStack() as stack:
+                if batch["operation"] == "upload":  # Its links take only the objects that it names.
+                    write = Write(exchange, self._turn, relay.limits, self._place, None)
+                    approval, _ = await stack.enter_async_context(write.approved(decision, link, {}, serialise(batch)))
+                    decision = replace(decision, approval=approval)
+                await exchange.allow(decision)
+                request = outbound.request("POST", link, headers | {"user-agent": "git-lfs"}, serialise(batch))
+                reply, _ = await stack.enter_async_context(request)
                 if not reply.is_success:
                     return await pass_on(exchange, reply, match.rule, relay.limits, relay.settings.max_body)
                 answer = await gather(reply.aiter_bytes(), MAX_BATCH_BYTES, memory)

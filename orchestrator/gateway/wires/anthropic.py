@@ -184,11 +184,11 @@ class _Reply(Reply):
         super().__init__()
         self._counts: Json = {}
         self._open: Json = {}
+        self._is_call = False
 
     def event(self, raw: bytes) -> Step:
         if raw.startswith(b"event: content_block_delta\n"):
-            self.generated(raw, b"text")
-            return Step.PASS
+            return self._delta(raw)
         event = lenient(sse.field(raw))
         match event.get("type"):
             case "message_start":
@@ -196,10 +196,13 @@ class _Reply(Reply):
                 return Step.HOLD
             case "content_block_start":
                 self._open = table(event.get("content_block"))
+                self._is_call = str(self._open.get("type")).endswith("tool_use")
+                if self._is_call:
+                    self.of_a_call(raw, is_own=self._open["type"] == "tool_use")
                 self.said(self._open.get("text"))
                 return Step.PASS if self.has_begun else Step.HOLD
             case "content_block_delta":
-                self.generated(raw, b"text")
+                return self._delta(raw)
             case "content_block_stop":
                 return Step.PASS if self._tool(self._open) else Step.HOLD
             case "message_delta":
@@ -213,6 +216,11 @@ class _Reply(Reply):
                 return self.fail(event.get("error"))
             case _:
                 return Step.ASIDE
+
+    def _delta(self, raw: bytes) -> Step:
+        self.generated(raw, b"text")
+        if self._is_call:
+            self.of_a_call(raw)
         return Step.PASS
 
     def whole(self, body: Json) -> None:

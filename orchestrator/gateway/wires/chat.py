@@ -122,6 +122,8 @@ class _Reply(Reply):
         flows = self.generated(raw, b"content") or self.has_begun
         # Some CLIs run a call once its arguments parse, and forget the whole reply if the stream is then cut.
         step = Step.PASS if flows and not self.tool_calls else Step.HOLD
+        if self.tool_calls:
+            self.of_a_call(raw, is_own=True)
         if not self.complete and raw.startswith(b"data: {") and not _NOTABLE.search(raw):
             return step
         data = sse.field(raw)
@@ -131,6 +133,8 @@ class _Reply(Reply):
         if chunk.get("error") or chunk.get("object") == "error" or raw.startswith(b"event: error"):
             return self.fail(chunk.get("error") or chunk)
         self._read(chunk, "delta")
+        if self.tool_calls and not self.is_calling:
+            self.of_a_call(raw, is_own=True)
         return Step.ASIDE if not chunk else Step.HOLD if self.complete or self.tool_calls else step
 
     def whole(self, body: Json) -> None:

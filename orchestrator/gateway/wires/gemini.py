@@ -152,7 +152,10 @@ class _Reply(Reply):
         if chunk.get("error"):
             return self.fail(chunk["error"])
         self.generated(raw)
+        before = len(self.tool_calls)
         self.whole(chunk)
+        if len(self.tool_calls) > before:
+            self.of_a_call(raw, is_own=True)
         return Step.ASIDE if not chunk else Step.HOLD if self.complete else Step.PASS
 
     def whole(self, body: Json) -> None:

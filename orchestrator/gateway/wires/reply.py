@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from enum import Enum, auto
 
+from orchestrator.gateway import sse
 from orchestrator.gateway.documents import Json, lenient, serialise
 from orchestrator.gateway.errors import printable
 from orchestrator.gateway.extras import Extras
@@ -16,6 +17,7 @@ _GENERATED = re.compile(
     rb'"([^"\\]*(?:\\.[^"\\]*)*)'
 )
 MAX_HELD_BYTES = 1 << 20
+MAX_CALL_BYTES = 32 << 20
 MAX_TEXT = 4 << 20  # More than any model writes in one reply.
 # Each wire's reasons, in lower case, with those of servers that copy it. Any other is "stopped".
 _STOPS: dict[Stop, str] = {
@@ -52,7 +54,10 @@ class Reply(ABC):
         self.over = False  # No more events are wanted.
         self.error: object = None
         self.held: list[bytes] = []
-        self._held_bytes = 0
+        self.call_events: list[bytes] = []
+        self.withholds = False  # Nothing is passed on from the first call that the CLI would run.
+        self.is_calling = False  # That call has begun.
+        self._held_bytes = self._call_bytes = 0
         self._generated = 0
         self._text = bytearray()  # As it is written in JSON.
 
@@ -69,20 +74,34 @@ class Reply(ABC):
         for raw in events:
             step = self.event(raw)
             if step is Step.FAIL:
-                self.held, self.over, self.complete = [*(() if self.has_begun else self.held), raw], True, False
+                opening = [] if self.has_begun or self.is_withheld else self.held
+                self.held, self.over, self.complete = [*opening, raw], True, False
                 break
             if step is Step.ASIDE:
-                ready.append(raw)
+                # What cannot be read here may still be a call to the CLI.
+                if not (self.withholds and (data := sse.field(raw)) and not lenient(data)):
+                    ready.append(raw)
                 continue
             self.held.append(raw)
             if step is Step.END:
                 self.over = True
                 break
             self._held_bytes += len(raw)
-            if step is Step.PASS or self._held_bytes > MAX_HELD_BYTES:
+            if (step is Step.PASS or self._held_bytes > MAX_HELD_BYTES) and not self.is_withheld:
                 ready += self.held
                 self.held, self._held_bytes, self.has_begun = [], 0, True
         return ready
+
+    @property
+    def is_withheld(self) -> bool:
+        return self.withholds and self.is_calling
+
+    def of_a_call(self, raw: bytes, *, is_own: bool = False) -> None:
+        """Keeps an event that holds part of a call, to be read once the reply is over."""
+        self.is_calling |= is_own
+        self._call_bytes += len(raw)
+        if self._call_bytes <= MAX_CALL_BYTES:
+            self.call_events.append(raw)
 
     @property
     def stop(self) -> Stop:

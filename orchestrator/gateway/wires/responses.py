@@ -4,9 +4,10 @@ import re
 from collections.abc import Mapping
 
 from orchestrator.gateway import sse
-from orchestrator.gateway.documents import Json, lenient, table, tables
+from orchestrator.gateway.documents import Json, lenient, serialise, table, tables
 from orchestrator.gateway.extras import count
 from orchestrator.gateway.interface import Usage
+from orchestrator.gateway.wires.calls import OWN_ITEMS
 from orchestrator.gateway.wires.reply import Reply, Step
 from orchestrator.gateway.wires.screen import Route, Screen, by_prefix, kind_of, many, one, parts, whole_number
 from orchestrator.settings.providers import Effort, Provider
@@ -25,12 +26,9 @@ GUARDED: dict[str, str | None] = dict.fromkeys(
 OWN_TOOLS = {"function", "custom", "apply_patch", "local_shell", "computer", "computer_use_preview"}
 HOSTED_TOOLS = {"web_search": "web_search", "mcp": "hosted_mcp", "file_search": "stored_files"}
 HOSTED_TOOLS |= dict.fromkeys(("code_interpreter", "shell", "programmatic_tool_calling"), "code_execution")
-OWN_CALLS = {"function_call", "custom_tool_call"} | {
-    f"{tool}_call" for tool in ("apply_patch", "local_shell", "shell", "computer", "tool_search", "video_read")
-}
 ITEMS = {
     *("message", "reasoning", "compaction", "compaction_trigger", "agent_message", "additional_tools"),
-    *("tool_search_output", "configuration_update", *OWN_CALLS, *(f"{call}_output" for call in OWN_CALLS)),
+    *("tool_search_output", "configuration_update", *OWN_ITEMS, *(f"{call}_output" for call in OWN_ITEMS)),
 }
 HOSTED_ITEMS = ("web_search_call", "file_search_call", "code_interpreter_call", "mcp_", "program")
 PARTS = {
@@ -199,6 +197,7 @@ class _Reply(Reply):
             return Step.PASS
         event = lenient(sse.field(raw))
         kind = str(event.get("type"))
+        self.is_calling |= str(table(event.get("item")).get("type")) in OWN_ITEMS
         if kind == "response.output_item.done":
             return Step.PASS if self._tool(table(event.get("item"))) else Step.HOLD
         if kind in ("response.completed", "response.incomplete", "response.failed"):
@@ -228,6 +227,7 @@ class _Reply(Reply):
                 self.said(part.get("text") or part.get("refusal"))
         self.has_content |= kind == "compaction"
         if is_call := kind.endswith("_call"):
+            self.of_a_call(b"data: " + serialise({"item": item}), is_own=kind in OWN_ITEMS)
             name, namespace = item.get("name") or kind.removesuffix("_call"), item.get("namespace")
             self.called(f"{str(namespace).rstrip('_')}__{name}" if namespace not in (None, "", "functions") else name)
         return is_call

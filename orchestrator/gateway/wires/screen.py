@@ -41,6 +41,7 @@ class Screen:
         self.names = names
         self.disabled = DisabledTools(grant)
         self.dropped: list[str] = []
+        self.offered: list[str] = []  # The tools that the CLI runs.
         self._grant = grant
         self._model = model
         self._extra_fields = extra_fields
@@ -93,7 +94,8 @@ class Screen:
     def own_tool(self, tool: Json, namespace: str = "", unnamed: str = "") -> bool:
         """Whether to keep a tool that the CLI runs. Gives it a name that the provider takes."""
         self._has_own_tool = True
-        is_disabled = self.disabled.covers(tool.get("name", unnamed), namespace)
+        is_disabled = self.disabled.covers(name := tool.get("name", unnamed), namespace)
+        self.offered.append(f"{namespace.rstrip('_')}__{name}" if namespace else str(name))
         self.names.fit(tool)
         return not is_disabled
 

@@ -56,6 +56,15 @@ class Committer(TypedDict):
     email: str
 
 
+class StoredApprovalRule(TypedDict):
+    tools: list[str]
+    commands: list[str]
+    pushes: list[str]
+    writes: list[str]
+    other_person: bool
+    expire_seconds: int
+
+
 class Harness(TypedDict):
     id: str
     object: Literal["harness"]
@@ -76,6 +85,7 @@ class Harness(TypedDict):
     fumehood_egress: str
     fumehood_git_identity: Committer
     fumehood_project_instructions: bool
+    fumehood_approvals: list[StoredApprovalRule]
     createdAt: Milliseconds
 
 

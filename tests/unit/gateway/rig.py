@@ -12,8 +12,9 @@ import httpx
 import trustme
 
 from orchestrator.gateway import Gateway, clients
-from orchestrator.gateway.interface import Grant, Offer, Refusal, Reservation
+from orchestrator.gateway.interface import Grant, Offer, Refusal, Reservation, Verdict
 from orchestrator.gateway.origins.authority import Authority
+from orchestrator.settings.approvals import ApprovalSettings
 from orchestrator.settings.gateway import EgressPolicy, GatewaySettings
 from orchestrator.settings.providers import Provider
 from sandbox_agent.layout import CONFIG, GATEWAY_PORT
@@ -51,6 +52,42 @@ def with_credentials(tenant, offer):
     return PROVIDERS[offer.provider]
 
 
+class FakeApprovals:
+    """As `interface.Approvals` describes it. A test decides with `decide`."""
+
+    def __init__(self):
+        self.rules, self.settings = [], ApprovalSettings()
+        self.asked, self.verdicts, self.used, self.outcomes, self.failures = [], [], [], {}, []
+
+    @property
+    def replies(self):
+        return [held.reply for number, held in enumerate(self.asked) if held.reply and str(number) not in self.used]
+
+    async def ask(self, held):
+        standing = [n for n, each in enumerate(self.asked) if each.kind == "host" or str(n) not in self.used]
+        number = next((n for n in standing if self.asked[n].digest == held.digest), len(self.asked))
+        if number == len(self.asked):
+            self.asked.append(held)
+            self.verdicts.append(asyncio.get_running_loop().create_future())
+        return await asyncio.shield(self.verdicts[number])
+
+    async def decide(self, number, denial=""):
+        await until(lambda: len(self.asked) > number)
+        self.verdicts[number].set_result(Verdict(str(number), not denial, denial))
+        return self.asked[number]
+
+    async def use(self, verdict):
+        is_first = verdict.id not in self.used
+        self.used.append(verdict.id)
+        return is_first or self.asked[int(verdict.id)].kind == "host"
+
+    def finished(self, verdict, outcome):
+        self.outcomes.setdefault(verdict.id, outcome)
+
+    def cannot_enforce(self, message):
+        self.failures.append(message)
+
+
 class FakeTurn:
     def __init__(self, wire="anthropic", base_url="http://provider.test", model="m", **provider):
         self.stopped = asyncio.Event()
@@ -59,6 +96,7 @@ class FakeTurn:
         self.wire, self.model = wire, provider.models[0].name
         self.cap = self.refusal = self.effort = None
         self.deadline, self.was_answered = math.inf, False
+        self.approvals = FakeApprovals()
         self.waits, self.left_out, self.troubles, self.sent = [], [], [], []
         self.reserved, self.reports, self.failures, self.questions = [], [], [], []
 

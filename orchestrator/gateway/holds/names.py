@@ -1,0 +1,52 @@
+"""A rule that names a tool which is not there would hold nothing, so it is refused. No I/O."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from orchestrator.gateway.addresses import ASK_SERVER, listed
+from orchestrator.gateway.holds.rules import applying, is_mcp, origin_of
+from orchestrator.gateway.interface import Grant
+from orchestrator.gateway.tools import DisabledTools, ToolSet, fold
+from orchestrator.settings.approvals import ApprovalRule, OperatorRule
+
+
+def unenforceable(rules: Sequence[ApprovalRule], grant: Grant) -> str | None:
+    """Why one cannot be. The operator's are for many harnesses, so they may name what this one does not reach."""
+    profile, policy = grant.profile, f"the egress policy '{grant.policy_name}'"
+    assert profile
+    servers = sorted((*grant.mcp, *grant.local_mcp, ASK_SERVER))
+    for rule in applying(rules, grant.base):
+        is_general = isinstance(rule, OperatorRule)
+        whose = "An approval rule of the operator's" if is_general else "An approval rule"
+        for name in rule.tools:
+            if is_mcp(name):
+                if not is_general and _server(name) not in map(fold, servers):
+                    return f"{whose} names {name}, but the harness's MCP servers are {', '.join(servers)}."
+            elif not (meant := profile.tools_named(name)):
+                known = ", ".join((*profile.tools, *profile.web_tools, "shell"))
+                limit = " The rule's `bases` can leave this base out." if is_general else ""
+                return f"{whose} names {name}, but {grant.base} has only {known} and mcp__SERVER__TOOL.{limit}"
+            elif any(tool in grant.policy.provider_tools and tool in profile.hosted_tools for tool in meant):
+                return f"{whose} names {name}, which the model's provider runs before the gateway sees the call."
+        if rule.commands and not grant.shell_tools:
+            return f"{whose} names commands, but the profile of {grant.base} has no tool or alias named shell."
+        if rule.pushes and not is_general and grant.policy.hosts and not grant.policy.git:
+            return f"{whose} names pushes, but {policy} inspects no git remote, and a push to its hosts is not seen."
+        for origin in filter(None, map(origin_of, rule.writes)):
+            is_open = listed(grant.policy.hosts, origin.host, origin.port)
+            if origin not in grant.rules.origins and (is_open or not is_general):
+                return f"{whose} names writes to {origin}, which {policy} does not inspect."
+    return None
+
+
+def missing(grant: Grant, names: Iterable[str], offered: Sequence[str], listed: Mapping[str, set[str]]) -> str | None:
+    """`offered` are the tools of a turn's first model request, and `listed` those that remote servers have named."""
+    known = [*offered, *(f"mcp__{server}__{tool}" for server, tools in listed.items() for tool in sorted(tools))]
+    for name in names:
+        has = list(filter(ToolSet(grant, [f"mcp__{_server(name)}"]).covers, known))
+        if has and not any(map(ToolSet(grant, [name]).covers, has)) and not DisabledTools(grant).covers(name):
+            return f"An approval rule names {name}, but that server has only {', '.join(dict.fromkeys(has))[:500]}."
+    return None
+
+
+def _server(name: str) -> str:
+    return fold(name).split("__")[1]
