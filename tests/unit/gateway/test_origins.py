@@ -383,7 +383,7 @@ def test_a_push_is_read_as_git_reads_it_or_refused(seed):
                     lines.append(bytes(data[4:size]).removesuffix(b"\n").partition(b"\0")[0].split(b" ", 2))
                     del data[:size]
                 expected = [(line[2].decode(), not int(line[1], 16)) for line in lines if line[0] != b"shallow"]
-                assert push.updates == expected
+                assert [(update.ref, update.deletes) for update in push.updates] == expected
 
 
 @pytest.mark.parametrize("seed", SEEDS)
