@@ -10,6 +10,7 @@ from starlette.responses import Response
 from orchestrator.api import (
     approvals,
     audit,
+    collaborators,
     discovery,
     environment_files,
     environments,
@@ -43,6 +44,7 @@ ROUTERS = tuple(
         files,
         workspaces,
         shares,
+        collaborators,
         environments,
         environment_files,
         approvals,

@@ -191,4 +191,3 @@ MayConfigure = Annotated[Caller, Depends(_ApiKey(Right.CONFIGURE))]
 MayManage = Annotated[Caller, Depends(_ApiKey(Right.MANAGE))]
 MayReadAudit = Annotated[Caller, Depends(_ApiKey(Right.READ_AUDIT))]
 MayReadUsage = Annotated[Caller, Depends(_ApiKey(Right.READ_USAGE))]
-Authenticated = MayManage

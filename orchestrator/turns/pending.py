@@ -18,7 +18,7 @@ from orchestrator.sessions.attachments import Attached
 from orchestrator.sessions.inheritance import Inheritance
 from orchestrator.sessions.repository import Repository
 from orchestrator.settings.limits import Limits
-from orchestrator.store import leases, responses, sessions
+from orchestrator.store import audit_content, leases, responses, sessions
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import ResponseRow, SessionRow
@@ -101,6 +101,7 @@ class PendingTurn:
             attachments=self.attached,
             repository=self.repository,
             check=request.fumehood_check or "",
+            approval_rules=request.fumehood_approvals or [],
             deadline=now + self._seconds,
             max_step=request.max_step or self.blueprint.config.max_step,
             max_output_tokens=request.max_output_tokens,
@@ -139,6 +140,8 @@ class PendingTurn:
             changes |= {"expired": False, "erasure": None}
         session.sqlmodel_update(changes)
         sessions.save(tx, session, changes)
+        if self._given.secrets:
+            audit_content.note_secrets(tx, session.id, session.sealed_answers)
         response = ResponseRow(
             id=plan.id,
             tenant=plan.tenant,

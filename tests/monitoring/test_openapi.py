@@ -20,6 +20,7 @@ from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.harness import HarnessWrite, read_harness
 from orchestrator.protocol.task import read_task
 from orchestrator.settings.limits import Limits
+from tests.security.team import HASH, add_approval, add_key
 from tests.support.client import eventually, ok, parse_events, session_of
 
 METRICS_KEY = "a-key-for-the-scraper"
@@ -127,6 +128,7 @@ def make_objects(call):
     ids |= {"response_id": response["id"], "session_id": session_of(response), "model": response["model"]}
     [file] = call("list_artifacts")["files"]
     ids |= {"file_id": file["id"], "container_id": file["container_id"], "share_id": call("share_session")["id"]}
+    ids["user"] = "dev-1"
     return upload
 
 
@@ -139,6 +141,7 @@ def test_every_route_has_its_bodies_described():
         answers = [answer["content"] for answer in operation["responses"].values() if "content" in answer]
         assert answers and all(content.get("application/json") != {} for content in answers), name
     keyless = {"discover", "view_share", "download_shared_file", "check_liveness", "check_readiness"}
+    keyless |= {"list_sign_in_providers", "start_browser_sign_in", "start_device_sign_in", "finish_sign_in"}
     assert {name for name, operation in operations.items() if "security" not in operation} == keyless
     schemas = document["components"]["schemas"]
     assert set(re.findall(r"#/components/schemas/([\w-]+)", json.dumps(document))) == set(schemas)
@@ -188,6 +191,15 @@ def test_every_operation_answers_as_described(start_server):
     with server.client() as client:
         call = Witness(client)
         upload = make_objects(call)
+        call.ids["key_id"] = add_key(server, "dev-1")[0]
+        call.ids["approval_id"] = add_approval(server, call.ids)
+        call("decide_approval", json={"decision": "deny", "request_hash": HASH})
+        for name in ("start_browser_sign_in", "start_device_sign_in"):  # This server has no provider.
+            call(name, 404, json={"provider": "none"})
+        call("finish_sign_in", 401, json={"provider": "none", "flow": "none"})
+        for name in ("exchange_token", "sign_out"):
+            call(name, 400)
+        call("add_collaborator", json={"access": "continue"})
         call("read_response", params={"stream": True})
         call("read_response")
         branch = {"input": "fail 401", "previous_response_id": call.ids["response_id"], "branch": True}
@@ -216,6 +228,10 @@ def test_every_operation_answers_as_described(start_server):
             "cancel_response",
             "cancel_session",
             "revoke_share",
+            "remove_collaborator",
+            "disable_user",
+            "enable_user",
+            "revoke_key",
             "delete_file",
             "delete_response",
             "delete_session",
@@ -236,6 +252,7 @@ def test_schemathesis_finds_no_server_error_and_no_undescribed_answer(start_serv
     server = start_server(base_path="/uhp", metrics_key=METRICS_KEY, tenants__default__concurrent_tasks=2)
     with server.client() as client:
         make_objects(call := Witness(client))
+    call.ids["key_id"] = add_key(server, "dev-1")[0]
     # The one 5xx that is right is the preview's 501. Made-up ids alone would stop at 404.
     settings = ["[checks.not_a_server_error]", 'expected-statuses = ["2xx", "3xx", "4xx", "501"]']
     for name, value in call.ids.items():

@@ -11,7 +11,7 @@ from tests.support.client import ok, refusal
 VERSIONS = ["2026-10-19", "2026-10-04", "2026-09-28", "2026-09-12", "2026-08-11"]
 OFFERED = """streaming sessions cancellation files_input files_output session_listing harness_management session_sharing
 idempotency harness_idempotency input_history input_requests resume session_branching plugins"""
-PUBLIC = ("/v1/uhp", "/v1/shares/")
+PUBLIC = r"GET /v1/(uhp|shares/.*|sign-in)|POST /v1/sign-in/(browser|device|finish)"
 
 
 def filled(path, unknown="no-such-id"):
@@ -42,8 +42,8 @@ def test_every_route_refuses_an_unknown_version_before_it_looks_at_the_key(clien
         assert refusal(reply, 400, "unsupported_protocol_version")["detail"]["supported"] == VERSIONS
 
 
-def test_every_route_but_discovery_and_share_links_needs_a_key(client):
-    for method, path in (route for route in API_ROUTES if not route[1].startswith(PUBLIC)):
+def test_every_route_but_discovery_links_and_signing_in_needs_a_key(client):
+    for method, path in (route for route in API_ROUTES if not re.fullmatch(PUBLIC, " ".join(route))):
         error = refusal(anonymously(client, method, filled(path)), 401, "missing_credential")
         assert error["type"] == "authentication_error"
         wrong = {"authorization": "Bearer not-a-key-of-this-server"}

@@ -1,23 +1,12 @@
-"""One tenant's objects do not exist for another. A new route fails here until it is in `ids` or a set below."""
+"""One tenant's objects do not exist for another. Each route is tried in security/test_roles.py."""
 
 import json
-import re
 
 import pytest
 
-from tests.protocol.checks import ROUTES, SKILL, citations, message, nonce, plugin, upload
+from tests.protocol.checks import SKILL, citations, message, nonce, plugin, upload
 from tests.support.client import ok, refusal, session_of
 from tests.support.environments import Environment
-
-# Routes that name no object of a tenant's.
-LISTINGS = {"/v1/harnesses", "/v1/sessions", "/v1/files", "/v1/audit", "/v1/models", "/v1/environments"}
-CREATIONS = {"/v1/harnesses", "/v1/responses", "/v1/files", "/v1/environments"}
-SHARED_BY_ALL = {"/v1/uhp", "/v1/models/{model:path}", "/healthz", "/readyz", "/metrics", "/", "/console/{name}"}
-SHARED_BY_ALL |= {"/v1/environments/runtimes", "/v1/environments/packages/check"}
-# The link is the credential.
-SHARE_LINKS = {"/v1/shares/{share_id}", "/v1/shares/{share_id}/files/{file_id}/content"}
-# Parameters that name a part of an object.
-PARTS = {"name": ["demo"], "path": ["a.txt"], "version": ["1"]}
 
 
 @pytest.fixture(scope="module")
@@ -34,62 +23,19 @@ def other(server):
 
 @pytest.fixture(scope="module")
 def ids(owner):
-    """For each path parameter, the owner's objects that it can name."""
+    """The owner's objects."""
     harness = owner.new_harness("codex", skills=[{"name": "demo", "content": SKILL}], plugins=[plugin()])
     done = owner.run("write a.txt private", harness=harness)
     running = owner.start("stall 600", after=done)
     cited = citations(done)["a.txt"]
-    ok(owner.post(f"/v1/sessions/{session_of(done)}/share"))
     environment = Environment(owner, {"a.txt": b"private"})
-    environment.build()
-    yield PARTS | {
+    yield {
         "environment_id": [environment.id],
         "harness_id": [harness, owner.ready_made("codex")],
         "response_id": [done["id"], running["id"]],
-        "session_id": [session_of(done)],
-        "container_id": [cited["container_id"]],
         "file_id": [cited["file_id"], ok(upload(owner, "a", b"private"))["id"]],
     }
     ok(owner.delete(f"/v1/sessions/{session_of(done)}"))
-
-
-def paths_for(route, ids):
-    if not (parameter := re.search(r"\{(\w+)[^}]*\}", route)):
-        return [route]
-    return [path for value in ids[parameter[1]] for path in paths_for(route.replace(parameter[0], value), ids)]
-
-
-def view(owner, ids):
-    reads = (
-        "/v1/harnesses/{harness_id}",
-        "/v1/sessions/{session_id}/turns",
-        "/v1/sessions/{session_id}/share",
-        "/v1/files/{file_id}",
-        "/v1/environments/{environment_id}",
-        "/v1/environments/{environment_id}/files",
-    )
-    return [ok(owner.get(path)) for route in reads for path in paths_for(route, ids)]
-
-
-@pytest.mark.parametrize(("method", "route"), ROUTES)
-def test_every_route_hides_another_tenants_objects(owner, other, ids, method, route):
-    if method == "GET" and route in LISTINGS:
-        listing = json.dumps(ok(other.get(route)))
-        assert not [value for name, values in ids.items() if name not in PARTS for value in values if value in listing]
-    elif "{" not in route or route in SHARED_BY_ALL | SHARE_LINKS:
-        assert route in {"GET": SHARED_BY_ALL | SHARE_LINKS, "POST": CREATIONS}[method], "say how this route is scoped"
-    else:
-        before, paths = view(owner, ids), paths_for(route, ids)
-        [unknown] = paths_for(route, {name: ["no-such-id"] for name in ids} | PARTS)
-        absent = other.request(method, unknown, json={})
-        for path in paths:
-            for query in ({}, {"stream": True}) if "/responses/" in route else ({},):
-                reply = other.request(method, path, params=query, json={})
-                assert (reply.status_code, reply.json()) == (404, absent.json())
-        assert view(owner, ids) == before
-        if method == "GET":  # Shows that the ids fit the route.
-            with owner.stream(method, paths[0]) as reply:
-                assert reply.status_code in (200, 501)
 
 
 def test_a_request_cannot_refer_to_another_tenants_objects(owner, other, ids):
@@ -97,6 +43,9 @@ def test_a_request_cannot_refer_to_another_tenants_objects(owner, other, ids):
         refusal(other.post_task("say a", harness=harness), 404, "harness_not_found")
         assert ok(other.get("/v1/sessions", params={"harness": harness}))["sessions"] == []
     for response in ids["response_id"]:
+        for query in ({}, {"stream": True}):
+            refusal(other.get(f"/v1/responses/{response}", params=query), 404, "response_not_found")
+        refusal(other.post(f"/v1/responses/{response}/cancel"), 404, "response_not_found")
         for branch in (False, True):
             refusal(other.post_task("say a", after={"id": response}, branch=branch), 404, "response_not_found")
     for file in ids["file_id"]:

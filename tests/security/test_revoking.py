@@ -1,4 +1,4 @@
-"""Rights end with their key, their tenant or their harness, on whichever replica they are in use."""
+"""Rights end with their key, their user, their tenant or their harness, on whichever replica they are in use."""
 
 import json
 import threading
@@ -33,8 +33,11 @@ def site(request, tmp_path_factory, provider):
         yield SimpleNamespace(here=servers[0], there=servers[-1], mcp=mcp)
 
 
-def new_key(server, tenant="default"):
-    return SimpleNamespace(**json.loads(server.command("keys", "create", "--tenant", tenant, "--json").stdout))
+def new_key(server, tenant="default", **terms):
+    options = [f"--{name}={value}" for name, value in terms.items()]
+    return SimpleNamespace(
+        **json.loads(server.command("keys", "create", "--tenant", tenant, *options, "--json").stdout)
+    )
 
 
 def link_of(client, response):
@@ -82,6 +85,50 @@ def test_revoking_ends_its_streams_tasks_builds_and_links_and_nobody_elses(site)
     assert {"kind": "key_revoked", "key": key.id}.items() <= next(
         entry for entry in reversed(ok(colleague.get("/v1/audit"))["data"]) if entry["kind"] == "key_revoked"
     ).items()
+
+
+@pytest.mark.parametrize("how", ["disabled", "expired"])
+def test_a_users_streams_tasks_and_links_end(site, how):
+    admin, key = site.there.client(new_key(site.here).key), new_key(site.here, user=how, expires="1h")
+    here, there = site.here.client(key.key), site.there.client(key.key)
+    running = here.start("run sleep 300")
+    link, feed = link_of(here, running), Stream(there, f"/v1/harnesses/{running['metadata']['harness_id']}/events")
+    if how == "disabled":
+        site.there.command("users", "disable", how, check=True)
+    else:
+        execute = site.here.execute if site.here is site.there else site.here.query
+        execute(f"UPDATE keys SET expires_at = created_at WHERE id = '{key.id}'")
+    refusal(here.get("/v1/me"), 401, "invalid_credential")
+    refusal(admin.get(link), 404, "fumehood_not_found")
+    eventually(lambda: not feed.is_alive())
+    assert admin.finished(running)["metadata"]["fumehood_key_revoked"]
+    if how == "disabled":
+        assert "is disabled" in site.here.command("keys", "create", "--user", how).stderr
+        site.there.command("users", "enable", how, check=True)
+        assert ok(here.get(f"/v1/responses/{running['id']}"))["status"] == "cancelled"
+        refusal(admin.get(link), 404, "fumehood_not_found")
+
+
+def test_streams_carry_only_what_is_shared_and_while_it_is(site):
+    owner_key, reader_key = (new_key(site.here, user=name).key for name in ("owner", "reader"))
+    owner, reader = site.here.client(owner_key), site.there.client(reader_key)
+    first = owner.start(f"say early-words\n{GATED_TOOL}")
+    container, events = wait_at_gate(site.here, first), f"/v1/harnesses/{first['metadata']['harness_id']}/events"
+    feed, own_feed = Stream(reader, events), Stream(site.there.client(owner_key), events)
+    open_gate(container)
+    owner.finished(first)
+    ok(owner.put(sharing := f"/v1/sessions/{session_of(first)}/collaborators/reader"))
+    second = owner.start("say shared-words\nrun until [ -e /tmp/on ]; do sleep 0.1; done\nsay later-words", after=first)
+    stream = Stream(reader, f"/v1/responses/{second['id']}?stream=true")
+    eventually(lambda: "/tmp/on" in feed.text and "/tmp/on" in stream.text, 90)
+    ok(owner.delete(sharing))
+    eventually(lambda: not stream.is_alive())
+    container.exec_run(["touch", "/tmp/on"])
+    eventually(lambda: "early-words" in own_feed.text and "later-words" in own_feed.text)
+    reader.run("say last-words")
+    eventually(lambda: "last-words" in feed.text)
+    assert first["id"] not in feed.text.replace(f'"previous_response_id":"{first["id"]}"', "")
+    assert "later-words" not in feed.text + stream.text and "last-words" not in own_feed.text
 
 
 def test_rotation_hands_them_to_the_new_key(site):

@@ -1,11 +1,10 @@
-"""What the server says of itself: what it offers, whether it is well, and what was done on it."""
+"""What the server says of itself: what it offers, and whether it is well."""
 
 from typing import Literal, NotRequired
 
-from pydantic import ConfigDict, with_config
 from typing_extensions import TypedDict
 
-from orchestrator.protocol.answers.common import Count, Seconds
+from orchestrator.protocol.answers.common import Seconds
 
 
 class Software(TypedDict):
@@ -64,21 +63,3 @@ class HealthChecks(TypedDict):
 class Health(TypedDict):
     status: Literal["ok"]
     checks: NotRequired[HealthChecks]
-
-
-@with_config(ConfigDict(extra="allow"))
-class AuditEntry(TypedDict):
-    """Each kind of entry has further fields of its own."""
-
-    chain: str
-    number: Count
-    tenant: str
-    at: float
-    kind: str
-    mac: str
-
-
-class AuditPage(TypedDict):
-    object: Literal["list"]
-    data: list[AuditEntry]
-    has_more: bool
