@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from sqlmodel import func, select
+from sqlmodel import col, func, select
 
 from orchestrator.store import rows
 from orchestrator.store.database import Transaction
@@ -69,9 +69,8 @@ def running_tasks(tx: Transaction, tenant: str) -> int:
 
 def spent(tx: Transaction, tenant: str, counted: Counted) -> int:
     kind = UsageRow if counted.user else TokensRow
-    query = select(func.sum(getattr(kind, counted.unit))).where(
-        kind.tenant == tenant, kind.day >= counted.days.start, kind.day < counted.days.stop
-    )
+    # With the days named one by one, the primary key leads straight to a user's rows.
+    query = select(func.sum(getattr(kind, counted.unit))).where(kind.tenant == tenant, col(kind.day).in_(counted.days))
     return int(tx.exec(query.where(UsageRow.user == counted.user) if counted.user else query).one() or 0)
 
 

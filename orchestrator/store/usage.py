@@ -5,9 +5,10 @@ from operator import add
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import tuple_
-from sqlmodel import SQLModel, func, text
+from sqlmodel import SQLModel, col, func, select, text
 
 from orchestrator.store.database import Transaction
+from orchestrator.store.tables import HarnessRow
 
 Group = Literal["user", "harness", "model", "day"]
 Key = tuple[str | int, ...]
@@ -75,3 +76,10 @@ def sums(
     )
     rows = tx.connection().execute(query)
     return [(tuple(row[: len(by)]), Tally(*(int(each or 0) for each in row[len(by) :]))) for row in rows]
+
+
+def harness_names(tx: Transaction, tenant: str) -> dict[str, str]:
+    config = SQLModel.metadata.tables["harnesses"].c.config
+    query = select(HarnessRow.id, config["name"].as_string(), HarnessRow.base)
+    found = tx.exec(query.where(HarnessRow.tenant == tenant, col(HarnessRow.config).is_not(None)))
+    return {harness_id: name or base for harness_id, name, base in found}

@@ -1,6 +1,5 @@
 """What has been spent. It names no session, so deleting one changes nothing here."""
 
-from sqlalchemy import Index
 from sqlmodel import Field, SQLModel
 
 from orchestrator.store.tables.columns import big
@@ -19,7 +18,7 @@ class TokensRow(SQLModel, table=True):
 
 class UsageRow(SQLModel, table=True):
     __tablename__ = "usage"
-    __table_args__ = (Index("usage_by_user", "tenant", "user", "day"), {"sqlite_with_rowid": False})
+    __table_args__ = ({"sqlite_with_rowid": False},)
 
     tenant: str = Field(primary_key=True)
     day: int = Field(primary_key=True)

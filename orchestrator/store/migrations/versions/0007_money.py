@@ -27,7 +27,6 @@ def upgrade() -> None:
         *(sa.Column(name, sa.BigInteger(), nullable=False) for name in _SUMS),
         sqlite_with_rowid=False,
     )
-    op.create_index("usage_by_user", "usage", ["tenant", "user", "day"])
     op.bulk_insert(
         usage,
         [dict(zip(_KEY, key, strict=True)) | {name: sums[name] for name in _SUMS} for key, sums in _earlier().items()],
