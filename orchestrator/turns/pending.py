@@ -55,6 +55,7 @@ class PendingTurn:
         self._scripted = scripted
         self._ignored = list(task.ignored)
         self._instructions = "\n\n".join(filter(None, task.instructions))
+        self.approval_rules = [*blueprint.config.approvals, *(task.request.fumehood_approvals or ())]
         request, unsupported = task.request, blueprint.profile.unsupported
         self._seconds = request.timeout_seconds or blueprint.config.timeout_seconds or limits.turn_seconds
         if (request.timeout_seconds or 0) > limits.max_turn_seconds:
@@ -101,7 +102,7 @@ class PendingTurn:
             attachments=self.attached,
             repository=self.repository,
             check=request.fumehood_check or "",
-            approval_rules=request.fumehood_approvals or [],
+            approval_rules=self.approval_rules,
             deadline=now + self._seconds,
             max_step=request.max_step or self.blueprint.config.max_step,
             max_output_tokens=request.max_output_tokens,

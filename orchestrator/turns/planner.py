@@ -10,6 +10,7 @@ from orchestrator.harnesses.blueprints import Blueprints
 from orchestrator.harnesses.catalog import Catalog
 from orchestrator.harnesses.config import config_of
 from orchestrator.harnesses.mounting import Mounted
+from orchestrator.harnesses.policies import require_enforceable
 from orchestrator.harnesses.registry import Harnesses, find_harness
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.task import Task
@@ -69,6 +70,8 @@ class Planner:
         blueprint = self.blueprints.of(found.harness, found.environment, task.model)
         build = partial(PendingTurn, self.settings.limits, task, session, blueprint, given, self.scripted)
         pending = await compute(len(task.text) + sum(map(len, task.instructions)), build)
+        operators = (*self.settings.approvals.rules, *self.settings.tenants[session.tenant].approvals.rules)
+        require_enforceable((*operators, *pending.approval_rules), blueprint.grant)
         pending.left_out = found.previous.body["metadata"].get(LEFT_OUT, []) if found.previous else []
         if source := request.fumehood_repository:
             upload = found.files.get(source.file_id or "")
