@@ -1,6 +1,5 @@
 """fumehood keys"""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
@@ -10,7 +9,7 @@ import typer
 
 from orchestrator.cli.site import Config, configured, opened
 from orchestrator.cli.terminal import Failure, JsonFlag, complain, say, say_json, say_table
-from orchestrator.cli.times import in_utc, seconds_from_now
+from orchestrator.cli.times import expiry, in_utc
 
 if TYPE_CHECKING:
     from orchestrator.settings.server import Settings
@@ -48,9 +47,7 @@ def create(
     from orchestrator.tenants import keys
     from orchestrator.tenants.audit import OPERATOR
 
-    expires_at = (
-        None if expires.strip().lower() == "never" else int(time.time()) + seconds_from_now(expires, "--expires")
-    )
+    expires_at = None if expires.strip().lower() == "never" else int(expiry(expires))
 
     def change(tx: "Transaction", audit: "Audit") -> tuple["KeyRow", str]:
         row, key = keys.create(tx, tenant, name, user=user, role=role.value if role else None, expires_at=expires_at)

@@ -9,7 +9,7 @@ import pytest
 import typer
 from pydantic import ValidationError
 
-from orchestrator.cli.times import seconds_from_now
+from orchestrator.cli.times import expiry
 from orchestrator.settings.links import LinkSettings
 from orchestrator.settings.people import user_name
 from tests.protocol.checks import nonce, plugin
@@ -140,9 +140,9 @@ def test_the_commands(server, team):
     made = json.loads(
         server.command("keys", "create", "--user", f" {name}", "--expires", "2099-01-31", "--json").stdout
     )
-    expiry = datetime(2099, 1, 31, tzinfo=UTC).timestamp()
+    ends = datetime(2099, 1, 31, tzinfo=UTC).timestamp()
     name = name.lower()
-    assert (made["user"], made["role"], made["expires_at"]) == (name, "member", expiry)
+    assert (made["user"], made["role"], made["expires_at"]) == (name, "member", ends)
     assert f"{name}  " in server.command("users", "list").stdout
     share = ("sessions", "share", session_of(team.response))
     assert command_as(server, team.owner, *share, "--with", name, "--continue").stdout == f"{name} may continue it.\n"
@@ -217,10 +217,11 @@ def test_names_that_are_refused(name):
         user_name(name)
 
 
-def test_times():
-    assert {seconds_from_now(text, "") for text in ("14d", " 2W ", "14 days", "336h", "20160m")} == {14 * DAY}
-    for text in ("2099-01-31", "2099-01-31t00:00z", "2099-01-31 02:00+02:00"):
-        assert abs(time.time() + seconds_from_now(text, "") - datetime(2099, 1, 31, tzinfo=UTC).timestamp()) < 600
+def test_expiries():
+    for text in ("14d", " 2W ", "14 d", "336h", "20160m"):
+        assert time.time() <= expiry(text) - 14 * DAY + 1 <= time.time() + 1
+    spellings = ("2099-01-31", "2099-01-31t00:00z", "2099-01-31 02:00+02:00")
+    assert set(map(expiry, spellings)) == {datetime(2099, 1, 31, tzinfo=UTC).timestamp()}
     for text in ("", "90", "0d", "-1d", "1.5d", "3mo", "2020-01-01", "2099-02-30", "31/01/2099", "99999y"):
         with pytest.raises(typer.BadParameter):
-            seconds_from_now(text, "")
+            expiry(text)

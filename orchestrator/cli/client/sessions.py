@@ -1,7 +1,9 @@
 """fumehood sessions"""
 
 import codecs
+import math
 import sys
+import time
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -22,7 +24,7 @@ from orchestrator.cli.client.options import (
 )
 from orchestrator.cli.site import Config
 from orchestrator.cli.terminal import Failure, JsonFlag, complain, one_line, say, say_json, say_table
-from orchestrator.cli.times import in_utc, seconds_from_now
+from orchestrator.cli.times import expiry, in_utc
 
 if TYPE_CHECKING:
     from orchestrator.cli.client.connection import Api
@@ -152,7 +154,7 @@ def share(
         raise typer.BadParameter("--continue needs --with, and cannot go with --revoke.")
     if expires is not None and (user is not None or revoke):
         raise typer.BadParameter("--expires is for making a link.")
-    body = None if expires is None else {"fumehood_expires_in": seconds_from_now(expires, "--expires")}
+    body = None if expires is None else {"fumehood_expires_in": math.ceil(expiry(expires) - time.time())}
     with connected(url, config) as api:
         if body or user is not None:
             api.require("fumehood_users", "have users, or links that expire")
@@ -187,8 +189,8 @@ def links(url: Url = None, config: Config = None, as_json: JsonFlag = False) -> 
 
     def row(each: dict[str, Any]) -> tuple[str, ...]:
         link, maker = each["share"], each["user"] or each["key_id"] or ""
-        expiry = in_utc(link["fumehood_expires_at"]) or "never"
-        return each["id"], maker, "yes" if link["enabled"] else "no", expiry, each["title"]
+        ends = in_utc(link["fumehood_expires_at"]) or "never"
+        return each["id"], maker, "yes" if link["enabled"] else "no", ends, each["title"]
 
     with connected(url, config) as api:
         found = _all_pages(api, "/v1/shares")
