@@ -35,7 +35,7 @@ from orchestrator.turns.plan import LEFT_OUT, Json
 
 MAX_DENIALS_SHOWN = 20
 MAX_ADVICE = 4000
-MAX_TOOL_NAMES = 200
+MAX_TOOL_CALLS = 200
 MAX_LEFT_OUT = 200
 SHORTEST_WAIT_SHOWN = 1
 
@@ -144,9 +144,10 @@ class TurnPolicy:
         self._last_was_cut |= report.outcome in ("cut", "garbled")
         facts: Json = {"model": report.helper or self.model, "outcome": report.outcome, "estimated": report.estimated}
         self._audit("model_call", **facts, **asdict(report.usage), cost_usd=cost_usd)
-        for name in report.tool_calls[:MAX_TOOL_NAMES]:
-            self._audit("tool_call", tool=self._output.redact(name)[:200])
-        if unrecorded := len(report.tool_calls[MAX_TOOL_NAMES:]):
+        for use in report.tool_uses[:MAX_TOOL_CALLS]:
+            tool, call = (self._output.redact(text)[:200] for text in (use.name, use.id))
+            self._audit("tool_call", tool=tool, call=call, content={"arguments": use.arguments})
+        if unrecorded := len(report.tool_uses[MAX_TOOL_CALLS:]):
             self._audit("tool_calls_unrecorded", count=unrecorded)
         self._count_decision()
         self._output.wake()
