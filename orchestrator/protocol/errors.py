@@ -20,7 +20,7 @@ STATUS_BY_CODE = {
         413: "file_too_large",
         416: "fumehood_range_not_satisfiable",
         422: "model_unavailable model_not_available unsupported_base input_response_invalid plugin_invalid "
-        "unsupported_plugin_schema unsupported_transport environment_invalid",
+        "unsupported_plugin_schema unsupported_transport environment_invalid fumehood_price_unknown",
         429: "rate_limited quota_exhausted",
         500: "fumehood_internal_error",
         501: "preview_unavailable",

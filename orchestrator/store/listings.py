@@ -8,7 +8,7 @@ from sqlmodel import col, select
 
 from orchestrator.store.database import Transaction
 from orchestrator.store.responses import listed_turns
-from orchestrator.store.sessions import Reach, within
+from orchestrator.store.sessions import Reach, ways_within
 from orchestrator.store.tables import ResponseRow, SessionRow
 
 
@@ -23,14 +23,16 @@ def sessions(
 ) -> Sequence[SessionRow]:
     """Newest first. `before` is a session's `created_at_ns` and id."""
     order = (col(SessionRow.created_at_ns), col(SessionRow.id))
-    query = select(SessionRow).where(within(reach), col(SessionRow.expired).is_(False))
+    query = select(SessionRow).where(col(SessionRow.expired).is_(False))
     if wanted.harness_id:
         query = query.where(SessionRow.harness_id == wanted.harness_id)
     if wanted.by_owner:
         query = query.where(SessionRow.user == wanted.owner)
     if before:
         query = query.where(tuple_(*order) < tuple_(*map(literal, before)))
-    return tx.exec(query.order_by(*(column.desc() for column in order)).limit(limit)).all()
+    query = query.order_by(*(column.desc() for column in order)).limit(limit)
+    found = [row for way in ways_within(reach) for row in tx.exec(query.where(way))]
+    return sorted(found, key=lambda row: (row.created_at_ns, row.id), reverse=True)[:limit]
 
 
 def turn_sizes(tx: Transaction, session_id: str) -> Sequence[tuple[str, int]]:

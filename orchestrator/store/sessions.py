@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, get_args
 
-from sqlalchemy import ColumnElement
+from sqlalchemy import ColumnElement, or_
 from sqlmodel import col, select
 
 from orchestrator.protocol.errors import UhpError
@@ -47,15 +47,20 @@ def access_to(tx: Transaction, reach: Reach, session: SessionRow | None) -> Acce
 
 def within(reach: Reach, need: Access = "read") -> ColumnElement[bool]:
     """The same as `access_to`, for a query of sessions."""
-    of_tenant = (col(SessionRow.tenant) == reach.tenant) & col(SessionRow.erasure).is_distinct_from("session")
+    return or_(*ways_within(reach, need))
+
+
+def ways_within(reach: Reach, need: Access = "read") -> list[ColumnElement[bool]]:
+    """The alternatives of `within`, which has no one index. No session meets two of them."""
+    of_tenant, is_kept = col(SessionRow.tenant) == reach.tenant, col(SessionRow.erasure).is_distinct_from("session")
     if reach.user is None:
-        return of_tenant
+        return [of_tenant & is_kept]
     shared = select(CollaboratorRow.session_id).where(
         CollaboratorRow.tenant == reach.tenant,
         CollaboratorRow.user == reach.user,
         col(CollaboratorRow.access).in_(_LEVELS[_LEVELS.index(need) :]),
     )
-    return of_tenant & ((col(SessionRow.user) == reach.user) | col(SessionRow.id).in_(shared))
+    return [of_tenant & (col(SessionRow.user) == reach.user) & is_kept, col(SessionRow.id).in_(shared) & is_kept]
 
 
 def find_session(

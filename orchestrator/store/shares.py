@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from sqlalchemy import update
+from sqlalchemy import ColumnElement, update
 from sqlmodel import col, select
 
 from orchestrator.settings.people import Access
@@ -28,9 +28,8 @@ def linked(tx: Transaction, tenant: str, after: str, limit: int) -> Sequence[Ses
     """The sessions whose links have not expired, by id."""
     expiry = col(SessionRow.share_expires_at)
     query = select(SessionRow).where(
-        SessionRow.tenant == tenant,
+        _with_link(tenant),
         SessionRow.id > after,
-        col(SessionRow.share_id).is_not(None),
         expiry.is_(None) | (expiry > int(time.time())),
     )
     return tx.exec(query.order_by(SessionRow.id).limit(limit)).all()
@@ -39,7 +38,7 @@ def linked(tx: Transaction, tenant: str, after: str, limit: int) -> Sequence[Ses
 def close_links_of(tx: Transaction, tenant: str, user: str) -> None:
     """Those that the user made, to whoever's sessions."""
     theirs = select(KeyRow.id).where(KeyRow.tenant == tenant, KeyRow.user == user)
-    made = (col(SessionRow.tenant) == tenant) & col(SessionRow.share_key).in_(theirs)
+    made = _with_link(tenant) & col(SessionRow.share_key).in_(theirs)
     tx.connection().execute(update(SessionRow).where(made).values(share_id=None, share_key=None, share_expires_at=None))
 
 
@@ -60,3 +59,8 @@ def withdraw(tx: Transaction, session_id: str, user: str) -> bool:
     if row := tx.get(CollaboratorRow, (session_id, user)):
         tx.delete(row)
     return row is not None
+
+
+def _with_link(tenant: str) -> ColumnElement[bool]:
+    """SQLite would not use the index for IS NOT NULL."""
+    return (col(SessionRow.tenant) == tenant) & (col(SessionRow.share_id) > "")

@@ -187,7 +187,11 @@ TABLE = {
     "POST /v1/users/{user:path}/enable": Row(ADMIN),
     "GET /v1/keys": Row(ADMIN, lists="key_id"),
     "DELETE /v1/keys/{key_id}": Row(ADMIN),
-    # The audit record
+    # Usage and the audit record
+    "GET /v1/usage": [
+        Row(ANY_ROLE, {"params": {"group_by": "harness"}}, lists="harness_id"),
+        Row(TENANT_RECORD, {"params": {"user": "dev-2"}}),
+    ],
     "GET /v1/audit": Row(TENANT_RECORD, lists="harness_id"),
     "GET /v1/audit/entries": Row(RECORD, {"params": {"kind": "task_start"}}, lists="response_id"),
     f"GET {SESSION}/audit": Row(RECORD),

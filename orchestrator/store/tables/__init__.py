@@ -52,6 +52,7 @@ class SessionRow(SQLModel, table=True):
         Index("sessions_by_tenant", "tenant", "created_at_ns"),
         Index("sessions_by_harness", "harness_id", "created_at_ns"),
         Index("sessions_by_user", "tenant", "user", "created_at_ns"),
+        Index("sessions_by_link", "tenant", "share_id"),
     )
 
     id: str = Field(primary_key=True)

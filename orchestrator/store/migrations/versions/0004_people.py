@@ -31,3 +31,4 @@ def upgrade() -> None:
     op.create_index("keys_by_user", "keys", ["tenant", "user"])
     op.create_index("collaborators_by_user", "collaborators", ["tenant", "user"])
     op.create_index("sessions_by_user", "sessions", ["tenant", "user", "created_at_ns"])
+    op.create_index("sessions_by_link", "sessions", ["tenant", "share_id"])
