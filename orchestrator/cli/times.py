@@ -13,7 +13,7 @@ _LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 def expiry(text: str) -> float:
     """The value of `--expires`, in Unix seconds."""
     try:
-        if time.time() < (at := moment(text, ahead=True)) < _LATEST:
+        if (at := moment(text, ahead=True)) < _LATEST and at > time.time():
             return at
         problem = f"that is {'too far' if at >= _LATEST else 'not'} in the future"
     except ValueError:
