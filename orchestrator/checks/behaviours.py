@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable
 
-from orchestrator.checks import bad_days, instructions, long_sessions, machine, outcomes, planted, results
+from orchestrator.checks import approvals, bad_days, instructions, long_sessions, machine, outcomes, planted, results
 from orchestrator.checks.subject import Broken, Json, Subject, Unsupported, expect, items, message, text
 
 Behaviour = Callable[[Subject], None]
@@ -158,6 +158,7 @@ def _shown_as_refused(response: Json, tool: str) -> None:
     expect(len(calls) == len(results) == 1 and results[0]["output"], f"a call of {tool} is shown as {calls + results}")
 
 
+_behaviour("approvals")(approvals.held_and_denied)
 _behaviour("tidy home")(machine.tidy_home)
 _behaviour("build tools")(machine.build_tools)
 _behaviour("removal")(machine.removal)

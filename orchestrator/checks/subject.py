@@ -138,8 +138,8 @@ class Subject:
             self.last = last
 
     @contextmanager
-    def streaming(self, input: object) -> Iterator[Iterator[Json]]:
-        with self.client.stream("POST", "/v1/responses", json=self.task(input, stream=True)) as reply:
+    def streaming(self, input: object, **fields: Any) -> Iterator[Iterator[Json]]:
+        with self.client.stream("POST", "/v1/responses", json=self.task(input, stream=True, **fields)) as reply:
             if reply.is_error:
                 raise Broken(f"the task was refused: {reply.read().decode()}")
             yield self._events(reply)
