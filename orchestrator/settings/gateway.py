@@ -28,6 +28,9 @@ def _certificates(path: Path) -> Path:
     return path
 
 
+CaFile = Annotated[Path, AfterValidator(_certificates)]
+
+
 def _default(value: Any) -> Any:
     return Field(default=value, validate_default=True)
 
@@ -54,7 +57,7 @@ class GatewaySettings(Section):
     proxy: SecretUrl | None = None
     no_proxy: tuple[HostPattern, ...] = ()
     proxy_resolves: bool = False
-    ca_file: Annotated[Path, AfterValidator(_certificates)] | None = None
+    ca_file: CaFile | None = None
 
     connect_seconds: PositiveFloat = 10
     silence_seconds: PositiveFloat = 240
