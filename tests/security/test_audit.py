@@ -9,15 +9,15 @@ from types import SimpleNamespace
 import pytest
 from starlette.responses import PlainTextResponse
 
-from orchestrator.store.tables import AuditRow
-from tests.security.marks import slow_except
 from orchestrator.store.site import Store
+from orchestrator.store.tables import AuditRow
 from orchestrator.tenants import keys
 from tests.protocol.test_questions import answer, ask
+from tests.security.marks import slow_except
 from tests.store.test_erasure import places_of
 from tests.support import upstreams
-from tests.support.collector import Collector
 from tests.support.client import eventually, ok, refusal, session_of
+from tests.support.collector import Collector
 from tests.support.server import Server
 
 CONTENT, SECRET = "words-of-the-user", "token-given-later"
@@ -65,7 +65,9 @@ def record(tmp_path_factory, provider):
         made = SimpleNamespace(server=server, collector=collector, keys={})
         with closing(Store(server.data)) as store, store.db.transaction() as tx:
             for user, role in ROLES.items():
-                made.keys[user] = keys.create(tx, "other" if user == "stranger" else "default", "", user=user, role=role)[1]
+                made.keys[user] = keys.create(
+                    tx, "other" if user == "stranger" else "default", "", user=user, role=role
+                )[1]
         clients = {user: stack.enter_context(server.client(key)) for user, key in made.keys.items()}
         live_through(made, clients)
         look_back(made, clients)
