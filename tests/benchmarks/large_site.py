@@ -16,6 +16,7 @@ from orchestrator.store import audit
 from orchestrator.store.site import Store
 from orchestrator.tenants.audit import Who
 from orchestrator.tenants.audit.proof import Proof
+from tests.benchmarks import spending
 from tests.benchmarks.results import Results
 from tests.benchmarks.timing import timed_get
 from tests.support.client import ok
@@ -78,11 +79,13 @@ def fill(server, site, entries):
     """Returns the last turn."""
     storage = StorageSettings(**{name.removeprefix("storage__"): value for name, value in site.items()})
     with closing(Store(server.data, storage=storage)) as store:
-        left = turns(entries // len(entries_of("")))
+        left = turns(count := entries // len(entries_of("")))
         while batch := list(islice(left, 5000)):
             rows, last = list(rows_of(Proof(store), batch)), batch[-1]
             with store.db.transaction() as tx:
                 audit.add(tx, rows, to_send=False)
+        with store.db.transaction() as tx:
+            spending.fill(tx, "default", count)
     return last
 
 
@@ -111,6 +114,8 @@ def large_site(start_server, baseline, base, rounds, add, entries=ENTRIES, site=
         first_pages += (f"host=api-{response[-2:]}.example.com", "text=jq", "user=dev-7&kind=tool_call")
         for _ in range(min(rounds, 9)):
             add("Audit: all of one user's day", TARGET_MS, timed_search(client, of_a_day))
+            for label, path in spending.QUERIES.items():
+                add(label, TARGET_MS, timed_get(client, path))
             for query in first_pages:
                 names = " and ".join(part.partition("=")[0] for part in query.split("&")) or "nothing"
                 add(f"Audit: first page by {names}", None, timed_get(client, f"{SEARCH}?{query}"))

@@ -107,12 +107,6 @@ class Audit:
         """For what a sandbox does outside a turn. One that has no session yet acts for the server."""
         return Recorder(self, tenant, None if session_id else SERVER, session_id, None)
 
-    def record(self, tenant: str, session_id: str | None, kind: str, **facts: Any) -> None:
-        self.of_last_turn(tenant, session_id).record(kind, **facts)
-
-    def append(self, tx: Transaction, tenant: str, session_id: str | None, kind: str, **facts: Any) -> None:
-        self.of_last_turn(tenant, session_id).append(tx, kind, **facts)
-
     def queue(self, draft: Draft) -> None:
         self._pending.append(draft)
         self._wake()
