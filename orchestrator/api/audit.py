@@ -48,20 +48,21 @@ async def search_audit(
     )  # fmt: skip
     await caller.audit.flush()
     data: list[FoundAuditEntry] = []
-    deadline = time.monotonic() + caller.audit.settings.search_seconds
-
-    def step() -> bool:
-        data.extend(cast(list[FoundAuditEntry], search.step(limit - len(data))))
-        return bool(search.cursor) and len(data) < limit and search.size < PAGE_BYTES and time.monotonic() < deadline
-
-    def page() -> FoundAuditPage:
-        return {"object": "list", "data": data, "has_more": bool(search.cursor), "next_cursor": search.cursor}
-
     # The tenant's searches take one thread between them, and none of the store's.
-    while True:
-        async with caller.account.computing:
-            if not await asyncio.to_thread(step):
-                return JsonStream(caller, page)
+    async with caller.account.computing:
+        deadline = time.monotonic() + caller.audit.settings.search_seconds
+        while True:
+            data += cast(list[FoundAuditEntry], await asyncio.to_thread(search.step, limit - len(data)))
+            if not search.cursor or len(data) == limit or search.size > PAGE_BYTES or time.monotonic() > deadline:
+                break
+        await caller.allowance.answers.take(caller.visit, search.size)  # Or pages could pile up for slow clients.
+    page: FoundAuditPage = {
+        "object": "list",
+        "data": data,
+        "has_more": bool(search.cursor),
+        "next_cursor": search.cursor,
+    }
+    return JsonStream(caller, lambda: page)
 
 
 @router.get("/v1/audit")

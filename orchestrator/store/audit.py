@@ -16,6 +16,7 @@ from orchestrator.store.heads import NO_HEAD, Head
 from orchestrator.store.tables import AuditRow, Json, ResponseRow, SessionRow
 from orchestrator.store.tables.audit import IS_TASK_START, AuditContentRow, AuditUnsentRow
 
+END_OF_TIME_MS = 2**47
 AUDIT = SQLModel.metadata.tables["audit"]
 _BEFORE = AUDIT.alias("before")
 
@@ -66,7 +67,7 @@ def parsed(entry: str) -> Json | None:
     """None if it is damaged."""
     with suppress(ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         facts = json.loads(entry)
-        if 0 <= index_of(facts).at_ms < 2**47 and facts["kind"].isidentifier():
+        if 0 <= index_of(facts).at_ms < END_OF_TIME_MS and facts["kind"].isidentifier():
             return dict(facts)
     return None
 

@@ -7,6 +7,7 @@ import pytest
 
 from orchestrator.store import audit_content
 from orchestrator.store.tables import SessionRow
+from orchestrator.tenants.audit import chains
 from orchestrator.tenants.departure import erase_tenant
 from tests.store.audited import Audited, at
 
@@ -82,6 +83,19 @@ async def test_it_is_bounded_says_so_and_is_charged(store):
     assert [(await record.stored_bytes(),)] == record.rows("SELECT sum(length(content)) FROM audit")
     await record.delete_session()
     assert await record.stored_bytes() == 0
+
+
+async def test_a_flood_that_waits_for_the_store_is_bounded_for_its_own_session(open_site, monkeypatch):
+    monkeypatch.setattr(chains, "QUEUED_CHARACTERS", 3000)
+    record = Audited(open_site({}))
+    flooding, other = record.turn(), record.turn("r2", "s2")
+    for recorder in (flooding, flooding, flooding, other):
+        run(recorder, "a" * 2000)
+    await record.audit.flush()
+    run(flooding, "a" * 2000)
+    await record.audit.flush()
+    assert [len(text) for _, text in calls(record, session="s1")] == [2000, 2000, 1024, 2000]
+    assert calls(record, session="s2") == [("intact", "a" * 2000)]
 
 
 async def test_a_secret_is_masked_whether_it_is_given_before_or_after(store):

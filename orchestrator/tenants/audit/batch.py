@@ -10,12 +10,9 @@ from orchestrator.store.audit_content import Room
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import Json
-from orchestrator.tenants.audit.content import Content
+from orchestrator.tenants.audit.content import LEAST_BYTES, Content
 from orchestrator.tenants.audit.proof import Proof
 from orchestrator.tenants.audit.who import UNKNOWN, Who
-
-# Of each part, once a response has had its share. With none, an agent could use the share up and then go unseen.
-LEAST_CONTENT_BYTES = 1024
 
 
 class Draft(NamedTuple):
@@ -33,6 +30,7 @@ class Batch:
         self.ends: dict[str, tuple[int, str, str | None]] = {}
         self._tx, self._store, self._proof, self._settings = tx, store, proof, settings
         self._rooms: dict[tuple[str, str], Room | None] = {}
+        self._turns: dict[str, tuple[float, Json]] = {}  # Each chain's latest, and when it began.
         self._rows: list[Json] = []
 
     def add(self, draft: Draft) -> None:
@@ -58,10 +56,16 @@ class Batch:
 
     def _last_turn(self, draft: Draft) -> Json:
         """By time, since the next turn may have begun while the entry was queued."""
-        start = stored.task_start_before(self._tx, draft.chain, draft.at)
+        if draft.chain not in self._turns:
+            self._turns[draft.chain] = self._turn_before(draft.chain, stored.END_OF_TIME_MS / 1000)
+        began, facts = self._turns[draft.chain]
+        return facts if began <= draft.at else self._turn_before(draft.chain, draft.at)[1]
+
+    def _turn_before(self, chain: str, at: float) -> tuple[float, Json]:
+        start = stored.task_start_before(self._tx, chain, at)
         facts = json.loads(start.entry) if start and not self._proof.problem(self._tx, start) else {}
         actor = facts.get("actor") or (Who(None, facts["key"]) if facts.get("key") else UNKNOWN).to_json()
-        return {"actor": actor} | ({"response": facts["response"]} if "response" in facts else {})
+        return facts.get("at", 0), {"actor": actor} | ({"response": facts["response"]} if "response" in facts else {})
 
     def _add_content(self, content: Content, facts: Json, row: Json) -> None:
         place, seals, response = (row["chain"], row["number"]), self._proof.seals, facts.get("response")
@@ -69,7 +73,7 @@ class Batch:
             self._rooms[key] = audit_content.room_of(self._tx, row["tenant"], *key)
         if response and (room := self._rooms[key]):
             if room.charged + room.added >= self._settings.response_bytes:
-                content = content.within(LEAST_CONTENT_BYTES)
+                content = content.within(LEAST_BYTES)
             text = content.masked(self._store, room.sealed_answers).stored
             row |= {"content_of": response, "content": text}
             room.added += len(text)

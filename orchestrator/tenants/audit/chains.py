@@ -6,7 +6,7 @@ unnoticed.
 
 import asyncio
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -22,7 +22,7 @@ from orchestrator.store.database import StoreUnavailable, Transaction
 from orchestrator.store.heads import NO_HEAD
 from orchestrator.store.site import Store
 from orchestrator.tenants.audit.batch import Batch, Draft
-from orchestrator.tenants.audit.content import Content
+from orchestrator.tenants.audit.content import LEAST_BYTES, Content
 from orchestrator.tenants.audit.proof import Proof
 from orchestrator.tenants.audit.who import SERVER, Who
 
@@ -30,6 +30,7 @@ log = structlog.get_logger()
 
 GATHER_SECONDS = 0.1
 HEAD_THREADS = 8
+QUEUED_CHARACTERS = 8 << 20  # A refusal does not wait for its entry, so they pile up while the store is away.
 # A head costs a flush to disk or four requests to a bucket, so a busy server moves each less often.
 SECONDS_PER_HEAD, MOST_HEAD_SECONDS = 0.1, 10
 Observer = Callable[[str, str, dict[str, Any]], None]  # Is told the tenant, kind and facts.
@@ -87,6 +88,7 @@ class Audit:
         self._observe = observe
         self._settings = settings
         self._pending: list[Draft] = []
+        self._queued = Counter[str]()  # Content by chain, since the last flush that worked.
         self._unanchored: deque[str] = deque()  # Chains. The write thread adds to it.
         self._has_work: Future[None] = Future()  # Unlike an `asyncio.Event`, any thread may set it.
         self._flushing = asyncio.Lock()
@@ -108,6 +110,10 @@ class Audit:
         return Recorder(self, tenant, None if session_id else SERVER, session_id, None)
 
     def queue(self, draft: Draft) -> None:
+        if content := draft.content:
+            if self._queued[draft.chain] > QUEUED_CHARACTERS:
+                draft = draft._replace(content=content.within(LEAST_BYTES))
+            self._queued[draft.chain] += sum(map(len, content.parts.values()))
         self._pending.append(draft)
         self._wake()
         self.announce(draft.tenant, draft.kind, draft.facts)
@@ -170,6 +176,7 @@ class Audit:
             if batch := list(self._pending):
                 await self._db.write(lambda tx: self.write(tx, batch), reserve=reserve)
                 del self._pending[: len(batch)]
+                self._queued.clear()
 
     def _wake(self) -> None:
         with suppress(InvalidStateError):

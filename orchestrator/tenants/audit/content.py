@@ -8,6 +8,9 @@ from urllib.parse import quote, quote_plus
 from orchestrator.protocol.redaction import MIN_SECRET_LENGTH, REDACTED, Redactor
 from orchestrator.store.site import Store
 
+# Of each part, once a share is used up. With none, an agent could use it up and then go unseen.
+LEAST_BYTES = 1024
+
 
 @dataclass(frozen=True)
 class Content:

@@ -11,7 +11,7 @@ from orchestrator.protocol.times import moment
 from orchestrator.protocol.validation import invalid
 from orchestrator.settings.people import user_name
 from orchestrator.store import audit_search
-from orchestrator.store.audit import host_name
+from orchestrator.store.audit import END_OF_TIME_MS, host_name
 from orchestrator.store.audit_search import Filters, Place
 from orchestrator.store.site import Store
 from orchestrator.store.tables import Json
@@ -22,7 +22,6 @@ T = TypeVar("T")
 ENTRIES_IN_A_STEP = 200
 BYTES_IN_A_STEP = 1 << 20
 MAX_TEXT = 1000
-_END_OF_TIME = 2**47
 _CURSOR = re.compile(r"(-?[0-9]{1,15})~([!-}]{0,200})~(-?[0-9]{1,18})")
 _UNSEARCHED = ("mac", "digest", "content_state", "problem")
 
@@ -60,7 +59,7 @@ class Search:
         end = _read("until", until, lambda text: _milliseconds(text, is_end=True))
         if end is not None and end <= self._filters.since_ms:
             raise invalid("until", "until should be later than since.")
-        start = Place(_END_OF_TIME if end is None else end)
+        start = Place(END_OF_TIME_MS if end is None else end)
         self._place: Place | None = min(start, _read("cursor", cursor, _place) or start)
 
     @property
