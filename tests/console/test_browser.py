@@ -15,7 +15,8 @@ SCHEMA = "https://agent-plugins.org/schemas/1.0.0/plugin.schema.json"
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, provider):
-    with Server(tmp_path_factory.mktemp("server"), provider, base_path="/some/where", capacity__sandboxes=6) as own:
+    settings = {"base_path": "/some/where", "capacity__sandboxes": 6, "prices__anthropic__list": "anthropic"}
+    with Server(tmp_path_factory.mktemp("server"), provider, **settings) as own:
         yield own
 
 
@@ -211,3 +212,22 @@ def test_a_wrong_or_revoked_key_leads_to_signing_in(server, sign_in):
     press(page, "Sign in")
     expect(page.get_by_role("alert")).to_contain_text("is not valid")
     assert page.evaluate("sessionStorage.length + localStorage.length") == 0
+
+
+def test_a_held_command_is_shown_whole_and_decided(server, client, sign_in):
+    held = client.start(
+        "run echo held \u202e > a.txt\nrun echo held again", fumehood_approvals=[{"commands": ["echo held"]}]
+    )
+    page = sign_in(server, f"/sessions/{session_of(held)}")
+    first, second = (page.get_by_role("region", name="Approval").nth(index) for index in range(2))
+    expect(first.locator("pre")).to_contain_text("> a.txt")
+    assert "\u202e" not in first.inner_text()
+    press(page, "Approve")
+    expect(first).to_contain_text("Approved")
+    second.get_by_label("Reason").fill("Once is enough.")
+    press(page, "Deny")
+    expect(second).to_contain_text("Denied")
+    wait_for(page, "Completed")
+    expect(page.locator(".output").last).to_contain_text("Once is enough.")
+    expect(page.get_by_role("button", name="a.txt")).to_be_visible()
+    expect(page.locator(".turn footer")).to_contain_text("$")

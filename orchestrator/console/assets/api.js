@@ -12,11 +12,15 @@ export const key = {
   clear: () => [sessionStorage, localStorage].forEach((storage) => storage.removeItem(SLOT)),
 };
 
+// Who is signed in, as of the last page shown.
+export const me = { rights: [] };
+export const may = (right) => me.rights.includes(right);
+
 // A tag for paths: each value stays one segment.
 export const at = (parts, ...values) => String.raw({ raw: parts }, ...values.map(encodeURIComponent));
 
 export async function send(method, path, { json, headers, as = key.get(), ...options } = {}) {
-  headers = { authorization: `Bearer ${as}`, ...(json && { "content-type": "application/json" }), ...headers };
+  headers = { ...(as && { authorization: `Bearer ${as}` }), ...(json && { "content-type": "application/json" }), ...headers };
   let reply;
   try {
     reply = await fetch(BASE + path, { method, headers, body: json && JSON.stringify(json), ...options });
@@ -24,7 +28,7 @@ export async function send(method, path, { json, headers, as = key.get(), ...opt
     throw error.name === "AbortError" ? error : new Error("The server cannot be reached.");
   }
   if (reply.ok) return reply;
-  if (reply.status === 401 && as === key.get()) dispatchEvent(new Event("keyrefused"));
+  if (reply.status === 401 && as && as === key.get()) dispatchEvent(new Event("keyrefused"));
   const error = (await reply.json().catch(() => null))?.error;
   const id = reply.status >= 500 && reply.headers.get("x-request-id");
   const message = (error?.message ?? `The server answered ${reply.status}.`) + (id ? ` Request id: ${id}.` : "");

@@ -70,6 +70,13 @@ export const badge = (status) =>
 
 export const count = (number) => number.toLocaleString();
 
+// A small one is not rounded to nothing.
+export function cost({ usd, estimated }) {
+  if (usd === null) return "cost unknown";
+  const digits = usd > 0 && usd < 1 ? { maximumSignificantDigits: 2, minimumSignificantDigits: 2 } : {};
+  return (estimated ? "about " : "") + usd.toLocaleString([], { style: "currency", currency: "USD", ...digits });
+}
+
 export function size(bytes) {
   const power = Math.min(3, Math.floor(Math.log10(bytes || 1) / 3));
   return `${count(Number((bytes / 1000 ** power).toFixed(1)))} ${["B", "kB", "MB", "GB"][power]}`;

@@ -1,6 +1,6 @@
 // The list of harnesses, and the editor of one. Nothing changes until Save.
 
-import { at, call, get, send } from "./api.js";
+import { at, call, get, may, send } from "./api.js";
 import { action, button, field, fill, h, picker, select } from "./dom.js";
 import { readPlugin, readSkill } from "./packages.js";
 
@@ -12,14 +12,14 @@ export async function harnessesPage() {
     const facts = [harness.base, harness.defaultModel, ...counts].filter(Boolean).join(" · ");
     return h("li", h("a", { href: at`#/harnesses/${harness.id}` }, h("span.title", h("b", harness.name), h("small", facts))));
   };
-  const head = h(".head", h("h1", "Harnesses"), h("a.button.primary", { href: "#/harnesses/new" }, "New harness"));
+  const head = h(".head", h("h1", "Harnesses"), may("configure") && h("a.button.primary", { href: "#/harnesses/new" }, "New harness"));
   const list = h("ul.cards", harnesses.length ? harnesses.map(row) : h("li.empty", "None yet."));
   return { title: "Harnesses", content: [head, h("p.muted", "A harness is an agent CLI with its model, instructions and tools."), list] };
 }
 
 export async function harnessPage(signal, id) {
   const [{ backends }, { environments }] = await Promise.all([get("/v1/models"), get("/v1/environments")]);
-  const holder = h("");
+  const holder = h("fieldset", { disabled: !may("configure") });
   const blank = { name: "", base: Object.keys(backends)[0], mcpServers: [], skills: [], plugins: [], disabledTools: [] };
   const draw = (harness, etag, status) => fill(holder, editor(harness, { backends, environments }, status, (changed) => save(changed, etag)));
 
@@ -44,7 +44,7 @@ function editor(harness, { backends, environments }, status, save) {
   const base = select(bases, harness.base, { disabled: Boolean(harness.id), onchange: changeBase });
   const known = new Map([[harness.environment ?? "", "Deleted"], ["", "None"], ...environments.map(({ id, name }) => [id, name])]);
   const environment = select([...known], harness.environment ?? "", { onchange: () => (harness.environment = environment.value) });
-  const saved = h("span.muted", { role: "status" }, status);
+  const saved = h("span.muted", { role: "status" }, may("configure") ? status : "Only an admin can change a harness.");
   tools.oninput = () => (harness.disabledTools = tools.value.split(",").map((name) => name.trim()).filter(Boolean));
 
   function changeBase() {

@@ -1,6 +1,6 @@
 // A new task, and the sessions so far.
 
-import { at, get } from "./api.js";
+import { at, get, me } from "./api.js";
 import { composer, start } from "./composer.js";
 import { action, badge, button, fill, h, plain, select, when } from "./dom.js";
 
@@ -51,7 +51,8 @@ async function sessionList(names) {
   }
 
   function row(session) {
-    const facts = h("small", names.get(session.harness_id) ?? "Deleted harness", " · ", when(session.updated_at));
+    const owner = session.fumehood_user && session.fumehood_user !== me.user && `${session.fumehood_user} · `;
+    const facts = h("small", owner, names.get(session.harness_id) ?? "Deleted harness", " · ", when(session.updated_at));
     const title = h("span.title", h("b", plain(session.title) || "Untitled"), facts);
     return h("li", h("a", { href: at`#/sessions/${session.id}` }, title, badge(session.status)));
   }

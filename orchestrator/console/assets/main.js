@@ -1,10 +1,11 @@
-// Signs in, and shows the page that the address's fragment names.
+// Shows the page that the address's fragment names, once someone is signed in.
 
-import { call, key } from "./api.js";
-import { action, field, fill, h, notify } from "./dom.js";
+import { BASE, at, get, key, may, me } from "./api.js";
+import { fill, h, notify, report } from "./dom.js";
 import { harnessPage, harnessesPage } from "./harnesses.js";
 import { homePage } from "./home.js";
 import { sessionPage } from "./session.js";
+import { finishSignIn, signInPage, signOut } from "./sign-in.js";
 
 const ROUTES = [
   [/^#\/sessions\/([\w-]+)$/, sessionPage],
@@ -19,50 +20,54 @@ let visit = new AbortController();
 async function route() {
   visit.abort();
   const { signal } = (visit = new AbortController());
-  const [pattern, page] = key.get() ? ROUTES.find(([each]) => each.test(location.hash)) : [/^/, signInPage];
   main.inert = true;
-  const { title, content, wide } = await page(signal, pattern.exec(location.hash)[1]).catch(problemPage);
+  const { title, content, wide } = await wantedPage(signal).catch(problemPage);
   if (signal.aborted) return;
   document.title = `${title} · Fumehood`;
-  nav.hidden = !key.get();
-  const current = location.hash.startsWith("#/harnesses") ? "#/harnesses" : "#/";
-  for (const link of nav.querySelectorAll("a")) link.ariaCurrent = link.hash === current ? "page" : null;
+  drawNav();
   Object.assign(fill(main, content), { className: wide ? "wide" : "", inert: false });
   scrollTo(0, 0);
   // On a phone, a focused field would cover the page with the keyboard.
   ((matchMedia("(hover: hover)").matches && main.querySelector("[autofocus]")) || main).focus({ preventScroll: true });
 }
 
+async function wantedPage(signal) {
+  if (!key.get()) return signInPage(route);
+  Object.assign(me, await get("/v1/me"));
+  const link = /^#\/shares\/([\w-]+)$/.exec(location.hash);
+  if (link) {
+    location.replace(BASE + at`/v1/shares/${link[1]}`);
+    return { title: "Shared session" };
+  }
+  if (!may("work")) return auditorPage();
+  const [pattern, page] = ROUTES.find(([each]) => each.test(location.hash));
+  return page(signal, pattern.exec(location.hash)[1]);
+}
+
+function drawNav() {
+  nav.hidden = !key.get();
+  const current = location.hash.startsWith("#/harnesses") ? "#/harnesses" : "#/";
+  for (const link of nav.querySelectorAll("a")) {
+    Object.assign(link, { ariaCurrent: link.hash === current ? "page" : null, hidden: !may("work") });
+  }
+  fill(document.getElementById("who"), me.tenant && [h("b", me.user ?? "API key"), h("small", `${me.role} · ${me.tenant}`)]);
+}
+
 function problemPage(error) {
   return { title: "Not available", content: [h("h1", "Not available"), h("p.note.error", error.message)] };
 }
 
-async function signInPage() {
-  const input = h("input", { type: "password", required: true, autofocus: true, autocomplete: "current-password" });
-  const remember = h("input", { type: "checkbox" });
-  const onsubmit = action(async () => {
-    const typed = input.value.trim();
-    if (!/^[!-~]+$/.test(typed)) throw new Error("That is not a key: keys have no spaces, and only ASCII characters.");
-    await call("GET", "/v1/sessions?limit=1", { as: typed });
-    key.set(typed, remember.checked);
-    await route();
-  });
-  const hint = ["Printed at the server's first start. ", h("code", "fumehood keys create"), " makes another."];
-  const content = h("form.panel.stack.sign-in", { onsubmit },
-    h("h1", "Sign in"),
-    field("API key", input, hint),
-    h("label.check", remember, "Stay signed in on this device"),
-    h("button.primary", "Sign in"),
-  );
-  return { title: "Sign in", content };
+function auditorPage() {
+  const advice = ["An auditor runs nothing. Use ", h("code", "fumehood audit query"), " and ", h("code", "fumehood usage"), "."];
+  return { title: "Auditor", content: [h("h1", "Signed in as an auditor"), h("p", advice)] };
 }
 
-function signOut() {
+document.getElementById("sign-out").onclick = () => signOut().catch(report).then(route);
+addEventListener("keyrefused", () => {
+  notify(key.get().startsWith("fhs_") ? "Your sign-in has ended." : "The API key is no longer valid.");
   key.clear();
   route();
-}
-
-document.getElementById("sign-out").onclick = signOut;
-addEventListener("keyrefused", () => (signOut(), notify("The API key is no longer valid.")));
+});
 addEventListener("hashchange", () => (notify(""), route()));
+await finishSignIn().catch(report);
 route();

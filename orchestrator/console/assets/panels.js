@@ -1,7 +1,7 @@
 // What stands beside a transcript: files, usage, the gateway's decisions and the share link.
 
 import { BASE, at, call, download, get } from "./api.js";
-import { badge, button, count, fill, h, plain, size } from "./dom.js";
+import { badge, button, count, fill, h, plain, size, when } from "./dom.js";
 import { paged } from "./transcript.js";
 
 const panel = (title, ...content) => h("section.panel", { "aria-label": title }, h("h2", title), content);
@@ -56,10 +56,12 @@ export async function sharePanel(id) {
     if (!share?.enabled) return fill(body, button("Create a link", () => change("POST")));
     const value = share.url.startsWith("/") ? BASE + share.url : share.url;
     const link = h("input", { value, readOnly: true, "aria-label": "Share link", onfocus: () => link.select() });
-    return fill(body, link, button("Revoke", () => change("DELETE")));
+    const who = share.fumehood_needs_sign_in ? "Anyone of this tenant who signs in" : "Anyone with the link";
+    const until = share.fumehood_expires_at && [" until ", when(share.fumehood_expires_at)];
+    return fill(body, link, h("p.muted", who, " can read it", until, "."), button("Revoke", () => change("DELETE")));
   }
 
   const change = async (method) => draw(await call(method, path)).firstChild.focus();
   draw(await get(path).catch((error) => (error.status === 404 ? null : Promise.reject(error))));
-  return panel("Share", nothing("Anyone with the link can read the transcript and the files."), body);
+  return panel("Share", nothing("A link shows the transcript and the files."), body);
 }

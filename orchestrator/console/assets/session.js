@@ -2,7 +2,7 @@
 
 import { at, call, follow, get } from "./api.js";
 import { composer, start } from "./composer.js";
-import { action, badge, button, count, field, fill, h, plain, report, when } from "./dom.js";
+import { action, badge, button, cost, count, field, fill, h, plain, report, when } from "./dom.js";
 import { egressPanel, filesPanel, sharePanel, usagePanel } from "./panels.js";
 import { TurnView } from "./transcript.js";
 
@@ -11,18 +11,20 @@ const AT_ONCE = 6;
 export async function sessionPage(signal, id) {
   const [session, { harnesses }] = await Promise.all([get(at`/v1/sessions/${id}`), get("/v1/harnesses")]);
   const page = new SessionPage(session, signal);
-  const share = await sharePanel(id);
+  const owns = session.fumehood_access === "own";
+  const share = owns && (await sharePanel(id));
   await page.refresh();
   const title = plain(session.title) || "Untitled";
   const source = session.branched_from?.session_id;
   const facts = [
     h("span", harnesses.find((each) => each.id === session.harness_id)?.name ?? "Deleted harness"),
     when(session.created_at),
+    session.fumehood_user && h("span", session.fumehood_user),
     source && h("a", { href: at`#/sessions/${source}` }, "Branched from another session"),
   ];
   const content = [
-    h(".head", h("", h("h1", title), h("p.facts", page.status, facts)), button("Delete", () => page.delete(), "danger")),
-    h(".columns", h("", page.transcript, page.next, page.composer.form), h("aside", page.panels, share)),
+    h(".head", h("", h("h1", title), h("p.facts", page.status, facts)), owns && button("Delete", () => page.delete(), "danger")),
+    h(".columns", h("", page.transcript, page.mayContinue && [page.next, page.composer.form]), h("aside", page.panels, share)),
   ];
   return { title, content, wide: true };
 }
@@ -31,12 +33,13 @@ class SessionPage {
   constructor(session, signal) {
     this.id = session.id;
     this.signal = signal;
+    this.mayContinue = session.fumehood_access !== "read";
     this.turns = new Map();
     this.status = h("span", { role: "status" });
     this.transcript = h(".transcript");
     this.next = h(".next");
     this.panels = h(".panels");
-    this.egress = egressPanel(this.id);
+    this.egress = session.fumehood_access === "own" ? egressPanel(this.id) : null;
     this.composer = composer({ label: "Continue the session", onsend: (input) => this.send(input, this.branchPoint) });
   }
 
@@ -55,13 +58,13 @@ class SessionPage {
     for (const turn of turns) this.drawFooter(turn);
     this.branchPoint = null;
     this.drawNext();
-    const [files, egress] = await Promise.all([filesPanel(this.id), this.egress()]);
+    const [files, egress] = await Promise.all([filesPanel(this.id), this.egress?.()]);
     fill(this.panels, files, usagePanel([...this.turns.values()].map((turn) => turn.response)), egress);
   }
 
   add(turn, response) {
     if (this.turns.has(turn.id)) return;
-    const entry = { view: new TurnView(turn.user), response };
+    const entry = { view: new TurnView(turn.user, this.mayContinue), response };
     this.turns.set(turn.id, entry);
     this.transcript.append(entry.view.node);
     if (turn.status === "in_progress") this.watch(entry).catch(report);
@@ -95,8 +98,9 @@ class SessionPage {
       turn.imported ? "Copied turn" : response.model,
       response.metadata.fumehood_scripted_model && "scripted model",
       response.usage && `${count(response.usage.total_tokens)} tokens`,
+      response.metadata.fumehood_cost && cost(response.metadata.fumehood_cost),
     ];
-    const branch = turn.branchable && button("Branch from here", () => this.chooseBranch(response), "link");
+    const branch = this.mayContinue && turn.branchable && button("Branch from here", () => this.chooseBranch(response), "link");
     fill(view.footer, notes(response), h("p.facts", facts.filter(Boolean).map((fact) => h("span", fact)), branch));
   }
 

@@ -1,10 +1,14 @@
-// A shared session. It sends no key: the link is the only credential.
+// A shared session. The link is the only credential, unless its tenant asks for a sign-in too.
 
-import { badge, fill, h, plain, size, when } from "./dom.js";
+import { BASE, at, download, key, send } from "./api.js";
+import { badge, button, fill, h, plain, size, when } from "./dom.js";
 import { prose } from "./prose.js";
 import { paged, toolCall, turnFrame } from "./transcript.js";
 
 const main = document.querySelector("main");
+const id = location.pathname.split("/").pop();
+const path = at`/v1/shares/${id}`;
+let needsKey = false;
 
 function turnView({ user, tools, assistant, status }) {
   const items = h(".items", tools.map(toolCall), h(".message", prose(assistant)));
@@ -12,14 +16,21 @@ function turnView({ user, tools, assistant, status }) {
 }
 
 function fileRow(file) {
-  const href = `${location.pathname}/files/${encodeURIComponent(file.id)}/content`;
-  return [h("a", { href }, plain(file.filename)), h("small", size(file.bytes))];
+  const [content, name] = [path + at`/files/${file.id}/content`, plain(file.filename)];
+  const link = needsKey ? button(name, () => download(content, file.filename), "link") : h("a", { href: BASE + content }, name);
+  return [link, h("small", size(file.bytes))];
+}
+
+function read(as) {
+  return send("GET", path, { as, headers: { accept: "application/json" } }).catch((error) => {
+    if (error.status !== 401 || as || !key.get()) throw error;
+    needsKey = true;
+    return read(key.get());
+  });
 }
 
 try {
-  const reply = await fetch(location.pathname, { headers: { accept: "application/json" } });
-  const { error, session, turns, files } = await reply.json();
-  if (error) throw new Error(error.message);
+  const { session, turns, files } = await (await read(null)).json();
   const title = plain(session.title) || "Untitled";
   document.title = `${title} · Fumehood`;
   fill(main,
@@ -29,5 +40,7 @@ try {
     files.length > 0 && h("section.panel", h("h2", "Files"), paged(files, fileRow)),
   );
 } catch (error) {
-  fill(main, h("h1", "Not available"), h("p.note.error", error.message));
+  const signIn = h("a.button.primary", { href: BASE + at`/#/shares/${id}` }, "Sign in");
+  if (error.status === 401) fill(main, h("h1", "This link is for its team"), h("p", "Sign in to open it."), h("p", signIn));
+  else fill(main, h("h1", "Not available"), h("p.note.error", error.message));
 }

@@ -1,15 +1,18 @@
 // One turn on the page, built from a response's items or from its events.
 
+import { approvalView } from "./approval.js";
 import { button, fill, h, plain } from "./dom.js";
 import { prose } from "./prose.js";
 
 const MAX_SHOWN = 20_000;
+const WAITS = ["fumehood_wait", "fumehood_approval_request"];
 
 export const turnFrame = (userText, ...rest) =>
   h("article.turn", userText && h(".user", h("span.visually-hidden", "Task: "), userText), rest);
 
 export class TurnView {
-  constructor(userText) {
+  constructor(userText, mayDecide) {
+    this.mayDecide = mayDecide;
     this.items = h(".items");
     this.footer = h("footer");
     this.node = turnFrame(userText, this.items, this.footer);
@@ -21,7 +24,7 @@ export class TurnView {
   apply(event) {
     const index = event.output_index;
     if (event.type === "response.output_item.done") this.show(index, event.item);
-    if (event.type === "response.output_item.added" && event.item.type === "fumehood_wait") this.show(index, event.item);
+    if (event.type === "response.output_item.added" && WAITS.includes(event.item.type)) this.show(index, event.item);
     if (event.type !== "response.output_text.delta") return;
     if (!this.growing.has(index)) {
       this.growing.set(index, new Text());
@@ -40,6 +43,7 @@ export class TurnView {
       const lead = item.status === "in_progress" ? "Waiting to try again." : "Waited for the provider.";
       this.place(index, h("p.note", { role: "status" }, `${lead} ${item.message}`));
     }
+    if (item.type === "fumehood_approval_request") this.place(index, approvalView(item, this.mayDecide));
     if (item.type === "function_call") this.calls.set(item.call_id, this.place(index, toolCall(item)));
     if (item.type === "function_call_output") {
       (this.calls.get(item.call_id) ?? this.items).append(toolOutput(item.output));
