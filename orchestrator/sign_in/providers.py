@@ -71,7 +71,9 @@ class Providers:
 
     async def start_on_device(self, name: str) -> DeviceFlow:
         client = await self._client(name, on_device=True)
-        answer = await client.post("device_authorization_endpoint", scope=client.scope)
+        # Some providers look for the id in the form, even if the header has it.
+        named = {"client_id": client.id} if client.method == "client_secret_basic" else {}
+        answer = await client.post("device_authorization_endpoint", scope=client.scope, **named)
         names = ("verification_uri_complete", "verification_uri", "verification_url")  # The last is Google's.
         url = next(filter(None, map(answer.get, names)), None)
         if not all(isinstance(each, str) for each in (url, answer.get("device_code"), answer.get("user_code"))):
@@ -141,7 +143,8 @@ class _Client:
             self.id, secret = provider.device_client_id, provider.device_client_secret
         offered = claim_texts(issuer.metadata.get("token_endpoint_auth_methods_supported"))
         method = "client_secret_basic" if "client_secret_basic" in offered or not offered else "client_secret_post"
-        self._auth = ClientAuth(self.id, secret and secret.get_secret_value(), method if secret else "none")
+        self.method = method if secret else "none"
+        self._auth = ClientAuth(self.id, secret and secret.get_secret_value(), self.method)
 
     async def post(self, endpoint: str, **fields: str) -> Json:
         headers = {"content-type": "application/x-www-form-urlencoded"}
