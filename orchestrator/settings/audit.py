@@ -2,8 +2,9 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, ByteSize, Field, FilePath, NonNegativeFloat, PositiveFloat, SecretStr
+from pydantic import AfterValidator, ByteSize, Field, NonNegativeFloat, PositiveFloat, SecretStr
 
+from orchestrator.settings.gateway import CaFile
 from orchestrator.settings.section import KIB, MIB, Section, Size
 from orchestrator.settings.web import HeaderName, HeaderValue, split_web_url
 
@@ -23,7 +24,7 @@ def _collector(place: SecretStr) -> SecretStr:
 class StreamSettings(Section):
     to: Annotated[SecretStr, AfterValidator(_collector)]  # Some collectors take their token in the URL.
     headers: dict[HeaderName, HeaderValue] = Field(default={})
-    ca_file: FilePath | None = None
+    ca_file: CaFile | None = None
     content: bool = False
 
 
