@@ -1,6 +1,7 @@
 """Users, sharing and links: what takes more than the one request of test_roles.py."""
 
 import json
+import signal
 import time
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -168,10 +169,9 @@ def test_a_tenant_controls_its_links(start_server):
         with Client(server.url, key) as client:
             return {client.get(url).status_code for url in (link["url"], f"{link['url']}/files/{file}/content")}
 
-    def restart(links):
-        server.stop()
+    def set_links(links):
         (server.folder / "fumehood.toml").write_text(f"[tenants.other]\n[tenants.default.links]\n{links}")
-        server.start()
+        server.process.send_signal(signal.SIGHUP)
 
     link = ok(brief.post(path))
     assert link["fumehood_expires_at"] == key_expiry
@@ -186,13 +186,15 @@ def test_a_tenant_controls_its_links(start_server):
     assert asked <= link["fumehood_expires_at"] - 30 * DAY <= time.time()
     assert (statuses(link), statuses(expired)) == ({200}, {404})
 
-    restart('access = "signed-in"')
+    set_links('access = "signed-in"')
+    eventually(lambda: statuses(link) == {401})
     assert [statuses(link, key) for key in (None, "wrong", stranger.key)] == [{401}, {401}, {404}]
     assert statuses(link, (reader := person(server)).key) == {200} and ok(owner.get(path))["fumehood_needs_sign_in"]
     assert ok(owner.get(path.replace("share", "audit")))["data"][-1]["actor"]["user"] == reader.name
 
-    restart('access = "off"')
-    assert statuses(link) == statuses(link, owner.key) == {404}
+    set_links('access = "off"')
+    eventually(lambda: statuses(link) == {404})
+    assert statuses(link, owner.key) == {404}
     refusal(owner.post(path), 404, "fumehood_links_off")
     [listed] = ok(admin.get("/v1/shares"))["data"]
     assert (listed["user"], listed["share"]["id"], listed["share"]["enabled"]) == (owner.name, link["id"], False)
