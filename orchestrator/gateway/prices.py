@@ -36,7 +36,7 @@ class Prices:
             return tariff.at_rates(rates, own)
         assert provider and listing
         if listing not in tariff.LISTED:
-            tariff.look_up(self._listings())
+            tariff.look_up([listing, *self._listings()])
         return tariff.at_list(listing, own, not _CHOOSES_TIER.isdisjoint(provider.extra_fields))
 
     async def prepare(self, offer: Offer) -> None:
@@ -46,7 +46,7 @@ class Prices:
             from orchestrator.gateway import tariff
 
             if listing not in tariff.LISTED:
-                await asyncio.to_thread(tariff.look_up, self._listings())
+                await asyncio.to_thread(tariff.look_up, [listing, *self._listings()])
 
     def setting_of(self, offer: Offer) -> str:
         return f"prices.{_origin(self._providers, offer)[0]}"
