@@ -78,6 +78,7 @@ class Desk:
         self._settings = settings
         self._ledger = ledger
         self._store = ledger.store
+        self._audit = ledger.audit.of_turn(journal.plan)
         self._keyring = keyring
         self._journal = journal
         self._plan = journal.plan
@@ -219,7 +220,7 @@ class Desk:
         def write(tx: Transaction) -> tuple[T, list[ApprovalRow]]:
             for approval_id, event in outcomes.items():
                 if (row := approvals.get(tx, approval_id)).state == State.STARTED:
-                    self._ledger.move(tx, row, event)
+                    self._ledger.move(tx, row, event, by=self._audit)
             for row, reason in self._lapsed(tx, [approvals.get(tx, row.id) for row in unused]):
                 self._ledger.lapse(tx, row, reason)
             return change(tx), approvals.of_turn(tx, self._plan.id, known)
@@ -301,13 +302,13 @@ class Desk:
         facts = {"approval": row.id, "way": row.kind, "target": row.target[:300], "request_hash": request_hash}
         facts |= {name: text for name, text in {"host": held.host, "call": redact(held.call_id)[:200]}.items() if text}
         content = {"request": row.preview, "rule": row.rule}
-        self._ledger.audit.of_turn(plan).append(tx, "approval_requested", content=content, **facts)
+        self._audit.append(tx, "approval_requested", content=content, **facts)
         return row.id
 
     def _use(self, verdict: Verdict, tx: Transaction) -> bool:
         row = approvals.get(tx, verdict.id)
         if verdict.allowed and row.state == State.APPROVED:
-            self._ledger.move(tx, row, Event.USE, by=self._ledger.audit.of_turn(self._plan))
+            self._ledger.move(tx, row, Event.USE, by=self._audit)
             return True
         if not (verdict.allowed or row.is_told):
             row.is_told, row.sealed_reply = True, ""

@@ -56,7 +56,8 @@ class TurnPolicy:
         self.stopped = asyncio.Event()
         self.catch_up = output.catch_up
         self.approvals = Desk(settings, ledger, keyring, journal, output, self.stop)
-        self._audit = ledger.audit.of_turn(journal.plan).record
+        self.recorder = ledger.audit.of_turn(journal.plan)
+        self._audit = self.recorder.record
         self._limits = settings.limits
         self._journal = journal
         self._progress = journal.progress
