@@ -24,6 +24,7 @@ class Witness:
         self.container_of = {}  # By prompt.
         self.gave_up = set()  # Prompts whose retries ran out.
         self.ignores_interrupts = False
+        self.on_tool = lambda command: None
 
     async def run_cli(self, container, argv, stdin, write):
         return await Claude(self, container, "--resume" in argv, write).run(stdin)
@@ -102,8 +103,12 @@ class Claude:
             self._print(type="result", is_error=False, terminal_reason="completed")
 
     async def _run_tool(self, call):
+        if call["name"] != "Bash":
+            error = f"<tool_use_error>Error: No such tool available: {call['name']}</tool_use_error>"
+            return {"type": "tool_result", "tool_use_id": call["id"], "content": error, "is_error": True}
         command, output = call["input"]["command"], bytearray()
         self._witness.tool_runs[command] += 1
+        self._witness.on_tool(command)
         code = await shell.run(self._container, command, output.extend)
         return {"type": "tool_result", "tool_use_id": call["id"], "content": output.decode(), "is_error": bool(code)}
 

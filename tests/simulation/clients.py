@@ -6,9 +6,10 @@ import json
 import math
 import time
 from contextlib import aclosing, closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tests.simulation.provider import LOG, MODEL, Script
+from tests.simulation.reviewers import ITEM
 
 TERMINAL = ("response.completed", "response.failed", "response.incomplete", "response.cancelled")
 RETRY_SECONDS = 0.4
@@ -36,6 +37,10 @@ class Task:
     was_deleted: bool = False
 
     @property
+    def is_held(self):
+        return "fumehood_approvals" in self.body
+
+    @property
     def is_branch(self):
         return self.body.get("branch", False)
 
@@ -52,6 +57,7 @@ class Clients:
         async with asyncio.TaskGroup() as self._group:
             for _ in range(self._random.choice((1, 1, 1, 1, 1, 2, 2, 3))):
                 self._group.create_task(self._use_a_session(None))
+        self._group = None
 
     async def call(self, method, path, body=None, headers=None):
         """The status and the body, from any server."""
@@ -102,10 +108,18 @@ class Clients:
                     view.append(json.loads(line[6:]))
                     if view[-1]["type"] == "response.output_text.delta":
                         self._world.faults.entered("a reader gets text", self._world.some_server())
+                    if view[-1]["type"] == "response.output_item.added" and view[-1]["item"]["type"] == ITEM:
+                        self._world.reviewers.notice(view[-1]["item"], self._spawn)
                     if on_first and len(view) == 1:
                         on_first(view[0]["response"])
                 if self._chance(leaves):
                     return
+
+    def _spawn(self, work):
+        if self._group:
+            self._group.create_task(work)
+        else:
+            work.close()
 
     def _chance(self, share):
         return self._random.random() < share
@@ -128,7 +142,11 @@ class Clients:
         script = Script(
             f"T{next(self._names)}", pick((0, 0, 1, 1, 2)), pick((1, 2, 3)), pick((0, 0.01, 0.1)), pick((0, 0.05, 0.6))
         )
+        if is_held := self._chance(self._world.holding):
+            script = replace(script, **pick(({"steps": 1}, {"steps": 1}, {"steps": 2}, {"steps": 0, "repeats": 2})))
         body = {"input": script.prompt, "model": MODEL, **pick(({"stream": True}, {"background": True}, {}))}
+        if is_held:
+            body["fumehood_approvals"] = [{"commands": ["echo"], "expire_seconds": pick((1, 3, 3))}]
         if parent:
             body |= {"previous_response_id": parent.id, "branch": is_branch}
         rare = ({"fumehood_check": "sleep 0.2; echo checked"}, {"timeout_seconds": 1}, {"max_step": 1})
@@ -195,7 +213,7 @@ class Clients:
     def _accepted(self, task, response):
         self._world.expect(task.id in (None, response["id"]), "a repeated request is the same task", task.script.name)
         is_news, task.id, task.session = not task.id, response["id"], response["metadata"]["session_id"]
-        if is_news and self._chance(0.2):
+        if is_news and (self._chance(0.2) or (task.is_held and not task.body.get("stream"))):
             task.views.append(view := [])
             self._group.create_task(self.read_events(task.id, view, leaves=0.3))
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 AT_WORK = ["sandbox: BUSY", *(f"turn: {name}" for name in ("RUNNING", "INTERRUPTING", "CHECKING", "CONCLUDING"))]
+HOLDING = ["turn: WAITING", *(f"approval: {name}" for name in ("APPROVED", "DENIED", "STARTED"))]
 STATES = [
     *AT_WORK,
     *["a reader gets text"] * 3,
@@ -29,7 +30,8 @@ class Faults:
         kinds += [self.pause, self.evict] * 3 if self._world.replicas > 1 else [self.pause]
         self._kinds = self._random.sample(kinds, self._random.randint(1, 4))
         self._left = self._random.choice((0, 1, 1, 2, 3))
-        self._aimed_at = [(state, None) for state in self._random.choices(STATES, k=self._random.choice((0, 2, 4)))]
+        states = STATES + HOLDING * 5 * bool(self._world.holding)
+        self._aimed_at = [(state, None) for state in self._random.choices(states, k=self._random.choice((0, 2, 4)))]
         if self._random.random() < 0.25 * self._world.replicas:
             self._aimed_at = self._random.choice(self._plots())
         self._plan_next()
@@ -50,6 +52,8 @@ class Faults:
         """Faults that matter most in a certain state, or after each other."""
         unsaved = ("sandbox: PARKING", self.store_outage)
         loss = self.evict if self._world.replicas > 1 else self.kill
+        if self._world.holding:
+            return [[(state, fault)] * 2 for state in HOLDING for fault in (loss, loss, self.kill_container)]
         return [
             *([unsaved, unsaved, ("sandbox: UNSAVED", fault)] for fault in (loss, self.kill_container, self.stop)),
             [("turn: RUNNING", self.own_mistake), ("turn: GIVING_UP", loss)],

@@ -9,6 +9,8 @@ _GUARDED = {
     "UPDATE ON progress": _OF_RESPONSE.format("new"),
     "UPDATE OF status ON responses": "new.session_id",
     "UPDATE OF workspace ON sessions": "new.id",
+    "INSERT ON approvals": "new.session_id",
+    "UPDATE OF state ON approvals": "(CASE WHEN new.state NOT IN ('approved', 'denied') THEN new.session_id END)",
     "INSERT ON sandboxes": "new.session_id",
     "DELETE ON sandboxes": "old.session_id",
 }

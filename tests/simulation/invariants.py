@@ -4,12 +4,24 @@ import asyncio
 from collections import Counter
 
 from tests.simulation.clients import TERMINAL
+from tests.simulation.provider import LOG
 from tests.simulation.server import query
 
 TRIES, LEAP_SECONDS = 100, 10
 # Longer than the grace that the server gives to content without a row.
 AN_HOUR = 3600
-SESSION_TABLES = ("sessions", "sandboxes", "responses", "plans", "progress", "events", "files", "blobs", "leases")
+SESSION_TABLES = (
+    "sessions",
+    "sandboxes",
+    "responses",
+    "plans",
+    "progress",
+    "events",
+    "files",
+    "blobs",
+    "leases",
+    "approvals",
+)
 
 
 async def check_turns(world):
@@ -25,14 +37,16 @@ async def check_turns(world):
         if "kill_cli" in world.faults.struck:  # A CLI that dies in two turns running may have a bad transcript too.
             fresh_starts = max(fresh_starts, world.started_over.count(task.id))
         expect(world.witness.prompts[task.script.prompt] <= 1 + fresh_starts, "no prompt reaches a CLI twice", name)
-        for step in range(task.script.steps):
-            expect(world.witness.tool_runs[task.script.command(step)] <= 1, "no tool runs twice", name)
+        for command, count in Counter(task.script.commands).items():
+            expect(world.witness.tool_runs[command] <= count, "no tool runs twice", name)
         if not (task.id or task.may_exist):
             expect(not rows and not world.witness.prompts[task.script.prompt], "a refusal leaves nothing", name)
         if rows and not task.id:
             task.id, task.session = rows[0]
         if task.id:
             await _check_log(world, task)
+        if task.id and task.is_held:
+            await world.reviewers.check(task)
     for task in clients.tasks:
         _check_refusals(world, task)
         if task.final:
@@ -83,10 +97,14 @@ def _check_outcome(world, task):
         is_excused = asked_for or status in world.excused_statuses(task)
         expect(is_excused, "a turn that no fault excuses completes", name, status, reason, final["error"])
         return
-    said = [delta.strip() for step in range(script.steps + 1) for delta in script.deltas(step)]
+    said = [delta.strip() for step in range(len(script.commands) + 1) for delta in script.deltas(step)]
     expect(words == said or not is_once, "a completed turn has the right text", name, words)
     results = [item["output"].split() for item in final["output"] if item["type"] == "function_call_output"]
-    expect([result[-1] for result in results] == script.lines, "a completed turn shows each tool's result", name)
+    expect(len(results) == len(script.commands), "a completed turn shows each tool's result", name)
+    results = [
+        result for result, command in zip(results, script.commands, strict=False) if _added_a_line(world, task, command)
+    ]
+    expect([result[-1] for result in results] == _lines(world, task), "a completed turn shows each tool's result", name)
     if "fumehood_check" in task.body:
         check = final["metadata"]["fumehood_check"]
         is_right = (check["status"], check["output"]) == ("passed", "checked\n")
@@ -102,7 +120,7 @@ def _check_inheritance(world, task, logs):
         line.insert(0, ancestor)
         ancestor = ancestor.parent
     certain = [each for each in line if each.final["status"] == "completed" and not each.was_deleted]
-    lines = [line for each in certain for line in each.script.lines]
+    lines = [line for each in certain for line in _lines(world, each)]
     sessions = [each.session for each in line]
     uncertain = [each for each in world.clients.tasks if each.session in sessions and each not in line]
     uncertain = [each for each in uncertain if each.sent_at < task.sent_at] + [*set(line) - set(certain)]
@@ -113,7 +131,7 @@ def _check_inheritance(world, task, logs):
     request = world.provider.requests.get(task.script.name, "")
     may_start_blank = any(world.provider.turned_down[each.script.name, "refused"] for each in (*line, *uncertain))
     for each in () if may_start_blank else certain[:-1]:
-        is_known = f"{each.script.name}/{each.script.steps}/0" in request
+        is_known = f"{each.script.name}/{len(each.script.commands)}/0" in request
         world.expect(is_known, "the model is told of earlier turns", task.script.name, each.script.name)
 
 
@@ -168,6 +186,15 @@ async def _eventually(check, pause, clock=None):
             clock.now += LEAP_SECONDS
         await asyncio.sleep(pause)
     return False
+
+
+def _added_a_line(world, task, command):
+    """Of a task that completed."""
+    return LOG in command and (not task.is_held or world.witness.tool_runs[command])
+
+
+def _lines(world, task):
+    return [command.split()[1] for command in task.script.commands if _added_a_line(world, task, command)]
 
 
 def _text(message):

@@ -16,13 +16,14 @@ _ERRORS = {"overloaded": (529, "overloaded_error"), "refused": (400, "invalid_re
 
 @dataclass(frozen=True)
 class Script:
-    """Each step says something, and adds a line to the log. Then comes the last message."""
+    """Each step says something, and adds a line to the log. Each repeat is one same command."""
 
     name: str
     steps: int
     words: int
     word_seconds: float
     tool_seconds: float
+    repeats: int = 0
 
     @property
     def prompt(self):
@@ -32,8 +33,10 @@ class Script:
     def lines(self):
         return [f"{self.name}.{step}" for step in range(self.steps)]
 
-    def command(self, step):
-        return f"echo {self.lines[step]} >> {LOG}; sleep {self.tool_seconds}; cat {LOG}"
+    @property
+    def commands(self):
+        steps = [f"echo {line} >> {LOG}; sleep {self.tool_seconds}; cat {LOG}" for line in self.lines]
+        return [f"echo {self.name}.again"] * self.repeats + steps
 
     def deltas(self, step):
         return [f"{self.name}/{step}/{word} " for word in range(self.words)]
@@ -69,7 +72,7 @@ class Provider:
             writer.write(b"HTTP/1.1 %d Error\r\ncontent-length: %d\r\n\r\n%s" % (status, len(error), error))
             return
         self.requests[script.name] = body.decode()
-        number, uses_tool = next(self._ids), step < script.steps
+        number, uses_tool = next(self._ids), step < len(script.commands)
         writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")
         send("message_start", message={"id": f"msg_{number}", "role": "assistant", "usage": {"input_tokens": 10}})
         if messages[-1]["role"] == "user":  # Otherwise it goes on from its own words.
@@ -81,7 +84,7 @@ class Provider:
             send("content_block_stop", index=0)
         if uses_tool:
             call = {"type": "tool_use", "id": f"toolu_{number}", "name": "Bash", "input": {}}
-            arguments = json.dumps({"command": script.command(step)})
+            arguments = json.dumps({"command": script.commands[step]})
             send("content_block_start", index=1, content_block=call)
             await asyncio.sleep(script.word_seconds)
             send("content_block_delta", index=1, delta={"type": "input_json_delta", "partial_json": arguments})

@@ -4,6 +4,10 @@ import pytest
 import sqlalchemy
 
 from orchestrator.app import wiring
+from orchestrator.approvals import views
+from orchestrator.approvals.desk import Desk
+from orchestrator.approvals.ledger import Ledger
+from orchestrator.approvals.life import Event
 from orchestrator.protocol.assembler import Assembler
 from orchestrator.sessions.eraser import Eraser
 from orchestrator.store import database, progress
@@ -45,6 +49,14 @@ def keeps_cut_text(assembler, key):
     assembler._close(key, "incomplete")
 
 
+def takes_silence_for_a_yes(ledger, tx, row, reason, lapse=Ledger.lapse):
+    return ledger.move(tx, row, Event.APPROVE) if views.is_overdue(row) else lapse(ledger, tx, row, reason)
+
+
+async def never_spends_a_yes(desk, verdict, use=Desk.use):
+    return verdict.allowed or await use(desk, verdict)
+
+
 def case(name, invariant, *patches, slow=True):
     return pytest.param(invariant, patches, id=name, marks=[pytest.mark.slow] * slow)
 
@@ -66,6 +78,9 @@ BUGS = [
         "a reader sees a prefix of the stored log",
         (Appender, "append", publishes_before_storing),
     ),
+    case("an expiry approves", "nothing runs without an approval", (Ledger, "lapse", takes_silence_for_a_yes)),
+    case("a yes is never spent", "nothing runs twice on one approval", (Desk, "use", never_spends_a_yes), slow=False),
+    case("approvals are left open", "no approval outlasts its turn", (Ledger, "close", nothing)),
     case(
         "no fence",
         "no write by a fenced owner",

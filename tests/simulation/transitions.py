@@ -1,12 +1,13 @@
-"""Which transitions of the two state tables were taken."""
+"""Which transitions of the state tables were taken."""
 
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
+from orchestrator.approvals import life
 from orchestrator.pool import states as sandbox_states
 from orchestrator.turns import states as turn_states
 
-_TABLES = {"turn": turn_states.TRANSITIONS, "sandbox": sandbox_states.TRANSITIONS}
+_TABLES = {"turn": turn_states.TRANSITIONS, "sandbox": sandbox_states.TRANSITIONS, "approval": life.TRANSITIONS}
 
 
 def every():

@@ -28,6 +28,7 @@ from tests.simulation.clock import START, Clock, Stuck
 from tests.simulation.engine import FakeEngine
 from tests.simulation.faults import Faults
 from tests.simulation.provider import MODEL, Provider
+from tests.simulation.reviewers import Reviewers
 from tests.simulation.server import KEY, OUTAGE, PlantedMistake, Server, simulated
 
 IN_MEMORY = "/dev/shm"
@@ -109,6 +110,7 @@ class World:
         pick = self._random.choice
         self.replicas, self._lost_signals = pick((1, 1, 1, 2)), pick((0, 0, 0.3, 1))
         self.meddling = pick((0, 0.2, 0.6))
+        self.holding = pick((0, 0, 0, 0.7))  # The share of tasks whose commands need approval.
         self.settings = self._choose_settings()
         self.provider = Provider()
         self.witness = Witness()
@@ -117,6 +119,8 @@ class World:
         self.engine.call_seconds, self.engine.start_seconds = pick((0.001, 0.01)), pick((0.01, 0.2))
         self.engine.link_seconds = pick((0, 0.001, 0.01))
         self.clients = Clients(self)
+        self.reviewers = Reviewers(self)
+        self.witness.on_tool = self.reviewers.tool_runs
         self.faults = Faults(self)
 
     def _choose_settings(self):
@@ -238,9 +242,8 @@ class World:
                 self.excuse("a server went")
             if transition.endswith("START_OVER"):
                 self.started_over.append(structlog.contextvars.get_contextvars()["response"])
-            self.faults.entered(
-                new_state, next(each for each in self.servers if each.loop is asyncio.get_running_loop())
-            )
+            here = next((each for each in self.servers if each.loop is asyncio._get_running_loop()), None)
+            self.faults.entered(new_state, here or self.some_server())  # A thread does not know its server.
 
     def expect(self, holds, name, *details):
         if not holds:
