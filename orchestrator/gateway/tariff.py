@@ -11,11 +11,14 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from urllib.parse import urlsplit
 
+import structlog
 from genai_prices import types
 
 from orchestrator.gateway.extras import Extras
 from orchestrator.gateway.interface import Usage
 from orchestrator.settings.money import BILLION, ModelRates, PaidTool, ProviderPrices
+
+log = structlog.get_logger()
 
 Listing = tuple[str, str]  # A list's name or a provider's URL, and a model.
 
@@ -109,6 +112,8 @@ def look_up(listings: list[Listing]) -> None:
 
 def _find(providers: list[types.Provider], where: str, name: str) -> types.ModelInfo | None:
     provider = next((each for each in providers if each.id == where or _serves(each, where)), None)
+    if not provider and "://" not in where:
+        log.warning("the price library has no such list, so its prices are unknown", list=where)
     model = provider and provider.find_model(name, all_providers=providers)
     if not provider or not model or _SEARCHES_UNASKED.search(model.id):
         return None
