@@ -78,7 +78,8 @@ class Updates(BaseModel):
             arguments = update.get("rawInput") or {}
             # A pending call may show only its folder so far.
             known = bool(set(arguments) - {"cwd"}) if status == "pending" else arguments or update.get("title")
-            if not (finished or known):
+            # goose says only with the result which call it has refused.
+            if not (finished or (known and (name or arguments))):
                 self.announced[call] = name
                 return []
             # The model never finished this call. The text before it stays open, since it may be about to start again.

@@ -1,7 +1,9 @@
 """Tool calls that did not run: those that a person denied, and those that a CLI refused without reporting them."""
 
+import base64
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any, NamedTuple, Self
 
@@ -15,33 +17,53 @@ from orchestrator.settings.section import Wire
 MAX_REFUSALS = 64
 _MAX_NAME = 256
 DENIED = "fumehood_denied"
+_IN_NAME = re.compile(rf"{DENIED}_([a-z2-7]+)")
+_MAX_IN_NAME = 1000
+_MAX_QUOTE = 64_000
 _NOT_RUN = "Fumehood: this call was not run"
 
 _Answered = Iterator[tuple[object, object, object, object]]  # Each call's id, name, arguments and result.
 
 
 class Denial(NamedTuple):
-    """The arguments of the call that stands in for a denied one. No CLI has that tool, so each refuses it.
+    """Travels in the call that stands in for a denied one. No CLI has a tool of that name, so each refuses it.
 
-    So it is kept in the CLI's own history, from which the gateway can put the model's call back in any later turn.
+    It so enters the CLI's own history, from which the gateway can put the model's call back in any later turn. Some
+    CLIs drop the call and only quote its name in their error, so the name holds a short copy.
     """
 
+    call_id: str
     tool: str
     namespace: str
     arguments: str
     reason: str
 
+    @property
+    def stand_in(self) -> tuple[str, str]:
+        """Its name and its arguments."""
+        is_long = len(self.arguments) > _MAX_IN_NAME
+        short = self._replace(arguments=turns.to_json({"start": self.arguments[:_MAX_IN_NAME]})) if is_long else self
+        packed = base64.b32encode(turns.to_json(short._asdict()).encode()).decode().rstrip("=").lower()
+        return f"{DENIED}_{packed}", turns.to_json(self._asdict())
+
     @classmethod
-    def of(cls, name: str, arguments: str) -> Self | None:
+    def of(cls, call_id: str, name: str, arguments: str, result: str = "") -> Self | None:
+        """A result may be anyone's text, so a copy in it counts only for the call that it names."""
+        if name.startswith(DENIED) and (whole := cls._read(arguments.encode(errors="replace"))):
+            return whole
+        if quoted := _IN_NAME.search(f"{name} {result[:_MAX_QUOTE]}"):
+            with suppress(ValueError):
+                short = cls._read(base64.b32decode(quoted[1] + "=" * (-len(quoted[1]) % 8), casefold=True))
+                return short if short and short.call_id == call_id else None
+        return None
+
+    @classmethod
+    def _read(cls, raw: bytes) -> Self | None:
         try:
-            denial = cls(**parsing.load_leniently(arguments.encode(errors="replace"))) if name == DENIED else None
+            denial = cls(**parsing.load_leniently(raw))
         except (ValueError, TypeError):
             return None
-        return denial if denial and all(isinstance(value, str) for value in denial) else None
-
-    @property
-    def text(self) -> str:
-        return turns.to_json(self._asdict())
+        return denial if all(isinstance(value, str) for value in denial) else None
 
     @property
     def result(self) -> str:
@@ -51,14 +73,18 @@ class Denial(NamedTuple):
 def as_denied(events: list[AgentEvent], denied: list[str]) -> list[AgentEvent]:
     """Shows the model's own call and the reason, in place of the stand-in. `denied` keeps the ids of open ones."""
     shown: list[AgentEvent] = []
+    results = {event.call_id: event.output for event in events if isinstance(event, ToolResult)}
     for event in events:
-        if isinstance(event, ToolCall) and (denial := Denial.of(event.name, event.arguments)):
-            denied[:] = [*denied[-MAX_REFUSALS:], turns.identifier(event.call_id)]
-            shown += [ToolCall(event.call_id, denial.tool, denial.arguments), ToolResult(event.call_id, denial.result)]
-        elif isinstance(event, ToolResult) and event.call_id in denied:
-            denied.remove(event.call_id)
-        else:
-            shown.append(event)
+        match event:
+            case ToolCall(id, name, arguments) if denial := Denial.of(id, name, arguments, results.get(id, "")):
+                denied[:] = [*denied[-MAX_REFUSALS:], turns.identifier(id)]
+                shown += [ToolCall(id, denial.tool, denial.arguments), ToolResult(id, denial.result)]
+            case ToolResult(id) if id in denied:
+                denied.remove(id)
+            case ToolResult(id, output) if denial := Denial.of(id, "", "", output):
+                shown.append(ToolResult(id, denial.result))
+            case _:
+                shown.append(event)
     return shown
 
 

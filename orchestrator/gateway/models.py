@@ -13,7 +13,7 @@ from orchestrator.gateway.endpoint import Endpoints, Target
 from orchestrator.gateway.errors import Ended, Reject, printable
 from orchestrator.gateway.exchange import Exchange
 from orchestrator.gateway.holds.memory import Memories
-from orchestrator.gateway.holds.replies import ReplyHold
+from orchestrator.gateway.holds.replies import ReplyHold, restore_denied
 from orchestrator.gateway.holds.rules import Rules
 from orchestrator.gateway.interface import CallReport, Decision, Offer, Refusal, Sandbox, Turn
 from orchestrator.gateway.limits import Limits, Share
@@ -81,7 +81,7 @@ class ModelRelay:
         def check() -> tuple[Json, Offer, Provider, Screen, list[Decision]]:
             body = parse(raw)
             if DENIED.encode() in raw:
-                remembered.restore(turn.wire, body)
+                restore_denied(turn.wire, body)
             offer = turn.offers.get(str(route.model or body.get("model"))) or turn.offers[turn.model]
             provider = self.with_credentials(grant.tenant, offer)
             screen = Screen(grant, offer.model.name, ToolNames(wire.TOOL_NAME), provider.extra_fields)
@@ -92,7 +92,7 @@ class ModelRelay:
 
         async with exchange.watch(turn, hang_up=False):
             raw = await exchange.body(self.settings.max_body, memory)
-        grant, size, remembered = exchange.grant(), len(raw), self.memories[exchange.sandbox]
+        grant, size = exchange.grant(), len(raw)
         await admit(raw, memory)
         body, offer, provider, screen, denials = await compute(size, check)
         raw = b""  # The call may last minutes.
@@ -115,7 +115,8 @@ class ModelRelay:
         )
         hold = None
         if generates and (rules := Rules(turn.approvals.rules, grant)).watch_replies:
-            hold = ReplyHold(exchange, turn, remembered, body, bool(body.get("stream")) or "alt=sse" in route.target)
+            is_streamed = bool(body.get("stream")) or "alt=sse" in route.target
+            hold = ReplyHold(exchange, turn, self.memories[exchange.sandbox], body, is_streamed)
             hold.before_call(rules, screen.offered)
         hint = _hint(exchange, provider, screen)
         request = Call(route, endpoint, mender, screen.names, size, helper, effort, hint, hold)

@@ -16,6 +16,7 @@ def fold(name: str) -> str:
 
 class ToolSet:
     def __init__(self, grant: Grant, given: Iterable[str]) -> None:
+        self._built_in = grant.profile.tools if grant.profile else ()
         self._remote = {fold(name): name for name in grant.mcp}
         self._servers = {fold(name) for name in (*grant.mcp, *grant.local_mcp, ASK_SERVER)}
         names = {fold(name) for name in given}
@@ -41,6 +42,8 @@ class ToolSet:
 
     def server_of(self, name: str) -> tuple[str, str] | None:
         """The MCP server that a CLI's name for a tool begins with, and the rest."""
+        if name in self._built_in:
+            return None
         known = sorted(split for split in self._splits(fold(name)) if split[0] in self._servers)
         return min(known, key=lambda split: len(split[1]), default=None)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from orchestrator.adapters.refusals import DENIED, Denial
+from orchestrator.adapters.refusals import Denial
 from orchestrator.gateway import sse
 from orchestrator.gateway.addresses import endpoint, mcp_refusal
 from orchestrator.gateway.documents import Json, compute, lenient, serialise
@@ -22,6 +22,7 @@ from orchestrator.gateway.interface import Grant, Held, HeldKind, Refusal, ToolU
 from orchestrator.gateway.tools import ToolSet
 from orchestrator.gateway.wires import WIRES, calls
 from orchestrator.gateway.wires.calls import Call
+from orchestrator.settings.section import Wire
 
 
 @dataclass(frozen=True)
@@ -86,9 +87,7 @@ class ReplyHold:
         is_changed = False
         for call, request, verdict in zip(found, asked, verdicts, strict=True):
             if verdict and not (verdict := await self._used(call, request, verdict)).allowed:
-                denial = Denial(call.name, call.namespace, call.arguments, verdict.reason)
-                self.memory.denied(call.id, denial)
-                call.become(DENIED, denial.text)
+                call.become(*Denial(call.id, call.name, call.namespace, call.arguments, verdict.reason).stand_in)
                 is_changed = True
         return is_changed
 
@@ -129,6 +128,14 @@ class ReplyHold:
         if self.exchange.answered:
             is_anthropic = self.turn.wire == "anthropic"
             await self.exchange.send(b'event: ping\ndata: {"type": "ping"}\n\n' if is_anthropic else sse.COMMENT)
+
+
+def restore_denied(wire: Wire, request: Json) -> None:
+    """The model gets its call back as it wrote it, so that signed reasoning stays valid, and then the reason."""
+    for call, result in calls.in_request(wire, request):
+        if denial := Denial.of(call.id, call.name, call.arguments, serialise(result).decode()):
+            call.become(denial.tool, denial.arguments, denial.namespace)
+            result.update(calls.failure(wire, denial.result))
 
 
 def _request(grant: Grant, rules: Rules, call: Call, repeats: int) -> Held | Verdict | None:

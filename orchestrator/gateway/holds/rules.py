@@ -86,7 +86,8 @@ class Rules:
         return [call.name, *(name for name in commands.Script(call.arguments).names() if not self._is_remote(name))]
 
     def disabled_tool(self, call: Call) -> str | None:
-        return next(filter(DisabledTools(self._grant).covers, self.tools_of(call)), None)
+        called = (name for name in self.tools_of(call) if name == call.full_name or f"tools.{name}(" in call.arguments)
+        return next(filter(DisabledTools(self._grant).covers, called), None)
 
     def for_write(self, method: str, place: Place, refs: Sequence[str] | None = ()) -> Need | None:
         """`refs` are those that a push changes, or None if it could be for any."""

@@ -1,6 +1,6 @@
 """Where each wire keeps its tool calls: in a reply, and with their results in a later request. No I/O."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from orchestrator.gateway.documents import Json, lenient, serialise, table, tables
@@ -151,8 +151,7 @@ def in_reply(wire: Wire, documents: Iterable[Json]) -> list[Call]:
     return list(read(documents))
 
 
-# A call, and what puts an error in place of its result.
-Answered = tuple[Call, Callable[[str], None]]
+Answered = tuple[Call, Json]  # With what holds its result.
 
 
 def _anthropic_pairs(entries: list[Json]) -> Iterator[Answered]:
@@ -161,7 +160,7 @@ def _anthropic_pairs(entries: list[Json]) -> Iterator[Answered]:
         if block.get("type") == "tool_use":
             calls[str(block.get("id"))] = _block(block)
         elif call := calls.pop(str(block.get("tool_use_id")), None):
-            yield call, lambda text, block=block: block.update(content=text, is_error=True)  # type: ignore[misc]
+            yield call, block
 
 
 def _responses_pairs(entries: list[Json]) -> Iterator[Answered]:
@@ -170,7 +169,7 @@ def _responses_pairs(entries: list[Json]) -> Iterator[Answered]:
         if str(item.get("type")) in OWN_ITEMS:
             calls[str(item.get("call_id"))] = _item(item)
         elif call := calls.pop(str(item.get("call_id")), None):
-            yield call, lambda text, item=item: item.update(output=text)  # type: ignore[misc]
+            yield call, item
 
 
 def _chat_pairs(entries: list[Json]) -> Iterator[Answered]:
@@ -178,7 +177,7 @@ def _chat_pairs(entries: list[Json]) -> Iterator[Answered]:
     for message in entries:
         calls |= {call.id: call for call in _chat([{"choices": [{"message": message}]}])}
         if call := calls.pop(str(message.get("tool_call_id")), None):
-            yield call, lambda text, message=message: message.update(content=text)  # type: ignore[misc]
+            yield call, message
 
 
 def _gemini_pairs(entries: list[Json]) -> Iterator[Answered]:
@@ -190,7 +189,7 @@ def _gemini_pairs(entries: list[Json]) -> Iterator[Answered]:
             if calls:
                 call = calls.pop(next((at for at, each in enumerate(calls) if each.id == result.get("id")), 0))
                 call.heads.insert(0, result)  # It repeats the name.
-                yield call, lambda text, result=result: result.update(response={"error": text})  # type: ignore[misc]
+                yield call, result
 
 
 def conversation(request: Json) -> list[Json]:
@@ -200,3 +199,14 @@ def conversation(request: Json) -> list[Json]:
 def in_request(wire: Wire, request: Json) -> Iterator[Answered]:
     read = {"anthropic": _anthropic_pairs, "responses": _responses_pairs, "chat": _chat_pairs, "gemini": _gemini_pairs}
     return read[wire](conversation(request))
+
+
+def failure(wire: Wire, text: str) -> Json:
+    """The fields that make a result this error."""
+    forms: dict[Wire, Json] = {
+        "anthropic": {"content": text, "is_error": True},
+        "responses": {"output": text},
+        "chat": {"content": text},
+        "gemini": {"response": {"error": text}},
+    }
+    return forms[wire]

@@ -50,7 +50,7 @@ async def test_an_mcp_call_runs_only_after_its_own_yes(rig, transport, monkeypat
 
 
 async def test_a_yes_in_the_reply_serves_the_relay_for_those_arguments_only(rig):
-    made = ("a", "mcp__s__wipe_all", {"b": 1, "a": 2})
+    made = ("a", "mcp__s__wipe_it", {"b": 1, "a": 2})
     routes = {"mcp": {"s": McpRoute("http://mcp.test/", "http", {})}, "mcp_hosts": ["mcp.test"]}
     rule = {"tools": ["mcp__s"]}
     box, approvals, _ = await test_holds.start(rig, "chat", test_holds.answer("chat", made), rule=rule, **routes)
@@ -59,14 +59,14 @@ async def test_a_yes_in_the_reply_serves_the_relay_for_those_arguments_only(rig)
     await approvals.decide(0)
     assert await request.calls() == [made] and approvals.used == []
 
-    changed = asyncio.create_task(test_mcp.post(box, "tools/call", {"name": "wipe-all", "arguments": {"a": 3, "b": 1}}))
+    changed = asyncio.create_task(test_mcp.post(box, "tools/call", {"name": "wipe-it", "arguments": {"a": 3, "b": 1}}))
     await approvals.decide(1, "no")
     assert "not approved" in (await changed).text and seen == []
     meta = {"progressToken": 1, "unseen": "by the person"}
-    await test_mcp.post(box, "tools/call", {"name": "wipe-all", "arguments": {"a": 2, "b": 1}, "_meta": meta})
+    await test_mcp.post(box, "tools/call", {"name": "wipe-it", "arguments": {"a": 2, "b": 1}, "_meta": meta})
     assert json.loads(seen[0]["body"])["params"]["_meta"] == {"progressToken": 1} and len(approvals.asked) == 2
-    box.grant = replace(box.grant, disabled_tools=frozenset({"mcp__s__wipe-all"}))
-    assert "disabled" in (await test_mcp.post(box, "tools/call", {"name": "wipe-all"})).text
+    box.grant = replace(box.grant, disabled_tools=frozenset({"mcp__s__wipe-it"}))
+    assert "disabled" in (await test_mcp.post(box, "tools/call", {"name": "wipe-it"})).text
     assert (await test_holds.Asking(box).calls())[0][1] == DENIED and len(approvals.asked) == 2
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -149,7 +150,7 @@ class Asking:
         await self.task
         parts = map(events_of.field, self.received.split(b"\n\n")) if self.streamed else [self.received]
         found = calls.in_reply(self.wire, [json.loads(part) for part in parts if part.startswith(b"{")])
-        return [(call.id, call.name, json.loads(call.arguments)) for call in found]
+        return [(call.id, call.name[: len(DENIED)], json.loads(call.arguments)) for call in found]
 
 
 @every_wire
@@ -198,13 +199,19 @@ async def test_the_provider_gets_a_denied_call_back_as_it_was_with_the_reason(ri
     assert json.loads(seen[1]["body"].replace(b',"is_error":true', b""))[key] == expected
 
 
-async def test_a_cli_that_drops_the_arguments_of_a_refused_call_still_passes_the_reason_on(rig):
-    box, approvals, seen = await start(rig, "chat", answer("chat", ("a", "Bash", PUSH)), answer("chat"))
+@pytest.mark.parametrize("padding", ["", "x" * 5000])
+async def test_a_cli_that_only_quotes_the_name_of_a_refused_call_still_passes_the_reason_on(rig, padding):
+    made = ("a", "Bash", PUSH | {"more": padding})
+    box, approvals, seen = await start(rig, "chat", answer("chat", made), answer("chat"))
     request = Asking(box)
     await approvals.decide(0, "not today")
     await request.task
-    await Asking(box, **history("chat", [("a", "invalid", {"tool": DENIED})], ["no such tool"])).task
-    assert b"not today" in seen[1]["body"] and b"git push" in seen[1]["body"] and DENIED.encode() not in seen[1]["body"]
+    error = f"Tool '{re.search(rf'{DENIED}[a-z0-9_]+', request.received.decode())[0]}' was not advertised"
+    await Asking(box, **history("chat", [("a", "unparseable", {}), ("b", "Read", {})], [error, error])).task
+    _, called, first, second = json.loads(seen[1]["body"])["messages"]
+    assert [call["function"]["name"] for call in called["tool_calls"]] == ["Bash", "Read"] and len(error) < 3000
+    assert "git push" in str(called) and first["content"].endswith("not today")
+    assert second["content"] == error  # A file that quotes it changes no call.
 
 
 @every_wire
