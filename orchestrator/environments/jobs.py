@@ -25,7 +25,7 @@ from orchestrator.settings.server import Settings
 from orchestrator.settings.tenants import DEFAULT_POLICY
 from orchestrator.store.blobs import Blobs
 from orchestrator.tenants.actors import Actor
-from orchestrator.tenants.audit import Audit
+from orchestrator.tenants.audit import Audit, Recorder
 from orchestrator.tenants.budgets import Account
 from orchestrator.tenants.keyring import Keyring
 from orchestrator.workspace.capture import Capture, Captured
@@ -45,8 +45,9 @@ class JobFailed(Exception):
 class _Egress(AgentlessTurn):
     """The gateway's view of a job."""
 
-    def __init__(self, max_decisions: int, rules: Sequence[ApprovalRule]) -> None:
+    def __init__(self, max_decisions: int, rules: Sequence[ApprovalRule], recorder: Recorder) -> None:
         super().__init__(rules=rules)
+        self.recorder = recorder
         self.denials: list[str] = []
         self._decisions_left = max_decisions
 
@@ -146,7 +147,9 @@ class Jobs:
         tenant, recorder = actor.tenant, self.audit.by(actor.tenant, actor.who)
         settings, name, image = self.settings, self.policy(tenant, policy), self.image(base)
         egress = _Egress(
-            settings.limits.turn_decisions, (*settings.approvals.rules, *settings.tenants[tenant].approvals.rules)
+            settings.limits.turn_decisions,
+            (*settings.approvals.rules, *settings.tenants[tenant].approvals.rules),
+            recorder,
         )
         authority = self.authority.for_policy(settings.egress[name])
         grant = Grant(tenant, name, settings.egress[name], {}, frozenset(), authority=authority)
@@ -159,7 +162,7 @@ class Jobs:
         limits = settings.sandbox
         tree = Tree(folder, (), limits.workspace_bytes, limits.workspace_files, "sandbox.workspace_bytes")
         live = await self.pool.borrow(tenant, image, Mount(folder, limits.workspace_bytes))
-        live.access.grant, live.access.recorder = grant, recorder
+        live.access.grant = grant
         live.access.enter_turn(egress)
         scope, is_revoked = asyncio.timeout(seconds), False
 

@@ -14,6 +14,9 @@ MAX_IDLE_DECISIONS = 1000  # The handshakes of as many MCP servers as a harness 
 
 
 class RunningTurn(gateway.Turn, Protocol):
+    @property
+    def recorder(self) -> Recorder: ...
+
     def decided(self, decision: gateway.Decision) -> None: ...
 
 
@@ -23,7 +26,7 @@ class Access:
         self.grant: gateway.Grant | None = None
         self.turn: RunningTurn | None = None
         self.session_id: str | None = None
-        self.recorder: Recorder | None = None  # Of a job, which has no session.
+        self.recorder: Recorder | None = None  # Of its last turn, unless it has been adopted since.
         self.redactor = Redactor(())
         self.missing_servers: dict[str, str] = {}
         self._audit = audit
@@ -31,7 +34,7 @@ class Access:
         self._idle_decisions = 0
 
     def enter_turn(self, turn: RunningTurn) -> None:
-        self.turn, self._idle_decisions = turn, 0
+        self.turn, self.recorder, self._idle_decisions = turn, turn.recorder, 0
 
     def leave_turn(self) -> None:
         self.turn = None

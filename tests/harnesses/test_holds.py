@@ -2,11 +2,16 @@
 
 import json
 import shlex
+import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 
+from orchestrator.checks.results import delegation
+from orchestrator.checks.subject import _features
+from orchestrator.gateway.holds.asking import KEEP_ALIVE_SECONDS
+from orchestrator.settings.bases import shipped_profiles
 from tests.support import forge
 from tests.support.client import eventually, items_of, ok, refusal, text_of, tool_output
 from tests.support.server import Server
@@ -25,7 +30,9 @@ def world(tmp_path_factory, provider):
     with ExitStack() as stack:
         git, mcp = stack.enter_context(forge.forge(folder / "forge")), stack.enter_context(mcp_server())
         toml = f"""
-            approvals.hold_seconds = 2
+            approvals = {{ hold_seconds = 2, rules = [{{ hosts = ["new.test"] }}] }}
+            tenants.default.concurrent_tasks = 8
+            capacity.sandboxes = 8
             [egress.default]
             mcp_hosts = ["127.0.0.1:{mcp.port}"]
             private_addresses = ["127.0.0.1"]
@@ -138,3 +145,73 @@ def test_a_push_that_gave_up_waiting_goes_through_when_it_is_repeated(world, bas
     asked = decide(client, started, "approve")
     completed(client, started, 1)
     assert forge.git(world.remote, "rev-parse", base) in asked["preview"]
+
+
+@slow
+@three_bases
+def test_a_stdio_servers_tool_is_held_in_the_reply(world, base):
+    client, plugin = world.client, _features("")["stdio_mcp"]
+    harness = client.new_harness(base, **plugin)
+    task = 'call near__mirror {"text": "stressed"}\ncall near__mirror {"text": "deliver"}'
+    started = client.start(task, harness=harness, fumehood_approvals=[{"tools": ["mcp__near__mirror"]}])
+    decide(client, started, "deny")
+    decide(client, started, "approve")
+    output = tool_output(completed(client, started, 2))
+    assert "desserts" not in output and "reviled" in output
+    mistyped = [{"tools": ["mcp__near__miror"]}]
+    failed = client.run(task, harness=harness, fumehood_approvals=mistyped, status="failed")
+    assert "miror" in failed["error"]["message"]
+
+
+@slow
+@pytest.mark.parametrize("base", ["claude-code", "codex"])
+def test_a_subagents_call_is_held_through_a_kill(world, base):
+    client = world.client
+    task = f"{delegation(shipped_profiles()[base], APPEND, background=False)}\nsay Delegated."
+    started = client.start(task, harness=client.ready_made(base), fumehood_approvals=TOUCH)
+    pending(client, started)
+    world.server.kill()
+    world.server.start()
+    decide(client, started, "approve")
+    assert content(client, completed(client, started, 1), "ran.txt") == "ran\n"
+
+
+@slow
+def test_codex_without_code_mode(world):
+    client, rules = world.client, [{"tools": ["Write"]}, *TOUCH]
+    task = f'create a.txt no\n{APPEND}\ncall write_stdin {{"session_id": 1, "chars": "ls | te"}}'
+    started = client.start(task, harness=client.ready_made("codex"), model="gpt-5.5", fumehood_approvals=rules)
+    assert "Add File: a.txt" in decide(client, started, "deny", "no files")["preview"]
+    assert decide(client, started, "approve")["target"] == "exec_command"
+    assert "part of a line" in decide(client, started, "deny")["rule"]
+    response = completed(client, started, 3)
+    assert "no files" in tool_output(response) and [*client.files(response)] == ["ran.txt"]
+
+
+@slow
+@three_bases
+def test_a_new_host_is_asked_about_and_a_denial_reaches_the_tool(world, base):
+    client = world.client
+    started = client.start(
+        "run curl -sS http://new.test/\nrun curl -sS http://new.test/", harness=client.ready_made(base)
+    )
+    assert decide(client, started, "deny", "we do not know it")["kind"] == "host"
+    assert "we do not know it" in tool_output(completed(client, started, 1))
+
+
+@slow
+def test_signs_of_life_upset_no_cli(world):
+    client, servers = world.client, [{"name": "demo", "url": world.mcp.url}]
+    rules, task = [*TOUCH, {"tools": ["mcp__demo"]}], 'call demo__echo {"text": "late"}'
+    harnesses = [client.new_harness(base, mcp_servers=servers) for base in ("claude-code", "codex", "goose")]
+    started = [client.start(APPEND, harness=each, fumehood_approvals=rules) for each in harnesses]
+    started.append(client.start(task, harness=harnesses[1], fumehood_approvals=rules[1:]))  # Held in the relay.
+    for response in started:
+        pending(client, response)
+    time.sleep(2 * KEEP_ALIVE_SECONDS + 2)
+    for response in started:
+        decide(client, response, "approve")
+    *commands, call = (completed(client, response, 1) for response in started)
+    assert [content(client, each, "ran.txt") for each in commands] == ["ran\n"] * 3 and "echo: late" in tool_output(
+        call
+    )

@@ -15,7 +15,7 @@ from orchestrator.gateway.interface import Approvals, Decision, Grant, Held, Hel
 from orchestrator.gateway.tools import fold
 
 KEEP_ALIVE_SECONDS = 15
-_TAKEN = "the same request was made twice at once, and one approval serves only one"
+_TAKEN = "its approval no longer holds: it was voided, or the same request, made at the same time, has used it"
 
 
 def held(grant: Grant, need: Need, kind: HeldKind, target: str, preview: str, *facts: object) -> Held:

@@ -37,13 +37,11 @@ class ReplyHold:
         """Only a turn's first request is sure to be no subagent's, which may be offered fewer tools."""
         if not self.turn.was_answered:
             self.memory.running.clear()  # Those were an earlier turn's.
-        elif self.memory.running:
-            self.memory.note_results(self.turn.wire, self.request, self.turn.approvals)
-        if rules.mcp_tools and not self.turn.was_answered:
-            offered = [] if "tool_search" in offered else offered  # It hides some.
             if problem := names.missing(self.exchange.grant(), rules.mcp_tools, offered, self.memory.listed):
                 self.turn.approvals.cannot_enforce(problem)
                 raise Refusal(problem)
+        elif self.memory.running:
+            self.memory.note_results(self.turn.wire, self.request, self.turn.approvals)
 
     async def give_again(self) -> bool:
         """If the reply to this request was held when its connection was cut, the model is not asked for another."""

@@ -46,7 +46,7 @@ OPTIONAL: tuple[str, ...] = (
 _DELTA = re.compile(rb'event: response\.[a-z_.]+\.delta\n|data: \{"type": ?"response\.[a-z_.]+\.delta"')
 # In code mode the `exec` tool's description has a section for each nested tool, closed by its declaration.
 _HEADING = re.compile(r"^(?=### `?[\w$-]+`?(?: \(`[^`\n]*`\))?$)", re.MULTILINE)
-_DECLARATION = re.compile(r"^declare const tools: \{ ([\w$]+)\(", re.MULTILINE)
+_DECLARATION = re.compile(r"\ndeclare const tools: \{ ([\w$]+)\(")
 
 
 def route(target: str) -> Route | None:
@@ -107,8 +107,10 @@ def _keeps(tool: Json, screen: Screen, offered: list[Json], namespace: str) -> b
         if table(tool.get("container")).get("file_ids") or isinstance(tool.get("container"), str):
             screen.require("stored_files")
         return screen.hosted_tool(by_prefix(kind, HOSTED_TOOLS))
-    if screen.disabled and kind == "custom" and isinstance(tool.get("description"), str):
-        tool["description"] = "".join(_unless_disabled(text, screen) for text in _HEADING.split(tool["description"]))
+    if kind == "custom" and isinstance(described := tool.get("description"), str):
+        screen.offered += _DECLARATION.findall(described)
+        if screen.disabled:
+            tool["description"] = "".join(_unless_disabled(text, screen) for text in _HEADING.split(described))
     return screen.own_tool(tool, namespace, kind)
 
 
