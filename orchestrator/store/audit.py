@@ -55,6 +55,8 @@ STORED = AUDIT.select().add_columns(_PREVIOUS_MAC.scalar_subquery(), _TO_MASK.sc
 
 _IN_CHAIN = AUDIT.c.chain == bindparam("chain")
 _LAST = select(AUDIT.c.number, AUDIT.c.mac, AUDIT.c.owner).where(_IN_CHAIN).order_by(AUDIT.c.number.desc()).limit(1)
+# One may be left of an entry that was cut off its chain.
+_TO_SEND = text("INSERT INTO audit_unsent (chain, number) VALUES (:chain, :number) ON CONFLICT DO NOTHING")
 _OWNER = select(SessionRow.user).where(SessionRow.id == bindparam("chain"))
 _TASK_START = (
     STORED.where(_IN_CHAIN, text(IS_TASK_START), AUDIT.c.at_ms <= bindparam("at_ms"))
@@ -89,7 +91,7 @@ def host_name(text: str) -> str | None:
 def add(tx: Transaction, entries: list[Json], *, to_send: bool) -> None:
     rows.insert_all(tx, AuditRow, entries)
     if to_send:
-        rows.insert_all(tx, AuditUnsentRow, [{"chain": each["chain"], "number": each["number"]} for each in entries])
+        tx.connection().execute(_TO_SEND, entries)
 
 
 def end_of(tx: Transaction, chain: str) -> tuple[int, str, str | None]:

@@ -15,6 +15,7 @@ from orchestrator.settings.storage import StorageSettings
 from orchestrator.store import audit
 from orchestrator.store.site import Store
 from orchestrator.tenants.audit import Who
+from orchestrator.tenants.audit.content import Content
 from orchestrator.tenants.audit.proof import Proof
 from tests.benchmarks import spending
 from tests.benchmarks.results import Results
@@ -65,7 +66,7 @@ def rows_of(proof, batch):
         number, mac = ends.get(chain, (0, ""))
         common = {"actor": Who(user, f"key_of_{user}").to_json(), "owner": user, "response": response}
         for step, (kind, own, parts) in enumerate(entries_of(response)):
-            number, content = number + 1, parts and json.dumps(parts)
+            number, content = number + 1, parts and Content(parts).stored
             facts = {"at": round(at + step / 10, 3), "kind": kind, **common, **own}
             if content:
                 facts["digest"] = proof.seals.digest(chain, number, content)
