@@ -151,8 +151,7 @@ def test_it_says_who_ran_a_command_what_that_reached_and_who_allowed_it(record):
 def test_every_entry_has_its_actor(record):
     others = {"sandbox_stop": ("server", None), "approval_decided": ("user", "reviewer")}
     for entry in record.entries:
-        expected = ("server", None) if entry.get("effect") == "completed" else ("user", "dev-1")
-        assert (entry["actor"]["type"], entry["actor"]["user"]) == others.get(entry["kind"], expected), entry
+        assert (entry["actor"]["type"], entry["actor"]["user"]) == others.get(entry["kind"], ("user", "dev-1")), entry
         assert bool(entry["actor"]["key"]) == (entry["actor"]["type"] == "user")
 
 
