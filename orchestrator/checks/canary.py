@@ -65,6 +65,9 @@ class Visitor:
 
     async def audited(self) -> None: ...
 
+    def redact(self, text: str) -> str:
+        return text
+
     def mcp_unavailable(self, server: str, reason: str) -> None: ...
 
     def dial(self, host: str, port: int) -> NoReturn:

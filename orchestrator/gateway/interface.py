@@ -314,6 +314,9 @@ class Sandbox(Protocol):
     async def audited(self) -> None:
         """Waits until all that has been recorded is stored."""
 
+    def redact(self, text: str) -> str:
+        """Masks its session's secret answers."""
+
     def mcp_unavailable(self, server: str, reason: str) -> None: ...
 
     def dial(self, host: str, port: int) -> AbstractAsyncContextManager[Stream]:

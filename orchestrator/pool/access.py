@@ -58,6 +58,9 @@ class Access:
     def _recorder(self) -> Recorder:
         return self.recorder or self._audit.of_last_turn(self._tenant, self.session_id)
 
+    def redact(self, text: str) -> str:
+        return self.redactor.text(text)
+
     def mcp_unavailable(self, server: str, reason: str) -> None:
         if len(self.missing_servers) < MAX_MISSING_SERVERS:
             self.missing_servers.setdefault(server[:200], self.redactor.text(reason)[:500])

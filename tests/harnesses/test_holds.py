@@ -215,3 +215,16 @@ def test_signs_of_life_upset_no_cli(world):
     assert [content(client, each, "ran.txt") for each in commands] == ["ran\n"] * 3 and "echo: late" in tool_output(
         call
     )
+
+
+@slow
+def test_a_restart_cuts_a_scripts_mcp_call_and_its_repeat_joins(world):
+    client, calls, task = world.client, world.mcp.calls, 'call demo__echo {"text": "twice"}'
+    harness = client.new_harness("codex", mcp_servers=[{"name": "demo", "url": world.mcp.url}])
+    calls.clear()
+    started = client.start(f"{task}\n{task}", harness=harness, fumehood_approvals=[{"tools": ["mcp__*"]}])
+    pending(client, started)
+    world.server.kill()
+    world.server.start()
+    decide(client, started, "approve")
+    assert "echo: twice" in tool_output(completed(client, started, 1)) and calls == ["echo"]

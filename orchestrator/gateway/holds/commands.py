@@ -1,8 +1,8 @@
 """Whether a shell command may be one that a pattern names. It errs towards yes, and is no parser. No I/O."""
 
 import re
-from collections.abc import Iterator
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Iterator
+from fnmatch import translate
 
 from orchestrator.protocol import parsing
 
@@ -23,9 +23,9 @@ _LITERAL_OR_COMMENT = re.compile(rf"""({_STRING})|//[^\n]*+|(["'`].*)""", re.DOT
 _ESCAPE = re.compile(r"\\(?:u\{([0-9a-fA-F]{1,5})\}|u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))", re.DOTALL)
 
 
-def wildcards(text: str, pattern: str) -> bool:
-    """Only `*` is special."""
-    return fnmatchcase(text, re.sub(r"([\[?])", r"[\1]", pattern))
+def wildcards(pattern: str) -> Callable[[str], object]:
+    """Whether a text matches. Only `*` is special."""
+    return re.compile(translate(re.sub(r"([\[?])", r"[\1]", pattern))).match
 
 
 def _plain(command: str) -> str:
@@ -43,29 +43,37 @@ class Commands:
         self.text = "\n".join(texts)
         plain = _plain(self.text)
         self.doubt = doubt or ("part of it is worked out as it runs" if _COMPUTED.search(plain) else "")
-        self._words = _words(plain)
+        self._first: dict[str, int] = {}  # Where each word first stands, and last, with its folder and without.
+        self._last: dict[str, int] = {}
+        self._before_expansion: set[str] = set()
+        words = _words(plain)
+        for at, word in enumerate(words):
+            names = (word, word.rpartition("/")[2])
+            for name in (*names, *(f"-{letter}" for letter in (word if _SHORT_FLAGS.fullmatch(word) else ""))):
+                self._first.setdefault(name, at)
+                self._last[name] = at
+            if "$" in "".join(words[at + 1 : at + 2]):
+                self._before_expansion.update(names)
 
     def include(self, pattern: str) -> bool:
         """The pattern's first word, then its others in any order. Short flags count by their letters."""
         if not (wanted := _words(_plain(pattern))):
             return pattern in self.text
-        first, *others = wanted
-        places = [at for at, word in enumerate(self._words) if _is(word, first)]
-        if not places:
+        if not (starts := self._like(wanted[0])):
             return False
-        if any("$" in word for at in places for word in self._words[at + 1 : at + 2]):
-            return True
-        after = dict.fromkeys(self._words[places[0] + 1 :])
-        flags = {letter for word in after if _SHORT_FLAGS.fullmatch(word) for letter in word}
-        return all(
-            set(other) <= flags if _SHORT_FLAGS.fullmatch(other) else any(_is(word, other) for word in after)
-            for other in others
+        start = min(self._first[word] for word in starts)
+        others = (
+            each
+            for word in wanted[1:]
+            for each in ([f"-{letter}" for letter in word[1:]] if _SHORT_FLAGS.fullmatch(word) else [word])
         )
+        is_open = not self._before_expansion.isdisjoint(starts)
+        return is_open or all(any(self._last[word] > start for word in self._like(other)) for other in others)
 
-
-def _is(word: str, wanted: str) -> bool:
-    names = (word, word.rpartition("/")[2])
-    return any(wildcards(name, wanted) for name in names) if "*" in wanted else wanted in names
+    def _like(self, wanted: str) -> list[str]:
+        if "*" not in wanted:
+            return [wanted] if wanted in self._first else []
+        return list(filter(wildcards(wanted), self._first))
 
 
 def _strings(value: object) -> Iterator[str]:
@@ -123,10 +131,6 @@ class Script:
             return "\0" if found[2] else ""
         self._literals.append(text := _ESCAPE.sub(_unescaped, found[1][1:-1]))
         return text if text in ("cmd", "chars") else f'"{len(self._literals) - 1}"'
-
-    def names(self) -> list[str]:
-        """Every word that may name a tool."""
-        return list(dict.fromkeys(re.findall(r"\w{1,256}", self._text)))
 
     def commands(self, shells: list[str]) -> Commands:
         """Unless each is written out where its tool is called, there is no telling what it is."""

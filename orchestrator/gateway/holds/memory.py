@@ -5,21 +5,15 @@ from weakref import WeakKeyDictionary
 from orchestrator.gateway.documents import Json, tables
 from orchestrator.gateway.interface import Approvals, Sandbox, Verdict
 from orchestrator.gateway.tools import MAX_NAME
-from orchestrator.gateway.wires import calls
-from orchestrator.settings.section import Wire
 
 MAX_TOOLS = 2000
 
 
 class Memory:
     def __init__(self) -> None:
-        self.running: dict[str, Verdict] = {}  # By the id of the call, until its result is seen.
+        # Each turn's approved calls by their ids, until their results are seen.
+        self.running: WeakKeyDictionary[Approvals, dict[str, Verdict]] = WeakKeyDictionary()
         self.listed: dict[str, set[str]] = {}  # The tools of each remote MCP server.
-
-    def note_results(self, wire: Wire, request: Json, approvals: Approvals) -> None:
-        for call, _ in calls.in_request(wire, request):
-            if verdict := self.running.pop(call.id or call.name, None):
-                approvals.finished(verdict, "completed")
 
     def note_tools(self, server: str, page: Json) -> None:
         """A list may come in pages."""

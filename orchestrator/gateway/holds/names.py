@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from orchestrator.gateway.addresses import ASK_SERVER, listed
-from orchestrator.gateway.holds.rules import applying, is_mcp, origin_of
+from orchestrator.gateway.addresses import listed
+from orchestrator.gateway.holds.rules import applying, for_each_server, is_mcp, mcp_hosts, origin_of, server_in, servers
 from orchestrator.gateway.interface import Grant
 from orchestrator.gateway.tools import DisabledTools, ToolSet, fold
 from orchestrator.settings.approvals import ApprovalRule, OperatorRule
@@ -13,14 +13,19 @@ def unenforceable(rules: Sequence[ApprovalRule], grant: Grant) -> str | None:
     """Why one cannot be. The operator's are for many harnesses, so they may name what this one does not reach."""
     profile, policy = grant.profile, f"the egress policy '{grant.policy_name}'"
     assert profile
-    servers = sorted((*grant.mcp, *grant.local_mcp, ASK_SERVER))
+    unseen = (
+        [fold(name) for name, place in mcp_hosts(grant).items() if listed(grant.policy.hosts, *place)] if rules else []
+    )
     for rule in applying(rules, grant.base):
         is_general = isinstance(rule, OperatorRule)
         whose = "An approval rule of the operator's" if is_general else "An approval rule"
         for name in rule.tools:
             if is_mcp(name):
-                if not is_general and _server(name) not in map(fold, servers):
-                    return f"{whose} names {name}, but the harness's MCP servers are {', '.join(servers)}."
+                named = set(map(server_in, for_each_server(grant, name)))
+                if not is_general and not named <= set(map(fold, servers(grant))):
+                    return f"{whose} names {name}, but the harness's MCP servers are {', '.join(servers(grant))}."
+                if named.intersection(unseen):
+                    return f"{whose} names {name}, but a shell could call it unseen: it is in hosts of {policy}."
             elif not (meant := profile.tools_named(name)):
                 known = ", ".join((*profile.tools, *profile.web_tools, "shell"))
                 limit = " The rule's `bases` can leave this base out." if is_general else ""
@@ -42,11 +47,9 @@ def missing(grant: Grant, names: Iterable[str], offered: Sequence[str], listed: 
     """`offered` are the tools of a turn's first model request, and `listed` those that remote servers have named."""
     known = [*offered, *(f"mcp__{server}__{tool}" for server, tools in listed.items() for tool in sorted(tools))]
     for name in names:
-        has = list(filter(ToolSet(grant, [f"mcp__{_server(name)}"]).covers, known))
+        has = (
+            [] if name[5:].startswith("*") else list(filter(ToolSet(grant, [f"mcp__{server_in(name)}"]).covers, known))
+        )
         if has and not any(map(ToolSet(grant, [name]).covers, has)) and not DisabledTools(grant).covers(name):
             return f"An approval rule names {name}, but that server has only {', '.join(dict.fromkeys(has))[:500]}."
     return None
-
-
-def _server(name: str) -> str:
-    return fold(name).split("__")[1]

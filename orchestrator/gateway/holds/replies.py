@@ -18,7 +18,7 @@ from orchestrator.gateway.exchange import EVENTS, JSON, Exchange
 from orchestrator.gateway.holds import asking, commands, names, positions
 from orchestrator.gateway.holds.memory import Memory
 from orchestrator.gateway.holds.rules import Rules, tool_use
-from orchestrator.gateway.interface import Grant, Held, HeldKind, Refusal, ToolUse, Turn, Verdict
+from orchestrator.gateway.interface import Held, HeldKind, Refusal, Turn, Verdict
 from orchestrator.gateway.tools import ToolSet
 from orchestrator.gateway.wires import WIRES, calls
 from orchestrator.gateway.wires.calls import Call
@@ -34,14 +34,15 @@ class ReplyHold:
     is_streamed: bool  # As it was asked for.
 
     def before_call(self, rules: Rules, offered: list[str]) -> None:
-        """Only a turn's first request is sure to be no subagent's, which may be offered fewer tools."""
-        if not self.turn.was_answered:
-            self.memory.running.clear()  # Those were an earlier turn's.
-            if problem := names.missing(self.exchange.grant(), rules.mcp_tools, offered, self.memory.listed):
-                self.turn.approvals.cannot_enforce(problem)
-                raise Refusal(problem)
-        elif self.memory.running:
-            self.memory.note_results(self.turn.wire, self.request, self.turn.approvals)
+        # Only a turn's first request is sure to be no subagent's, which may be offered fewer tools.
+        wanted = [] if self.turn.was_answered else rules.mcp_tools
+        if wanted and (problem := names.missing(self.exchange.grant(), wanted, offered, self.memory.listed)):
+            self.turn.approvals.cannot_enforce(problem)
+            raise Refusal(problem)
+        if running := self.memory.running.get(self.turn.approvals):
+            for call, _ in calls.in_request(self.turn.wire, self.request):
+                if verdict := running.pop(call.id or call.name, None):
+                    self.turn.approvals.finished(verdict, "completed")
 
     async def give_again(self) -> bool:
         """If the reply to this request was held when its connection was cut, the model is not asked for another."""
@@ -76,7 +77,8 @@ class ReplyHold:
     async def _deny_some(self, documents: list[Json], size: int, to_store: Callable[[], bytes]) -> bool:
         """Waits for each verdict. Whether it has put anything in place of a call."""
         found = [call for call in calls.in_reply(self.turn.wire, documents) if not call.is_hosted]
-        asked = await compute(size, partial(self._requests, found))
+        rules = Rules(self.turn.approvals.rules, self.exchange.grant())
+        asked = await compute(size * rules.patterns, partial(self._requests, rules, found))
         if not any(asked):
             return False
         stored = await compute(size, lambda: self._stored(to_store()))
@@ -85,16 +87,16 @@ class ReplyHold:
         is_changed = False
         for call, request, verdict in zip(found, asked, verdicts, strict=True):
             if verdict and not (verdict := await self._used(call, request, verdict)).allowed:
-                call.become(*Denial(call.id, call.name, call.namespace, call.arguments, verdict.reason).stand_in)
+                # A secret answer in the stand-in would be spelt in ways that a saved transcript is not searched for.
+                arguments = self.exchange.sandbox.redact(call.arguments)
+                call.become(*Denial(call.id, call.name, call.namespace, arguments, verdict.reason).stand_in)
                 is_changed = True
         return is_changed
 
-    def _requests(self, found: list[Call]) -> list[Held | Verdict | None]:
-        grant = self.exchange.grant()
-        rules, seen = Rules(self.turn.approvals.rules, grant), Counter[tuple[str, str]]()
-        requests = []
+    def _requests(self, rules: Rules, found: list[Call]) -> list[Held | Verdict | None]:
+        requests, seen = [], Counter[tuple[str, str]]()
         for call in found:
-            requests.append(_request(grant, rules, call, seen[key := (call.full_name, call.arguments)]))
+            requests.append(_request(self.exchange, rules, call, seen[key := (call.full_name, call.arguments)]))
             seen[key] += 1
         return requests
 
@@ -115,7 +117,7 @@ class ReplyHold:
         if verdict.allowed and isinstance(request, Held) and request.kind == "mcp" and request.host:
             return verdict  # The relay uses it, when the CLI makes the call.
         if (verdict := await asking.use(self.turn.approvals, verdict)).allowed:
-            self.memory.running[call.id or call.name] = verdict
+            self.memory.running.setdefault(self.turn.approvals, {})[call.id or call.name] = verdict
         return verdict
 
     def _stored(self, reply: bytes) -> str:
@@ -136,31 +138,31 @@ def restore_denied(wire: Wire, request: Json) -> None:
             result.update(calls.failure(wire, denial.result))
 
 
-def _request(grant: Grant, rules: Rules, call: Call, repeats: int) -> Held | Verdict | None:
+def _request(exchange: Exchange, rules: Rules, call: Call, repeats: int) -> Held | Verdict | None:
     """`repeats` counts the same call earlier in its reply. Each needs its own yes."""
     if not (need := rules.for_call(call)):
         return None
     if disabled := rules.disabled_tool(call):
         return Verdict("", False, f"the tool {disabled} is disabled for this harness")
-    tools, arguments = ToolSet(grant, ()), lenient(call.arguments.encode(errors="replace"))
+    tools = ToolSet(grant := exchange.grant(), ())
     if remote := tools.remote(call.full_name):
-        if repeats or (mcp_refusal(grant, remote[0])):
+        if repeats or mcp_refusal(grant, remote[0]):
             return None  # The relay asks about it, or refuses it.
-        request = asking.held_mcp(grant, need, *remote, {"arguments": arguments})
+        request = asking.held_mcp(grant, need, *remote, {"arguments": commands.parsed(call.arguments)})
         return replace(request, call_id=call.id, host=endpoint(grant.mcp[remote[0]].url)[0])
     use = tool_use(grant, call)
     kind: HeldKind = "command" if use.command else "mcp" if tools.server_of(use.name) else "tool"
-    preview = _preview(use)
+    preview = _preview(use.name, exchange.sandbox.redact(use.arguments))  # A secret of several lines is found only now.
     request = asking.held(grant, need, kind, printable(use.name, 200), preview, use.name, use.arguments, repeats)
     return replace(request, call_id=call.id)
 
 
-def _preview(use: ToolUse) -> str:
+def _preview(tool: str, given: str) -> str:
     """Each argument under its name, and a text as it is, since escapes make a command hard to read."""
-    arguments = commands.parsed(use.arguments)
+    arguments = commands.parsed(given)
     if not arguments:
-        return f"{use.name}\n{use.arguments}"
-    lines = [use.name]
+        return f"{tool}\n{given}"
+    lines = [tool]
     for name, value in arguments.items():
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         lines.append(f"{name}: {text}".replace("\n", "\n    "))  # No line of a value can pass for another argument.

@@ -1,10 +1,11 @@
 """Which rules a request falls under. No I/O."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from orchestrator.gateway.addresses import listed
+from orchestrator.gateway.addresses import ASK_SERVER, endpoint, listed, mcp_refusal
 from orchestrator.gateway.holds import commands
 from orchestrator.gateway.interface import Grant, ToolUse
 from orchestrator.gateway.network import literal
@@ -12,6 +13,8 @@ from orchestrator.gateway.origins.rules import WEB_PORTS, Origin, Place, is_loca
 from orchestrator.gateway.tools import DisabledTools, ToolSet, fold
 from orchestrator.gateway.wires.calls import Call
 from orchestrator.settings.approvals import ApprovalRule, OperatorRule
+
+MAX_REFS = 100  # A push of more is held as if it named any.
 
 
 class Need(NamedTuple):
@@ -26,8 +29,28 @@ def is_mcp(name: str) -> bool:
     return name.lower().startswith("mcp__")
 
 
+def servers(grant: Grant) -> list[str]:
+    return sorted((*grant.mcp, *grant.local_mcp, ASK_SERVER))
+
+
+def for_each_server(grant: Grant, name: str) -> list[str]:
+    """`mcp__*` stands for each server that the harness was given, whatever it calls it."""
+    if not name[5:].startswith("*"):
+        return [name]
+    return [f"mcp__{server}{name[6:]}" for server in servers(grant) if server != ASK_SERVER]
+
+
+def server_in(name: str) -> str:
+    return fold(name[5:]).split("__")[0]
+
+
 def applying(rules: Sequence[ApprovalRule], base: str) -> list[ApprovalRule]:
     return [rule for rule in rules if not (isinstance(rule, OperatorRule) and rule.bases and base not in rule.bases)]
+
+
+def mcp_hosts(grant: Grant) -> dict[str, tuple[str, int]]:
+    """Of the remote servers that the relay would dial."""
+    return {name: endpoint(route.url) for name, route in grant.mcp.items() if not mcp_refusal(grant, name)}
 
 
 def origin_of(write: str) -> Origin | None:
@@ -41,8 +64,8 @@ class Rules:
         self._grant = grant
 
     @property
-    def watch_replies(self) -> bool:
-        return any(rule.tools or rule.commands for rule in self._rules)
+    def patterns(self) -> int:
+        return sum(len(rule.tools) + len(rule.commands) for rule in self._rules)
 
     @property
     def mcp_tools(self) -> list[str]:
@@ -83,7 +106,12 @@ class Rules:
         """With those that its script names. A remote server's among them are held when the script calls them."""
         if fold(call.name) not in map(fold, self._grant.script_tools):
             return [call.full_name]
-        return [call.name, *(name for name in commands.Script(call.arguments).names() if not self._is_remote(name))]
+        own = self._grant.profile.tools if self._grant.profile else ()
+        words = dict.fromkeys(re.findall(r"\w+", call.arguments))
+        return [
+            call.name,
+            *(word for word in words if word in own or (word.startswith("mcp_") and not self._is_remote(word))),
+        ]
 
     def disabled_tool(self, call: Call) -> str | None:
         called = (name for name in self.tools_of(call) if name == call.full_name or f"tools.{name}(" in call.arguments)
@@ -91,25 +119,31 @@ class Rules:
 
     def for_write(self, method: str, place: Place, refs: Sequence[str] | None = ()) -> Need | None:
         """`refs` are those that a push changes, or None if it could be for any."""
-        path = unquote(place.path).casefold()
+        path, names = unquote(place.path).casefold(), None
+        if refs is not None and len(refs) <= MAX_REFS:
+            names = [name.casefold() for ref in refs for name in (ref, re.sub("^refs/(heads|tags)/", "", ref))]
 
         def matches(rule: ApprovalRule) -> Iterable[str]:
             for write in rule.writes:
                 verb, url = write.split()
                 below = unquote(urlsplit(url).path).casefold()
-                is_below = any(commands.wildcards(path, below + rest) for rest in ("", "/*", ".git/*"))
+                is_below = any(commands.wildcards(below + rest)(path) for rest in ("", "/*", ".git/*"))
                 if verb in ("*", method) and (url == "*" or (origin_of(write) == place.origin and is_below)):
                     yield f"writes: {write.removeprefix('* ')}"
             for pattern in rule.pushes:
-                full = [(prefix + pattern).casefold() for prefix in ("", "refs/heads/", "refs/tags/")]
-                if refs is None or any(commands.wildcards(ref.casefold(), each) for ref in refs for each in full):
+                if names is None or any(map(commands.wildcards(pattern.casefold()), names)):
                     yield f"pushes: {pattern}"
 
         return self._need(matches)
 
     def for_host(self, host: str, port: int) -> Need | None:
-        """Never for an inspected origin, whose rules a tunnel would get round."""
-        if is_local(host) or any(origin.host == host for origin in self._grant.rules.origins):
+        """Never for an inspected origin or an MCP server, whose rules a tunnel would get round."""
+        if not any(isinstance(rule, OperatorRule) and rule.hosts for rule in self._rules) or is_local(host):
+            return None
+        relayed = [origin.host for origin in self._grant.rules.origins] + [
+            each[0] for each in mcp_hosts(self._grant).values()
+        ]
+        if host in relayed:
             return None
         is_ordinary = port in WEB_PORTS.values() and not literal(host)
         return self._need(
@@ -128,7 +162,7 @@ class Rules:
         return Need(words, any(rule.other_person for _, rule in found), min(rule.expire_seconds for _, rule in found))
 
     def _mcp(self, name: str) -> ToolSet:
-        return ToolSet(self._grant, [name] if is_mcp(name) else [])
+        return ToolSet(self._grant, for_each_server(self._grant, name) if is_mcp(name) else [])
 
     def _meaning(self, name: str) -> Callable[[str], bool]:
         if is_mcp(name):
@@ -137,7 +171,8 @@ class Rules:
         return lambda called: not own.isdisjoint(_own_names(self._grant, called))
 
     def _is_remote(self, name: str) -> bool:
-        return ToolSet(self._grant, ()).remote(name) is not None or fold(name[5:]) in map(fold, self._grant.mcp)
+        remote = list(map(fold, self._grant.mcp))
+        return is_mcp(name) and all(server_in(each) in remote for each in for_each_server(self._grant, name))
 
 
 def _own_names(grant: Grant, called: str) -> list[str]:

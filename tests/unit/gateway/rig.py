@@ -14,6 +14,7 @@ import trustme
 from orchestrator.gateway import Gateway, clients
 from orchestrator.gateway.interface import Grant, Offer, Refusal, Reservation, Verdict
 from orchestrator.gateway.origins.authority import Authority
+from orchestrator.protocol.redaction import Redactor
 from orchestrator.settings.approvals import ApprovalSettings
 from orchestrator.settings.gateway import EgressPolicy, GatewaySettings
 from orchestrator.settings.providers import Provider
@@ -142,6 +143,7 @@ class FakeSandbox:
     def __init__(self, grant, turn):
         self.grant, self.turn = grant, turn
         self.decisions, self.unavailable, self.listening = [], [], []
+        self.secrets = []
         self.servers = {}  # From a port inside the sandbox to one that the test opened.
 
     def decided(self, decision):
@@ -150,6 +152,9 @@ class FakeSandbox:
 
     async def audited(self):
         pass
+
+    def redact(self, text):
+        return Redactor(self.secrets).text(text)
 
     def mcp_unavailable(self, server, reason):
         self.unavailable.append((server, reason))

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.gateway.holds.names import unenforceable
 from orchestrator.gateway.holds.rules import Rules, tool_use
@@ -12,7 +12,7 @@ from orchestrator.gateway.interface import McpRoute
 from orchestrator.gateway.origins.rules import Place
 from orchestrator.gateway.wires.calls import Call
 from orchestrator.scripted_model import code_mode
-from orchestrator.settings.approvals import ApprovalRule, OperatorRule
+from orchestrator.settings.approvals import ApprovalRule, ApprovalRules, ApprovalSettings, OperatorRule
 from orchestrator.settings.bases import shipped_profiles
 from tests.unit.gateway.rig import grant
 
@@ -70,7 +70,7 @@ def test_each_bases_shell_is_known_under_every_name(base):
         assert need(base, call(tool, {"commands": ["git", "push"]}), tools=["BASH"])
     assert need(base, call(PROFILES[base].tools_named("shell")[0], {"cmd": ["git", "push"]}), commands=["git push"])
     spelt = PROFILES[base].acp.mcp_tool_name.replace("${server}", "near").replace("${tool}", "wipe")
-    for name in ("mcp__near__wipe", "mcp__near", "MCP__near__*"):
+    for name in ("mcp__near__wipe", "mcp__near", "MCP__near__*", "mcp__*", "mcp__*__wipe"):
         assert need(base, call(spelt, {}), tools=[name])
     assert not need(base, call(spelt, {}), tools=["mcp__near__wip", "mcp__far-off", "shell"])
 
@@ -179,6 +179,7 @@ def test_a_faulty_rule_is_refused(rule):
         (OperatorRule(tools=["mcp__other__x"]), {}, None),
         (ApprovalRule(tools=["mcp__far-off__x", "write", "WebSearch"]), {}, None),
         (ApprovalRule(tools=["WebSearch"]), {"provider_tools": ["web_search"]}, "provider runs"),
+        (OperatorRule(tools=["mcp__*__x"]), {"mcp_hosts": ["mcp.test"], "hosts": ["*.test"]}, "could call it unseen"),
         (ApprovalRule(pushes=["*"]), {"hosts": ["git.test"]}, "no git remote"),
         (ApprovalRule(writes=["https://api.test"]), {}, "does not inspect"),
         (OperatorRule(writes=["https://api.test"]), {}, None),
@@ -188,3 +189,29 @@ def test_a_faulty_rule_is_refused(rule):
 def test_a_rule_that_would_hold_nothing_is_refused(rule, policy, words):
     problem = unenforceable([rule], on("codex", **policy))
     assert words in problem if words else problem is None
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"tools": ["Bsah"]},
+        {"tools": ["Read"], "bases": ["codex"]},
+        {"hosts": ["*"], "bases": ["codx"]},
+        {"writes": ["https://apj.test"]},
+    ],
+)
+def test_the_operators_slip_is_found_when_the_settings_are_read(rule):
+    good = {"tools": ["read", "mcp__a"], "writes": ["PUT https://API.test:443/x"]}
+    policy = grant(api={"a": {"url": "https://api.test", "allow": ["PUT /x"]}}).policy
+    with pytest.raises(ValueError, match=r"^approvals\.rules\.1\."):
+        ApprovalSettings(rules=[good, rule]).check("approvals", PROFILES, [policy])
+
+
+def test_a_clients_rules_are_few():
+    with pytest.raises(ValidationError, match="at most 100"):
+        TypeAdapter(ApprovalRules).validate_python([{"commands": ["a"] * 60}] * 2)
+
+
+def test_no_yes_opens_a_way_round_the_mcp_relay():
+    rules = Rules([OperatorRule(hosts=["*"])], on("codex", mcp_hosts=["mcp.test"]))
+    assert rules.for_host("other.test", 443) and not rules.for_host("mcp.test", 443)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.adapters.refusals import DENIED
+from orchestrator.adapters.refusals import DENIED, Denial
 from orchestrator.gateway import sse as events_of
 from orchestrator.gateway.holds import asking
 from orchestrator.gateway.wires import calls
@@ -303,3 +303,15 @@ def test_a_call_with_no_name_of_its_own_can_be_denied_too():
     assert (call.name, json.loads(call.arguments)) == ("local_shell", item["action"])
     call.become(DENIED, "{}")
     assert item == {"type": "function_call", "call_id": "a", "name": DENIED, "arguments": "{}"}
+
+
+async def test_a_secret_answer_is_in_neither_the_preview_nor_the_stand_in(rig):
+    secret = 'first "line"\nsecond line'
+    box, approvals, _ = await start(rig, "chat", answer("chat", ("a", "Bash", {"command": f"git push {secret}"})))
+    box.secrets, request = [secret], Asking(box)
+    assert (await approvals.decide(0, "no")).preview == "Bash\ncommand: git push [redacted]"
+    await request.task
+    assert (
+        b"second" not in request.received
+        and "second" not in Denial.of("a", "", "", request.received.decode()).arguments
+    )
