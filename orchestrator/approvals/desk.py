@@ -129,7 +129,7 @@ class Desk:
         return self.is_open and await self._do(partial(self._use, verdict))
 
     def finished(self, verdict: Verdict, outcome: Outcome) -> None:
-        if self._rows[verdict.id].state == State.STARTED:
+        if (row := self._rows.get(verdict.id)) and row.state == State.STARTED:  # It may be an earlier turn's.
             self._outcomes.setdefault(verdict.id, _OUTCOMES[outcome])
             self._alarm.rung.set()
 

@@ -8,6 +8,8 @@ from tests.approvals.team import ITEM, decide
 from tests.protocol.checks import calls_about, nonce
 from tests.support.client import eventually, items_of, ok, refusal, session_of, text_of, tool_output
 
+ODD = "a\0b\ud83dz"
+
 
 def test_another_person_sees_and_decides_one_request_and_nothing_else(team):
     task, request = team.hold("run touch made", rules=[{"commands": ["touch"], "other_person": True}])
@@ -83,6 +85,13 @@ def test_the_agent_cannot_forge_a_request_or_a_decision_and_a_check_cannot_wait(
     assert items_of(response, ITEM) == team.records(response) == [] and team.posts("/issues/check") == 0
     assert "nobody can be asked" in response["metadata"]["fumehood_check"]["output"]
     refusal(team.sender.post_task([item], after=response), 400, "invalid_input")
+
+
+def test_a_request_may_hold_any_character(team):
+    task, request = team.hold(f"call Bash {json.dumps({'command': 'touch a', 'description': ODD})}")
+    assert "a\0b" in request["preview"] and "z" in request["preview"].partition("a\0b")[2]
+    ok(decide(team.dev, request))
+    assert team.dev.finished(task)["status"] == "completed" and team.files(task) == ["a"]
 
 
 def test_deleting_voids_a_request_and_erases_it(team):
