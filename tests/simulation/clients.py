@@ -146,6 +146,7 @@ class Clients:
             script = replace(script, **pick(({"steps": 1}, {"steps": 1}, {"steps": 2}, {"steps": 0, "repeats": 2})))
         body = {"input": script.prompt, "model": MODEL, **pick(({"stream": True}, {"background": True}, {}))}
         if is_held:
+            body["background"] = not body.get("stream")  # A reviewer has to hear of it.
             body["fumehood_approvals"] = [{"commands": ["echo"], "expire_seconds": pick((1, 3, 3))}]
         if parent:
             body |= {"previous_response_id": parent.id, "branch": is_branch}

@@ -19,9 +19,10 @@ import structlog
 
 from orchestrator.sandbox.engine import EngineError
 from orchestrator.settings.server import Settings
+from orchestrator.settings.tenants import TenantSettings
 from orchestrator.store.database import StoreError, StoreUnavailable
 from orchestrator.store.site import Store
-from tests.simulation import invariants, transitions
+from tests.simulation import invariants, spending, transitions
 from tests.simulation.claude import Witness
 from tests.simulation.clients import Clients
 from tests.simulation.clock import START, Clock, Stuck
@@ -133,6 +134,8 @@ class World:
             data_dir=self.folder,
             reconcile_seconds=pick((2, 10)),
             lease_seconds=1,
+            prices=spending.prices(MODEL),
+            tenants={"default": TenantSettings(money=pick(({}, {"usd_per_day": 1000})))},
             sandbox=changed(base.sandbox, park_after_seconds=pick((0.05, 0.3, 300))),
             pool=changed(base.pool, size=pick((0, 0, 1, 2))),
             capacity=changed(base.capacity, sandboxes=pick((1, 2, 3, 200, 200)), wait_seconds=pick((0.5, 10))),
@@ -158,6 +161,7 @@ class World:
                 await self.faults.end()
                 await self._until_up()
                 await invariants.check_turns(self)
+                spending.check_spending(self)
             async with asyncio.timeout(3 * invariants.TRIES * invariants.LEAP_SECONDS):
                 await invariants.check_nothing_is_left(self)
         except TimeoutError:
