@@ -26,6 +26,7 @@ class Updates(BaseModel):
     block: int = 0
     kind: TextKind | None = None
     announced: dict[str, str] = Field(default={})  # Call id to name, until the arguments are known.
+    titles: dict[str, str] = Field(default={})  # Of those among them that came with nothing else.
     started: list[str] = Field(default=[])
     mcp_calls: list[str] = Field(default=[])  # Those of `started` that went to an MCP server.
     printed: dict[str, str] = Field(default={})  # Call id to output, from CLIs that stream it as a terminal's.
@@ -47,6 +48,7 @@ class Updates(BaseModel):
         if completed:  # Some CLIs never report the end of a call.
             events += [ToolResult(call, "") for call in self.started]
         self.announced, self.started, self.mcp_calls, self.printed, self.error = {}, [], [], {}, ""
+        self.titles = {}
         return events
 
     def _text(self, kind: TextKind, text: str) -> list[AgentEvent]:
@@ -81,7 +83,9 @@ class Updates(BaseModel):
             # goose says only with the result which call it has refused.
             if not (finished or (known and (name or arguments))):
                 self.announced[call] = name
+                self.titles |= {call: str(update["title"])[:_MAX_NAME]} if known and "rawInput" not in update else {}
                 return []
+            update = ({"title": self.titles.pop(call)} if call in self.titles else {}) | update
             # The model never finished this call. The text before it stays open, since it may be about to start again.
             if status == "failed" and (cut := self.dialect.cut_call_pattern) and re.search(cut, turns.to_json(update)):
                 return []

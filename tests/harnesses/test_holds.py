@@ -11,6 +11,7 @@ import pytest
 from orchestrator.checks.results import delegation
 from orchestrator.checks.subject import _features
 from orchestrator.gateway.holds.asking import KEEP_ALIVE_SECONDS
+from orchestrator.scripted_model.reply import Call, Reply
 from orchestrator.settings.bases import shipped_profiles
 from tests.support import forge
 from tests.support.client import eventually, items_of, ok, refusal, text_of, tool_output
@@ -228,3 +229,22 @@ def test_a_restart_cuts_a_scripts_mcp_call_and_its_repeat_joins(world):
     world.server.start()
     decide(client, started, "approve")
     assert "echo: twice" in tool_output(completed(client, started, 1)) and calls == ["echo"]
+
+
+@slow
+@three_bases
+def test_of_two_calls_in_one_reply_only_the_approved_one_runs(world, base, monkeypatch):
+    def twice(reply, call, add=Reply.add_call):
+        add(reply, call)
+        add(reply, Call(call.tool, json.loads(json.dumps(call.arguments).replace("ran.txt", "other.txt"))))
+
+    monkeypatch.setattr(Reply, "add_call", twice)
+    client = world.client
+    started = client.start(f"think both\n{APPEND}", harness=client.ready_made(base), fumehood_approvals=TOUCH)
+    eventually(lambda: len(ok(client.get("/v1/approvals", params={"response": started["id"]}))["data"]) == 2, 90)
+    approved = decide(client, started, "approve")["preview"]
+    decide(client, started, "deny", "one is enough")
+    response = completed(client, started, 2)
+    [written] = client.files(response)
+    assert written in approved and "one is enough" in tool_output(response)
+    assert len(items_of(response, "function_call")) == len(items_of(response, "function_call_output")) == 2

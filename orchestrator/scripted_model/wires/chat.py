@@ -67,11 +67,13 @@ def stream(reply: Reply, request: Json, used: Input) -> Iterator[Frame]:
         return envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
 
     yield data(chunk({"role": "assistant", "content": ""}))
+    index = -1
     for block in _shown(reply, request):
         if block.call:
-            yield data(chunk({"tool_calls": [{"index": 0, **_tool_call(block.call.tool, "")}]}))
+            index += 1
+            yield data(chunk({"tool_calls": [{"index": index, **_tool_call(block.call.tool, "")}]}))
         for text in block.deltas:
-            arguments = [{"index": 0, "function": {"arguments": text}}]
+            arguments = [{"index": index, "function": {"arguments": text}}]
             yield data(chunk({"tool_calls": arguments} if block.call else {FIELDS[block.kind]: text}), is_delta=True)
     ending = chunk({}, FINISH_REASONS.get(reply.stop, reply.stop))
     yield data(ending | {"usage": _usage(reply, used)} if is_mistral(request) else ending)
