@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy
 from alembic import command
 from alembic.config import Config
-from sqlalchemy import delete, update
+from sqlalchemy import delete, insert, update
 from sqlmodel import SQLModel, col, select
 
 from orchestrator.store import charges, events, progress, rows
@@ -37,7 +37,7 @@ def change_something(tx, chance, number):
     blobs = [{"owner": owner, "name": f"{number}-{n}", "tenant": tenant, "size": n, "pinned": True} for n in range(5)]
     chance.choice(
         (
-            lambda: tx.add(ResponseRow(tenant=tenant, size=size, **response)),
+            lambda: tx.exec(insert(ResponseRow).values(tenant=tenant, size=size, **response)),
             lambda: rows.insert_all(tx, BlobRow, blobs),
             lambda: charges.put(tx, tenant, owner, "events", size),
             lambda: charges.add(tx, tenant, owner, "names", size),
