@@ -218,7 +218,9 @@ class Settings(BaseSettings):
             has_key = own.api_key or any(name in tenant.provider_keys for tenant in self.tenants.values())
             if own.cloud and not (own.cloud.identity or has_key):
                 raise ValueError(f"providers.{name} has no credential: set api_key, or {own.cloud.choices}")
+        self.approvals.check("approvals", self.bases, self.egress.values())
         for name, tenant in self.tenants.items():
+            tenant.approvals.check(f"tenants.{name}.approvals", self.bases, self.egress.values())
             for policy in set(tenant.egress) - self.egress.keys():
                 raise ValueError(f"tenants.{name}.egress: there is no [egress.{policy}]")
             for provider in tenant.provider_keys.keys() - providers.keys():

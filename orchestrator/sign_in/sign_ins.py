@@ -27,6 +27,7 @@ from orchestrator.store.tables.sign_in import SignInRow
 from orchestrator.tenants import keys
 from orchestrator.tenants.actors import Actor
 from orchestrator.tenants.audit import Audit, Who
+from orchestrator.tenants.audit.kinds import Kind
 from orchestrator.tenants.keyring import Keyring
 
 if TYPE_CHECKING:
@@ -183,7 +184,7 @@ class SignIns:
         self._record(tx, actor, identity, "key_created", key=key.id, user=key.user)
         return actor
 
-    def _record(self, tx: Transaction, actor: Actor, identity: Identity, kind: str, **facts: object) -> None:
+    def _record(self, tx: Transaction, actor: Actor, identity: Identity, kind: Kind, **facts: object) -> None:
         recorder = self._audit.by(actor.tenant, Who(actor.user, actor.key))
         subject = printable(identity.claims["sub"], 255)
         recorder.append(tx, kind, content=None, provider=identity.provider, subject=subject, role=actor.role, **facts)

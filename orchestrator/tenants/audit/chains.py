@@ -23,6 +23,7 @@ from orchestrator.store.heads import NO_HEAD
 from orchestrator.store.site import Store
 from orchestrator.tenants.audit.batch import Batch, Draft
 from orchestrator.tenants.audit.content import LEAST_BYTES, Content
+from orchestrator.tenants.audit.kinds import Kind
 from orchestrator.tenants.audit.proof import Proof
 from orchestrator.tenants.audit.who import SERVER, Who
 
@@ -63,10 +64,10 @@ class Recorder:
     session_id: str | None
     response: str | None
 
-    def record(self, kind: str, *, content: Mapping[str, str] | None = None, **facts: Any) -> None:
+    def record(self, kind: Kind, *, content: Mapping[str, str] | None = None, **facts: Any) -> None:
         self.audit.queue(self._draft(kind, content, facts))
 
-    def append(self, tx: Transaction, kind: str, *, content: Mapping[str, str] | None = None, **facts: Any) -> None:
+    def append(self, tx: Transaction, kind: Kind, *, content: Mapping[str, str] | None = None, **facts: Any) -> None:
         self.audit.write(tx, [self._draft(kind, content, facts)])
 
     def _draft(self, kind: str, parts: Mapping[str, str] | None, facts: dict[str, Any]) -> Draft:

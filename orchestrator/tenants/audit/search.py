@@ -15,6 +15,7 @@ from orchestrator.store.audit import END_OF_TIME_MS, host_name
 from orchestrator.store.audit_search import Filters, Place
 from orchestrator.store.site import Store
 from orchestrator.store.tables import Json
+from orchestrator.tenants.audit.kinds import KINDS
 from orchestrator.tenants.audit.proof import Proof
 
 T = TypeVar("T")
@@ -125,8 +126,8 @@ def _id(text: str) -> str:
 
 
 def _kind(text: str) -> str:
-    if not re.fullmatch(r"[a-z_]{1,100}", text := text.strip().lower()):
-        raise ValueError("expected a kind of entry, such as tool_call")
+    if (text := text.strip().lower()) not in KINDS:
+        raise ValueError(f"expected one of {', '.join(KINDS)}")
     return text
 
 
