@@ -92,7 +92,7 @@ class Rules:
             for name in rule.tools:
                 if any(map(self._meaning(name), names)):
                     yield f"tools: {name}"
-                elif any_tool and not self._is_remote(name):
+                elif any_tool and self._runs_inside(name):
                     yield f"tools: {name} (its script works out which tool to call)"
             for pattern in rule.commands if shell else ():
                 if shell and shell.include(pattern):
@@ -110,7 +110,7 @@ class Rules:
         words = dict.fromkeys(re.findall(r"\w+", call.arguments))
         return [
             call.name,
-            *(word for word in words if word in own or (word.startswith("mcp_") and not self._is_remote(word))),
+            *(word for word in words if word in own or (word.startswith("mcp_") and self._runs_inside(word))),
         ]
 
     def disabled_tool(self, call: Call) -> str | None:
@@ -170,9 +170,10 @@ class Rules:
         own = set(map(fold, self._grant.profile.tools_named(name) if self._grant.profile else ()))
         return lambda called: not own.isdisjoint(_own_names(self._grant, called))
 
-    def _is_remote(self, name: str) -> bool:
-        remote = list(map(fold, self._grant.mcp))
-        return is_mcp(name) and all(server_in(each) in remote for each in for_each_server(self._grant, name))
+    def _runs_inside(self, name: str) -> bool:
+        """Then no relay will see the call."""
+        local = [fold(server) for server in (*self._grant.local_mcp, ASK_SERVER)]
+        return not is_mcp(name) or any(server_in(each) in local for each in for_each_server(self._grant, name))
 
 
 def _own_names(grant: Grant, called: str) -> list[str]:

@@ -119,6 +119,7 @@ def test_a_script_is_held_for_the_tools_that_it_may_call():
     assert held("tools.mcp__near__wipe({})", "mcp__near__wipe") and held("tools[x](y)", "mcp__near__wipe")
     for script in ("tools.mcp__far_off__wipe({})", "tools[x](y)"):  # The relay holds these.
         assert not held(script, "mcp__far-off__wipe") and not held(script, "mcp__far-off")
+    assert not held("tools[x](y)", "mcp__absent__wipe")
     assert tool_use(on("codex"), call("exec", code_mode.run('echo "a"'))).command == 'echo "a"'
 
 

@@ -10,6 +10,7 @@ from types import FunctionType, ModuleType, SimpleNamespace
 import pytest
 
 import orchestrator
+from orchestrator.gateway.errors import Reject
 from orchestrator.gateway.mcp.remote import Remote
 from orchestrator.gateway.origins.keeper import AuthorityKeeper
 from orchestrator.gateway.providers import Providers
@@ -53,7 +54,7 @@ def test_an_offer_holds_no_key_and_resolves_to_that_of_the_tenant_who_calls(site
     assert planted_in(offer) == []
     assert planted_in(site.providers.with_credentials("acme", offer)) == ["planted-acme"]
     assert planted_in(site.providers.with_credentials("default", offer)) == ["planted-operator"]
-    with pytest.raises(KeyError):
+    with pytest.raises(Reject):
         site.providers.with_credentials("strict", offer)
 
 
