@@ -80,8 +80,10 @@ class Server:
         options = {"cwd": self.folder, "env": self.environment, "capture_output": True, "text": True} | options
         return subprocess.run([FUMEHOOD, *map(str, arguments)], **{"timeout": 240} | options)
 
-    def new_key(self, tenant):
-        return json.loads(self.command("keys", "create", "--tenant", tenant, "--json", check=True).stdout)["key"]
+    def new_key(self, tenant, *options):
+        return json.loads(self.command("keys", "create", "--tenant", tenant, *options, "--json", check=True).stdout)[
+            "key"
+        ]
 
     @property
     def log(self):
