@@ -10,6 +10,7 @@ from starlette.responses import Response
 from orchestrator.api import (
     approvals,
     audit,
+    chat,
     collaborators,
     discovery,
     environment_files,
@@ -17,6 +18,7 @@ from orchestrator.api import (
     files,
     harnesses,
     health,
+    inside,
     metrics,
     openapi,
     pages,
@@ -24,8 +26,10 @@ from orchestrator.api import (
     sessions,
     shares,
     sign_in,
+    steering,
     usage,
     users,
+    webhooks,
     workspaces,
 )
 from orchestrator.api.bodies import JsonResponse
@@ -47,6 +51,10 @@ ROUTERS = tuple(
         collaborators,
         environments,
         environment_files,
+        chat,
+        steering,
+        inside,
+        webhooks,
         approvals,
         users,
         sign_in,

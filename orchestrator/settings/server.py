@@ -29,12 +29,15 @@ from orchestrator.settings.kubernetes import KubernetesSettings
 from orchestrator.settings.limits import Limits
 from orchestrator.settings.money import PriceSettings, price_problems
 from orchestrator.settings.providers import KNOWN_MODELS, Model, Provider
+from orchestrator.settings.queue import QueueSettings
 from orchestrator.settings.sandbox import CapacitySettings, DockerSettings, PoolSettings, SandboxSettings
 from orchestrator.settings.section import Wire
 from orchestrator.settings.sign_in import SignInSettings
 from orchestrator.settings.storage import StorageSettings
 from orchestrator.settings.tenants import DEFAULT_POLICY, DEFAULT_TENANT, TenantSettings
+from orchestrator.settings.traces import TraceSettings
 from orchestrator.settings.web import HeaderValue, Url
+from orchestrator.settings.webhooks import WebhookSettings
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$")]
 VENDOR_WIRES: dict[str, tuple[Wire, ...]] = {
@@ -48,7 +51,7 @@ DEFAULT_FILE = Path("fumehood.toml")
 RELOADED = (
     *(f"{vendor}_{part}" for vendor in VENDOR_WIRES for part in ("api_key", "base_url", "models")),
     *("anthropic_workspace_id", "providers", "egress", "tenants", "api_key", "metrics_key", "public_url"),
-    *("sign_in", "approvals", "prices", "audit"),
+    *("sign_in", "approvals", "prices", "audit", "queue", "webhooks"),
 )
 
 
@@ -109,6 +112,9 @@ class Settings(BaseSettings):
     approvals: ApprovalSettings = ApprovalSettings()
     audit: AuditSettings = AuditSettings()
     prices: PriceSettings = Field(default={})
+    queue: QueueSettings = QueueSettings()
+    webhooks: WebhookSettings = WebhookSettings()
+    traces: TraceSettings = TraceSettings()
     limits: Limits = Limits()
     sandbox: SandboxSettings = SandboxSettings()
     capacity: CapacitySettings = CapacitySettings()

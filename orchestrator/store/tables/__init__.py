@@ -6,7 +6,11 @@ from sqlalchemy import Index, String, UniqueConstraint, false, text
 from sqlmodel import Field, SQLModel
 
 from orchestrator.store.tables import approvals as approvals
+from orchestrator.store.tables import chats as chats
+from orchestrator.store.tables import queue as queue
 from orchestrator.store.tables import sign_in as sign_in
+from orchestrator.store.tables import steering as steering
+from orchestrator.store.tables import webhooks as webhooks
 from orchestrator.store.tables.audit import AuditRow as AuditRow
 from orchestrator.store.tables.columns import Json as Json
 from orchestrator.store.tables.columns import big, json_column

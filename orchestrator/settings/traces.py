@@ -1,0 +1,7 @@
+"""Where traces go."""
+
+from orchestrator.settings.section import Section
+
+
+class TraceSettings(Section):
+    pass

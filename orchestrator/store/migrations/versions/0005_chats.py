@@ -1,0 +1,8 @@
+"""What finds a chat its session."""
+
+revision = "0005"
+down_revision = "0004"
+
+
+def upgrade() -> None:
+    pass

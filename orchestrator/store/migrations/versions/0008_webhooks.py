@@ -1,0 +1,8 @@
+"""Calls that are owed to receivers."""
+
+revision = "0008"
+down_revision = "0007"
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,1 @@
+"""What finds a chat its session."""

@@ -1,0 +1,1 @@
+"""Calls that are owed to receivers."""
