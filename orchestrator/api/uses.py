@@ -12,7 +12,7 @@ from orchestrator.sessions import claims, eraser
 from orchestrator.settings import server
 from orchestrator.sign_in import sign_ins
 from orchestrator.store import blobs, site
-from orchestrator.tenants import metrics
+from orchestrator.tenants import keyring, metrics
 from orchestrator.turns import admission, runner
 
 
@@ -31,6 +31,7 @@ Doors = Annotated[callers.Doors, _provided("doors")]
 Environments = Annotated[lifecycle.Environments, _provided("environments")]
 Eraser = Annotated[eraser.Eraser, _provided("eraser")]
 Harnesses = Annotated[registry.Harnesses, _provided("harnesses")]
+Keyring = Annotated[keyring.Keyring, _provided("keyring")]
 Metrics = Annotated[metrics.Metrics, _provided("metrics")]
 Pool = Annotated[pool.Pool, _provided("pool")]
 Runner = Annotated[runner.Runner, _provided("runner")]

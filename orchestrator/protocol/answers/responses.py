@@ -113,6 +113,7 @@ class Response(TypedDict):
     background: NotRequired[bool]
     usage: Usage | None
     reasoning: NotRequired[AppliedReasoning]
+    text: NotRequired[Annotated[dict[str, Any], Field(description="Holds the task's `format`, if it asked for JSON.")]]
     metadata: ResponseMetadata
     parallel_tool_calls: NotRequired[bool]
     tool_choice: NotRequired[str]
