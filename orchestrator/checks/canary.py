@@ -53,6 +53,8 @@ async def listening() -> AsyncIterator[Canary]:
 class Visitor:
     """A sandbox and its running turn, as the gateway sees them. Its provider is the canary."""
 
+    guest = None
+
     def __init__(self, canary: Canary, policy: EgressPolicy, authority: Authority | None = None) -> None:
         self.grant = Grant("doctor", "doctor", policy, {}, frozenset(), authority=authority)
         url, model = f"http://127.0.0.1:{canary.port}", Model(name=MODEL)

@@ -14,6 +14,7 @@ Output = TextDelta | TextDone | TextAbandoned | ToolCall | ToolResult
 MAX_OPEN_BLOCKS = 64
 # A confirmed message stays open under this key until something follows it, so that files can be cited on the last.
 _CONFIRMED = "confirmed"
+DRAFT = "fumehood_draft"
 WAIT = "fumehood_wait"
 APPROVAL = "fumehood_approval_request"
 
@@ -38,6 +39,7 @@ class Assembler:
         self.open_blocks: dict[str, int] = {}
         self.count = 0
         self.size = 0
+        self.drafts = False  # A typed answer is the only message. All that the agent says is shown as reasoning.
         self._items: list[Json] = []
         self._streamed: dict[int, list[str]] = {}
         self._lines: list[str] = []
@@ -78,7 +80,7 @@ class Assembler:
     def feed(self, event: Output) -> None:
         match event:
             case TextDelta(kind, key, text):
-                self._append(kind, f"{kind}:{key[:200]}", text)
+                self._append(self._shown_as(kind), f"{kind}:{key[:200]}", text)
             case TextDone(kind, key, text):
                 self._confirm(kind, key, text)
             case TextAbandoned():
@@ -96,10 +98,19 @@ class Assembler:
 
     def go_on(self, text: str) -> None:
         """Adds to the last message if that is still open, and else begins one."""
+        if self.drafts:
+            return
         last = len(self._items) - 1
         open_keys = (key for key, index in self.open_blocks.items() if index == last)
         is_message = self._items and self._items[last]["type"] == "message"
         self._append("message", next(open_keys, "rest") if is_message else "rest", text)
+
+    def answer(self, text: str) -> None:
+        """The one message of a turn that has drafts."""
+        self._append("message", _CONFIRMED, text)
+
+    def add_whole(self, item: Json, status: str = "completed") -> None:
+        self._done(self._add(item), item, status)
 
     def begin_wait(self, call: int, message: str, retry_at: int) -> None:
         """One item for a model call, however often it is tried."""
@@ -125,13 +136,16 @@ class Assembler:
             options = "".join(f"\n- {option['id']}: {option['label']}" for option in question.get("options", ()))
             self._confirm("message", new_id("question"), question["prompt"] + options)
         cited = self.open_blocks.get(_CONFIRMED)
-        if cited is None and citations:
+        if cited is None and citations and not self.drafts:
             messages = [index for index in self.open_blocks.values() if self._items[index]["type"] == "message"]
             cited = messages[-1] if messages else self._open("message", _CONFIRMED)
         for key, index in list(self.open_blocks.items()):
             self._close(key, "completed" if key == _CONFIRMED else "incomplete", citations if index == cited else ())
         if question:
-            self._done(self._add(question), question)
+            self.add_whole(question)
+
+    def _shown_as(self, kind: TextKind) -> TextKind:
+        return "draft" if self.drafts and kind == "message" else kind
 
     def _append(self, kind: TextKind, key: str, text: str) -> None:
         if not text:
@@ -159,10 +173,10 @@ class Assembler:
             if not text.startswith(streamed):
                 self._abandon(block)
                 streamed = ""
-            self._append(kind, block, text[len(streamed) :])
+            self._append(self._shown_as(kind), block, text[len(streamed) :])
         if block not in self.open_blocks:
             return
-        if kind == "reasoning":
+        if self._shown_as(kind) != "message":
             self._close(block, "completed")
         else:
             self._close_confirmed()
@@ -179,7 +193,8 @@ class Assembler:
             part = {"type": "output_text", "text": "", "annotations": []}
             self._emit_in(index, "content_part.added", content_index=0, part=part)
         else:
-            index = self._add({"id": new_id("rs"), "type": "reasoning", "summary": []})
+            item: Json = {"id": new_id("rs"), "type": "reasoning", "summary": []}
+            index = self._add(item | {DRAFT: True} if kind == "draft" else item)
             part = {"type": "summary_text", "text": ""}
             self._emit_in(index, "reasoning_summary_part.added", summary_index=0, part=part)
         self.open_blocks[key] = index

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-TextKind = Literal["message", "reasoning"]
+TextKind = Literal["message", "reasoning", "draft"]
 
 
 @dataclass(frozen=True, slots=True)

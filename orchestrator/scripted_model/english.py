@@ -7,6 +7,7 @@ from orchestrator.scripted_model.script import Step, parse
 from sandbox_agent import layout
 
 ANSWER = "The user answered:"
+CORRECTION = "Your answer was refused:"
 RESUME = "Continue the task that was cut off."
 # The suite judges streaming only on a task that lasts over half a second.
 SHORT_STALL = "0.6"
@@ -22,6 +23,13 @@ def understand(text: str, context: str) -> list[Step]:
     if text.startswith(ANSWER) and layout.SECRETS not in text:
         return [_say(f"ANSWERED {text.removeprefix(ANSWER).strip()}")]
     return _steps(text, context) or ([_say("RECEIVED")] if layout.SECRETS in text else [])
+
+
+def corrected(earlier: list[str]) -> list[Step]:
+    """What the last prompt gives for when its answer is refused, or else its words again."""
+    prompt = next((text for text in reversed(earlier) if not text.startswith((CORRECTION, "<fumehood-context>"))), "")
+    given = parse("\n".join(re.findall(r"^\s*corrected +(.*)", prompt, re.MULTILINE)))
+    return given or [step for step in parse(prompt) if step.verb == "say"]
 
 
 def _steps(text: str, context: str) -> list[Step]:

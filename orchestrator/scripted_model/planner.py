@@ -6,7 +6,7 @@ import re
 from collections import deque
 
 from orchestrator.scripted_model.conversation import Conversation, Result
-from orchestrator.scripted_model.english import understand
+from orchestrator.scripted_model.english import CORRECTION, corrected, understand
 from orchestrator.scripted_model.reply import Call, Failure, Reply, pieces, words
 from orchestrator.scripted_model.script import GRAMMAR, ScriptError, Step
 from orchestrator.scripted_model.toolbox import NotOffered, Toolbox
@@ -37,7 +37,8 @@ def _play(conversation: Conversation) -> Reply:
     results = deque(conversation.results)
     reply = Reply()
     closing = words(INTRODUCTION)
-    for step in understand(conversation.instruction, "".join(conversation.earlier[-1:])):
+    text, earlier = conversation.instruction, conversation.earlier
+    for step in corrected(earlier) if text.startswith(CORRECTION) else understand(text, "".join(earlier[-1:])):
         if _perform(step, reply, conversation):
             continue
         outcome = _advance(step, toolbox, results)

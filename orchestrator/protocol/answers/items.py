@@ -75,6 +75,7 @@ class MessageItem(_Item):
 class ReasoningItem(_Item):
     type: Literal["reasoning"]
     summary: list[TextPart]
+    fumehood_draft: NotRequired[bool]
 
 
 class CallItem(_Item):
@@ -94,6 +95,18 @@ class WaitItem(_Item):
     type: Literal["fumehood_wait"]
     message: str
     retry_at: Seconds
+
+
+class Violation(TypedDict):
+    path: str
+    message: str
+
+
+class CorrectionItem(_Item):
+    """A typed answer was refused, and the agent was asked again."""
+
+    type: Literal["fumehood_correction"]
+    violations: list[Violation]
 
 
 class ApprovalItem(ApprovalFacts):
@@ -118,7 +131,14 @@ class QuestionItem(_Item):
 OutputItem = TypeAliasType(
     "OutputItem",
     Annotated[
-        MessageItem | ReasoningItem | CallItem | CallOutputItem | WaitItem | ApprovalItem | QuestionItem,
+        MessageItem
+        | ReasoningItem
+        | CallItem
+        | CallOutputItem
+        | WaitItem
+        | CorrectionItem
+        | ApprovalItem
+        | QuestionItem,
         Discriminator("type"),
     ],
 )
