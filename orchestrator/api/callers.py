@@ -157,6 +157,7 @@ class Doors:
             actor,
             right,
             request.scope["route"].name,
+            traceparent=request.headers.get("traceparent", "")[:200] or None,
             db=self._db,
             account=self._accounts[actor.tenant],
             visit=visit,

@@ -1,6 +1,7 @@
 """A sandbox as the gateway sees it: what it may reach, for which turn, and the record of what it asked for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Protocol
 
 from orchestrator.gateway import interface as gateway
@@ -25,6 +26,8 @@ class Access:
         self.dial, self.listen, self.audited = sandbox.dial, sandbox.listen, audit.stored
         self.grant: gateway.Grant | None = None
         self.turn: RunningTurn | None = None
+        self.guests: list[RunningTurn] = []  # The people who are in it, as the gateway sees them between turns.
+        self.was_visited = False  # Between turns, so what has changed since is no turn's work.
         self.session_id: str | None = None
         self.recorder: Recorder | None = None  # Of its last turn, unless it has been adopted since.
         self.redactor = Redactor(())
@@ -33,21 +36,36 @@ class Access:
         self._tenant = tenant
         self._idle_decisions = 0
 
+    @property
+    def guest(self) -> RunningTurn | None:
+        return self.guests[-1] if self.guests else None
+
+    @contextmanager
+    def admitting(self, guest: RunningTurn) -> Iterator[None]:
+        self.guests.append(guest)
+        self.was_visited |= self.turn is None
+        try:
+            yield
+        finally:
+            self.guests.remove(guest)
+            guest.stopped.set()
+
     def enter_turn(self, turn: RunningTurn) -> None:
         self.turn, self.recorder, self._idle_decisions = turn, turn.recorder, 0
 
     def leave_turn(self) -> None:
         self.turn = None
+        self.was_visited |= bool(self.guests)
 
     def decided(self, decision: gateway.Decision) -> bool:
-        turn = self.turn if gateway.running_turn(self) else None
+        turn = self.turn if gateway.running_turn(self) else self.guest
         self._idle_decisions += turn is None
         if turn or self._idle_decisions <= MAX_IDLE_DECISIONS:
             target, policy = self.redactor.text(decision.target)[:300], self.grant and self.grant.policy_name
             facts = {"way": decision.kind, "target": target, "allowed": decision.allowed, "policy": policy}
             named = {"host": self.redactor.text(decision.host), "approval": decision.approval}
             facts |= {"idle": turn is None} | {name: value for name, value in named.items() if value}
-            self._recorder().record("egress", content=dict(decision.content), **facts)
+            (turn.recorder if turn else self._recorder()).record("egress", content=dict(decision.content), **facts)
             if turn:
                 turn.decided(decision)
             return True

@@ -1,6 +1,7 @@
 """A session's files in its sandbox: restoring them, and taking checkpoints."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -12,8 +13,8 @@ from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import SessionRow
 from orchestrator.tenants.budgets import Account
-from orchestrator.workspace import manifest
-from orchestrator.workspace.checkpoint import Checkpoint, Checkpointer
+from orchestrator.workspace import artifacts, manifest
+from orchestrator.workspace.checkpoint import Checkpoint, Checkpointer, snapshot_of
 from orchestrator.workspace.listing import OUT_OF_STORAGE, CheckpointError
 from orchestrator.workspace.manifest import Entry
 from orchestrator.workspace.restore import entry_records, send_records
@@ -76,6 +77,24 @@ class SessionFiles:
         if garbage:
             await asyncio.to_thread(self._store.blobs.remove, self.session_id, garbage)
         return taken
+
+    async def settle(self) -> None:
+        """Saves and lists what has changed outside any turn, so that the next turn starts from there."""
+        store, session_id = self._store, self.session_id
+
+        def record(tx: Transaction) -> None:
+            row = sessions.get(tx, session_id)
+            row.turn_workspace, row.updated_at = after.model_dump(), int(time.time())
+            charges.drop(tx, session_id, "saving")
+
+        after = (await self.save(pin=True)).workspace.snapshot
+        session = await store.db.read(lambda tx: sessions.get(tx, session_id))
+        before = snapshot_of(session.turn_workspace)
+        written = await asyncio.to_thread(artifacts.written_between, store.blobs, session_id, before, after, {})
+        if not await self._account.hold_storage(session_id, sum(charges.of_name(entry.path) for entry in written)):
+            raise CheckpointError(OUT_OF_STORAGE)
+        await artifacts.record_in_parts(store, session, written)
+        await store.db.write(record)
 
     async def look_at_instructions(self) -> None:
         """Also for a CLI that is to ignore them: it may have been given a list of what to leave out."""

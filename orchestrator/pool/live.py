@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 
+import structlog
+
 from orchestrator.adapters import new_adapter
 from orchestrator.gateway import Gateway
 from orchestrator.pool.access import Access
@@ -18,14 +20,17 @@ from orchestrator.sandbox.connection import Stream
 from orchestrator.sandbox.engine import Engine, Mount
 from orchestrator.settings.bases import ALWAYS_REBUILT, Profile
 from orchestrator.settings.server import Settings
-from orchestrator.store import sandboxes
+from orchestrator.store import sandboxes, sessions
 from orchestrator.store.database import StoreUnavailable, Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import SessionRow
-from orchestrator.tenants.audit import Audit
+from orchestrator.tenants.audit import Audit, Recorder
 from orchestrator.tenants.budgets import Account
 from orchestrator.workspace.checkpoint import TRANSFER_SECONDS, Checkpointer
+from orchestrator.workspace.listing import CheckpointError
 from sandbox_agent import layout
+
+log = structlog.get_logger()
 
 SPOOL_SLACK_BYTES = 4 << 20
 
@@ -50,6 +55,8 @@ class LiveSandbox:
         self.kind: Kind | None = None  # What it was warmed for.
         self.blueprint: Blueprint | None = None
         self.cli: Cli | None = None
+        self.gone = asyncio.Event()  # Lost, removed, or left to another server.
+        self.sweeps = 0  # How often all its processes have been ended.
         self._settings = settings
         self._store = store
         self._gateway = gateway
@@ -65,6 +72,7 @@ class LiveSandbox:
         self._resumes = False  # Its CLI was started to go on with a conversation.
         self._opened = False
         self._was_dismissed = False
+        self._is_swept = False  # Nothing runs in it.
 
     @property
     def session_id(self) -> str | None:
@@ -123,14 +131,18 @@ class LiveSandbox:
     def record(self, tx: Transaction) -> None:
         sandboxes.record(tx, self.files.session_id, asdict(self.sandbox.handle))
 
-    async def bring_files(self, session: SessionRow, blueprint: Blueprint) -> None:
-        """Leaves the sandbox with the session's files in it."""
+    async def bring_files(self, session: SessionRow, blueprint: Blueprint, by: Recorder | None = None) -> None:
+        """Leaves the sandbox with the session's files in it, and `session` with the workspace that a turn finds."""
         await self.started()
         problem = await asyncio.shield(self._warming) if self._warming else ""
         if problem:
             self.forget_cli()
         self._warming = None
         if self._files:
+            if self.access.was_visited:
+                await asyncio.shield(self.settle())  # Cut halfway, the sandbox and the store would disagree.
+                stored = await self._store.db.read(lambda tx: sessions.get(tx, session.id))
+                session.turn_workspace = stored.turn_workspace
             return
         checkpointer = self._checkpointer(session)
         if self.cli and checkpointer.last.home.snapshot.packs and not self._resumes:
@@ -138,10 +150,37 @@ class LiveSandbox:
             await self._clear(blueprint.profile, keep=[])
         await checkpointer.restore(self.sandbox)
         self._move_in(session, checkpointer)
-        recorder, handle = self._audit.of_last_turn(self.tenant, session.id), self.sandbox.handle
+        recorder, handle = by or self._audit.of_last_turn(self.tenant, session.id), self.sandbox.handle
         recorder.record("sandbox_start", base=session.base, image=handle.image, sandbox=handle.name)
         if checkpointer.last.workspace.snapshot.packs:
             await self.files.look_at_instructions()
+
+    async def open_to_guest(self, session: SessionRow, blueprint: Blueprint, by: Recorder) -> None:
+        """Hold the session's claim. The CLI starts now: if the next turn started it, that would end their commands."""
+        if is_woken := not self._files:
+            await self.bring_files(session, blueprint, by)
+            await self._store.db.write(self.record)
+        if is_woken or self._is_swept:
+            with suppress(CliExited, CliError):  # That may be what they have come to look into.
+                await self.make_ready(blueprint)
+        if not self.blueprint:
+            self.give_rights(blueprint)
+
+    async def settle(self) -> str:
+        """After a guest, so that no turn is given their changes. Returns what they should be told, if anything."""
+        if not (self.access.was_visited and self._files):
+            return ""
+        self.access.was_visited = bool(self.access.guests) and not self.access.turn
+        try:
+            await self.sandbox.status()  # Or a limit that they hit would fail the next turn.
+            await self._files.settle()
+        except Exception as error:
+            is_expected = isinstance(error, CheckpointError | StoreUnavailable | SandboxLost | ConnectionError)
+            log.warning("a guest's changes were not saved", reason=str(error)[:300], exc_info=not is_expected)
+            self.access.was_visited = not self.access.turn
+            cause = f"the sandbox {error}" if isinstance(error, SandboxLost) else error
+            return f"The session's files could not be saved: {cause if is_expected else 'the server failed'}."
+        return ""
 
     async def make_ready(self, blueprint: Blueprint) -> Cli:
         """A CLI that can take the session's next prompt. Raises `CliExited` or `CliError`."""
@@ -169,6 +208,7 @@ class LiveSandbox:
     async def stop_processes(self, *, until_freed: bool = True) -> None:
         """None of them runs again either way, but the kernel takes a while to free what a large one held."""
         self.forget_cli()
+        self.sweeps, self._is_swept = self.sweeps + 1, True
         await (self.sandbox.request("kill") if until_freed else self.sandbox.begin("kill"))
 
     def forget_cli(self) -> None:
@@ -213,6 +253,7 @@ class LiveSandbox:
         await self._gateway.serve(stream, self.access, stream.port)
 
     def _lost(self) -> None:
+        self.gone.set()
         if self.cli:
             self.cli.wake()
         self._on_lost(self)
@@ -277,6 +318,7 @@ class LiveSandbox:
 
     async def _clear(self, profile: Profile | None, keep: list[str]) -> None:
         paths = [f"{layout.HOME}/{path}" for path in (profile.own_paths if profile else ALWAYS_REBUILT)]
+        self.sweeps, self._is_swept = self.sweeps + 1, True
         await self.sandbox.request("clear", paths=paths, keep=keep)
 
     async def _start_cli(self, blueprint: Blueprint, *, resume: bool) -> Cli:
@@ -287,6 +329,7 @@ class LiveSandbox:
         await self.reset(blueprint, launch.files, resume=resume)
         argv = (*blueprint.wrapper, *launch.argv)
         await self.sandbox.spawn(cli.name, argv, launch.env, line_limit + SPOOL_SLACK_BYTES)
+        self._is_swept = False
         cli.send(launch.send)
         cli.connect()
         self.cli, cli.instructions = cli, self._files.instructions if self._files else ""

@@ -69,6 +69,7 @@ class Action:
     session_id: str | None = None
     object_id: str | None = None
     is_recorded: bool = False
+    traceparent: str | None = None  # The caller's W3C header, unchecked.
 
     @property
     def reach(self) -> Reach:
