@@ -12,6 +12,7 @@ from orchestrator.settings.web import split_web_url
 
 M = TypeVar("M", bound=BaseModel)
 MAX_ECHO = 100
+MAX_FAULTS = 10_000  # The first can be had only by listing all, in one call that holds up every other thread.
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ def parse(
     try:
         return model.model_validate(value)
     except ValidationError as error:
+        if (count := error.error_count()) > MAX_FAULTS:
+            raise invalid(
+                at or None, f"{at or 'The body'} has {count} unknown or wrong fields.", status, code
+            ) from None
         problem = error.errors(include_input=False)[0]
     param = ".".join(str(part)[:MAX_ECHO] for part in (at, *problem["loc"]) if part != "")
     if problem["type"] == "extra_forbidden":
