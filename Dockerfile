@@ -17,7 +17,7 @@ RUN pip install --no-cache-dir --only-binary :all: --target /opt/uv uv==0.14.0; 
 WORKDIR /source
 COPY pyproject.toml requirements-dev.txt ./
 # The versions and hashes that the tests ran with.
-RUN uv pip install -r pyproject.toml --extra postgres --extra s3 --extra kubernetes \
+RUN uv pip install -r pyproject.toml --extra postgres --extra s3 --extra traces \
     --extra bedrock --extra vertex --extra azure --constraints requirements-dev.txt
 COPY . .
 RUN uv pip install --no-deps --build-constraints requirements-dev.txt .

@@ -27,6 +27,11 @@ class Limits(Section):
     package_bytes: Size = ByteSize(64 * MIB)
     package_files: PositiveInt = 5000
     check_output_bytes: Size = ByteSize(64 * KIB)
+    schema_bytes: Size = ByteSize(128 * KIB)
+    schema_seconds: PositiveInt = 2
+    answer_retries: int = Field(default=2, ge=0, le=20)
+    steers: PositiveInt = 100
+    steering_bytes: Size = ByteSize(256 * KIB)
     diff_text_bytes: Size = ByteSize(8 * MIB)
     ignore_steps: PositiveInt = 30_000_000
     citations: PositiveInt = 100
