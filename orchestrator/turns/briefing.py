@@ -2,6 +2,7 @@
 
 import json
 
+from orchestrator.protocol.formats import schema_of
 from orchestrator.sessions.attachments import Attached
 from orchestrator.store.tables import ResponseRow
 from orchestrator.turns.plan import Json
@@ -14,6 +15,7 @@ _WORKSPACE_AFTER_A_CUT = {
     "checkpoint": "The files are as of the last saved tool step; later changes are gone.",
     "lost": "The files that it had written are gone.",
 }
+_ONLY_JSON = "A program reads it, so it must hold only the JSON: no other words, and no code fence."
 
 
 def context(notes: list[str]) -> str:
@@ -53,3 +55,22 @@ def cut_off(cut: ResponseRow, request: str) -> str:
 
 def resumed(note: str | None) -> str:
     return "\n".join(filter(None, ("Continue the task that was cut off.", note)))
+
+
+def typed(wanted: Json | None) -> list[str]:
+    if not wanted:
+        return []
+    purpose = f" Its purpose: {_inline(wanted['description'])}" if wanted.get("description") else ""
+    rule = "Do the work as usual. For this request only, your last message must be JSON that fits the schema below."
+    return [f"{rule} {_ONLY_JSON}{purpose}\nJSON Schema: {_inline(schema_of(wanted))}"]
+
+
+def correction(violations: list[Json]) -> str:
+    faults = [f"- At {_inline(each['path'])}: {_inline(each['message'])}" for each in violations]
+    again = f"Send the whole answer again, corrected, without repeating the work. {_ONLY_JSON}"
+    return "\n".join(["Your answer was refused:", *faults, again])
+
+
+def _inline(value: object) -> str:
+    """On one line, and unable to end the block that holds it."""
+    return json.dumps(value, ensure_ascii=False).replace("</fumehood-context", "<\\/fumehood-context")

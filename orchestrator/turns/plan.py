@@ -40,6 +40,10 @@ class Plan(BaseModel):
     max_step: int | None
     max_output_tokens: int | None
     max_cost_usd: float | None = None
+    queued_at: float | None = None  # If it was accepted without room.
+    seconds_queued: float | None = None  # Once it has left the queue, which moves its deadline by as much.
+    traceparent: str | None = None
+    received_at: float | None = None  # Before it had a sandbox, or a place in the queue.
 
     @property
     def id(self) -> str:
@@ -52,6 +56,14 @@ class Plan(BaseModel):
     @property
     def harness_id(self) -> str:
         return str(self.response["metadata"]["harness_id"])
+
+    @property
+    def is_queued(self) -> bool:
+        return self.queued_at is not None and self.seconds_queued is None
+
+    @property
+    def answer_format(self) -> Json | None:
+        return self.response["text"]["format"] if "text" in self.response else None
 
 
 class Spending(BaseModel):
@@ -80,6 +92,7 @@ class Progress(BaseModel):
     stand_in_room: int | None = None  # The most that may, once a longer stand-in has been refused.
     used_tools: bool = False
     decisions: int = 0
+    joined: list[str] = []  # The steering messages that its CLI has taken.
     metadata: Json = {}  # Joins the response's at the end.
     question: Json | None = None
     stop: Ending | None = None

@@ -76,7 +76,7 @@ class TurnPolicy:
         """The time that a person takes is not the task's, up to the longest that any task may last."""
         plan, approvals = self._journal.plan, self.approvals
         waited = math.inf if approvals.is_open and approvals.has_pending else approvals.seconds_waited
-        latest: float = plan.response["created_at"] + self._limits.max_turn_seconds
+        latest: float = plan.response["created_at"] + (plan.seconds_queued or 0) + self._limits.max_turn_seconds
         return max(plan.deadline, min(plan.deadline + waited, latest))
 
     def stop(self, ending: Ending) -> None:

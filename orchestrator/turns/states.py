@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 
 class State(Enum):
+    QUEUED = auto()  # For room. It is loaded only when there seems to be some, or to be ended.
     PREPARING = auto()  # Nothing has reached the model, so all of it can be done again.
     RUNNING = auto()
     WAITING = auto()  # For a person. The task's clock and its model calls stand still.
@@ -21,6 +22,8 @@ class State(Enum):
 
 
 class Event(Enum):
+    CALLED = auto()  # It has a sandbox, and its time has begun.
+    NO_ROOM = auto()  # It stays in the queue, for any replica to call again.
     PROMPTED = auto()  # The prompt is stored, and only now let go.
     FINISHED = auto()
     STOPPED = auto()  # By a cancel, the deadline, a budget, a question or the provider.
@@ -35,6 +38,12 @@ class Event(Enum):
 _FAULTS = {Event.FAILED: State.CLEANING_UP, Event.FENCED: State.LEFT}
 _AT_WORK = {Event.FINISHED: State.JUDGING, Event.STOPPED: State.INTERRUPTING, **_FAULTS}
 TRANSITIONS: dict[State, dict[Event, State]] = {
+    State.QUEUED: {
+        Event.CALLED: State.PREPARING,
+        Event.NO_ROOM: State.LEFT,
+        Event.STOPPED: State.CLEANING_UP,
+        **_FAULTS,
+    },
     State.PREPARING: {Event.PROMPTED: State.RUNNING, Event.STOPPED: State.CLEANING_UP, **_FAULTS},
     State.RUNNING: {Event.HELD: State.WAITING, **_AT_WORK},
     State.WAITING: {Event.DECIDED: State.RUNNING, **_AT_WORK},
@@ -57,7 +66,9 @@ TIMED = (State.PREPARING, State.RUNNING, State.WAITING, State.CHECKING)
 MAY_ASK = (State.RUNNING, State.WAITING)
 
 
-def entry(*, prompted: bool, stopped: bool, finished: bool, pending: bool) -> State:
+def entry(*, prompted: bool, stopped: bool, finished: bool, pending: bool, queued: bool = False) -> State:
+    if queued:
+        return State.QUEUED
     if stopped:
         return State.INTERRUPTING if prompted else State.CLEANING_UP
     if finished:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 import structlog
@@ -42,10 +42,12 @@ class Turn:
         journal: Journal,
         seat: Seat,
         offers: Mapping[str, Offer],
+        queueing: Callable[[TurnPolicy], Awaitable[Event]] | None = None,
     ) -> None:
         limits, plan, progress = settings.limits, journal.plan, journal.progress
         self._settings, self._store, self._audit = settings, store, audit
         self._journal, self._progress, self._seat = journal, progress, seat
+        self._queueing = queueing
         self._saver = Saver(seat, self.stop, lambda: audit.of_turn(plan).record("checkpoint_failed"))
         self._output = Output(journal, seat, limits.turn_event_bytes, self._saver.request)
         self._policy = TurnPolicy(settings, Ledger(store, audit), keyring, journal, offers, self._output)
@@ -72,6 +74,7 @@ class Turn:
             stopped=bool(progress.stop),
             finished=bool(progress.cli_result),
             pending=self._approvals.has_pending,
+            queued=self._journal.plan.is_queued,
         )
         if progress.used_tools:  # A crash may have cut the checkpoint of its last tool step.
             self._saver.request()
@@ -104,6 +107,10 @@ class Turn:
         finally:
             if timer:
                 timer.cancel()
+
+    async def _queue(self) -> Event:
+        assert self._queueing
+        return await self._queueing(self._policy)
 
     async def _prepare(self) -> Event:
         prepared = await self._unless_stopped(self._preparation.run())
@@ -212,6 +219,7 @@ class Turn:
 
 
 _WORK = {
+    State.QUEUED: Turn._queue,
     State.PREPARING: Turn._prepare,
     State.RUNNING: Turn._run,
     State.WAITING: Turn._wait,

@@ -21,7 +21,7 @@ def reachable(transitions, start, without=None):
 
 
 @pytest.mark.parametrize(
-    ("table", "start"), [(turn, turn.State.PREPARING), (sandbox, sandbox.State.NEW), (approval, approval.State.PENDING)]
+    ("table", "start"), [(turn, turn.State.QUEUED), (sandbox, sandbox.State.NEW), (approval, approval.State.PENDING)]
 )
 def test_every_state_and_event_is_used_and_every_life_can_end(table, start):
     assert reachable(table.TRANSITIONS, start) == set(table.State)
@@ -47,7 +47,8 @@ def test_no_turn_is_concluded_without_cleaning_up(start):
 
 def test_only_starting_over_leads_back_to_a_prompt():
     back = [event for row in turn.TRANSITIONS.values() for event, state in row.items() if state is turn.State.PREPARING]
-    assert back == [turn.Event.START_OVER]
+    assert back == [turn.Event.CALLED, turn.Event.START_OVER]
+    assert not any(turn.State.QUEUED in row.values() for row in turn.TRANSITIONS.values())
 
 
 @pytest.mark.parametrize(
