@@ -21,7 +21,7 @@ from orchestrator.approvals.life import UNUSED, USED, Event, State
 from orchestrator.gateway.interface import Held, Outcome, Refusal, Verdict
 from orchestrator.protocol.assembler import Assembler
 from orchestrator.protocol.ids import new_id
-from orchestrator.protocol.response import Ending, failed
+from orchestrator.protocol.response import CANCELLED, Ending, failed
 from orchestrator.settings.approvals import ApprovalRule, ApprovalSettings
 from orchestrator.settings.server import Settings
 from orchestrator.store import approvals
@@ -217,16 +217,19 @@ class Desk:
         return False
 
     async def _write(self, change: Change[T]) -> T:
-        def write(tx: Transaction) -> tuple[T, list[ApprovalRow]]:
+        def write(tx: Transaction) -> tuple[T, list[ApprovalRow], bool]:
             for approval_id, event in outcomes.items():
                 if (row := approvals.get(tx, approval_id)).state == State.STARTED:
                     self._ledger.move(tx, row, event, by=self._audit)
             for row, reason in self._lapsed(tx, [approvals.get(tx, row.id) for row in unused]):
                 self._ledger.lapse(tx, row, reason)
-            return change(tx), approvals.of_turn(tx, self._plan.id, known)
+            is_cancelled = approvals.standing(tx, self._plan.id, self._plan.harness_id).is_cancelled
+            return change(tx), approvals.of_turn(tx, self._plan.id, known), is_cancelled
 
         outcomes, unused, known = dict(self._outcomes), self._in(UNUSED), self._known()
-        result, changed = await self._journal.write(write)
+        result, changed, is_cancelled = await self._journal.write(write)
+        if is_cancelled:  # On another replica. Told only of a denial, the agent might complete before the signal comes.
+            self._stop(CANCELLED)
         for approval_id in outcomes:
             del self._outcomes[approval_id]
         self._take(changed)
