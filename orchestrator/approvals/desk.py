@@ -24,7 +24,7 @@ from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.response import CANCELLED, Ending, failed
 from orchestrator.settings.approvals import ApprovalRule, ApprovalSettings
 from orchestrator.settings.server import Settings
-from orchestrator.store import approvals
+from orchestrator.store import approvals, deliveries
 from orchestrator.store.database import StoreUnavailable, Transaction
 from orchestrator.store.signals import Alarm
 from orchestrator.store.tables.approvals import ApprovalRow
@@ -306,6 +306,8 @@ class Desk:
         facts |= {name: text for name, text in {"host": held.host, "call": redact(held.call_id)[:200]}.items() if text}
         content = {"request": row.preview, "rule": row.rule}
         self._audit.append(tx, "approval_requested", content=content, **facts)
+        event, signals = "fumehood_approval.requested", self._store.signals
+        deliveries.owe(tx, signals, row.session_id, row.tenant, event, row.id, to_all=row.other_person)
         return row.id
 
     def _use(self, verdict: Verdict, tx: Transaction) -> bool:

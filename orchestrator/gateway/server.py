@@ -35,13 +35,13 @@ class Gateway:
         resolver: Resolver = resolve,
         dialer: Dialer = dial,
     ) -> None:
-        self._network = Network(settings, resolver, dialer)
+        self.network = Network(settings, resolver, dialer)
         self._limits = Limits(settings)
-        endpoints, memories = Endpoints(self._network), Memories()
-        self._models = ModelRelay(settings, self._network, self._limits, endpoints, with_credentials, memories)
+        endpoints, memories = Endpoints(self.network), Memories()
+        self._models = ModelRelay(settings, self.network, self._limits, endpoints, with_credentials, memories)
         self._bridges = Bridges(settings, self._limits)
-        self._mcp = McpRelay(settings, self._network, self._limits, self._bridges, unseal, memories)
-        self._egress = EgressProxy(self._network, self._limits, OriginRelay(settings, self._network, self._limits))
+        self._mcp = McpRelay(settings, self.network, self._limits, self._bridges, unseal, memories)
+        self._egress = EgressProxy(self.network, self._limits, OriginRelay(settings, self.network, self._limits))
 
     async def serve(self, stream: Stream, sandbox: Sandbox, port: int = GATEWAY_PORT) -> None:
         """Handles one connection to its end. The caller closes the stream."""
@@ -66,7 +66,7 @@ class Gateway:
 
     async def aclose(self) -> None:
         await self._bridges.close()
-        await self._network.aclose()
+        await self.network.aclose()
 
     async def _route(self, exchange: Exchange) -> None:
         # A tool that ignores NO_PROXY asks the proxy for the gateway itself.

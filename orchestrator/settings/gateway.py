@@ -29,6 +29,7 @@ def _certificates(path: Path) -> Path:
 
 
 CaFile = Annotated[Path, AfterValidator(_certificates)]
+AddressRange = Annotated[str, AfterValidator(lambda text: str(ipaddress.ip_network(text)))]
 
 
 def _default(value: Any) -> Any:
@@ -40,7 +41,7 @@ class EgressPolicy(Section):
 
     hosts: tuple[HostPattern, ...] = ()
     mcp_hosts: tuple[HostPattern, ...] = ()
-    private_addresses: tuple[Annotated[str, AfterValidator(lambda text: str(ipaddress.ip_network(text)))], ...] = ()
+    private_addresses: tuple[AddressRange, ...] = ()
     python_index: SourceUrl | None = Field(default=None, repr=False)  # Either may hold credentials.
     npm_registry: SourceUrl | None = Field(default=None, repr=False)
     packages: dict[RuleName, Source] = Field(default={})

@@ -10,6 +10,7 @@ from orchestrator.settings.links import LinkSettings
 from orchestrator.settings.money import MoneyBudgets
 from orchestrator.settings.section import Section, Size
 from orchestrator.settings.web import HeaderValue
+from orchestrator.settings.webhooks import Receivers
 
 DEFAULT_TENANT = "default"
 DEFAULT_POLICY = "default"
@@ -34,6 +35,7 @@ class TenantSettings(Section):
     approvals: TenantApprovalSettings = TenantApprovalSettings()
     audit: TenantAuditSettings = TenantAuditSettings()
     links: LinkSettings = LinkSettings()
+    webhooks: Receivers = Receivers()
 
     @property
     def policies(self) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, String, delete, literal_column, tuple_, update
 from sqlmodel import SQLModel, col, func, select
 
-from orchestrator.store import audit_content, charges, tables
+from orchestrator.store import audit_content, charges, deliveries, tables
 from orchestrator.store.database import Database, Transaction
 from orchestrator.store.responses import listed_turns
 from orchestrator.store.sessions import TITLE_SOURCE_LENGTH, title_of
@@ -37,6 +37,7 @@ from orchestrator.store.tables.approvals import ApprovalRow
 from orchestrator.store.tables.audit import AuditContentRow, AuditKeepingRow, AuditUnsentRow
 from orchestrator.store.tables.sign_in import IdentityRow, SignInRow
 from orchestrator.store.tables.spending import UsageRow
+from orchestrator.store.tables.webhooks import DeliveryRow, WebhookRow
 
 ROWS_AT_ONCE, LARGE_ROWS_AT_ONCE = 500, 5
 BYTES_AT_ONCE = 4 << 20
@@ -47,6 +48,8 @@ _OF_A_TENANT = (
     FileRow,
     tables.HarnessRow,
     EnvironmentRow,
+    WebhookRow,
+    DeliveryRow,
     tables.ChargeRow,
     tables.TokensRow,
     UsageRow,
@@ -139,6 +142,7 @@ async def finish_session(store: Store, session_id: str) -> None:
     await delete_in_parts(db, FileRow, col(FileRow.session_id) == session_id)
     await delete_in_parts(db, EventsRow, col(EventsRow.response_id).in_(_responses_of(session_id)))
     await delete_in_parts(db, ApprovalRow, col(ApprovalRow.session_id) == session_id, LARGE_ROWS_AT_ONCE)
+    await deliveries.forget(db, deliveries.finished_if_deleted(session_id))
     await audit_content.erase_due(store, session_id)
     while await db.erase(partial(_erase_some_responses, session_id=session_id)):
         pass

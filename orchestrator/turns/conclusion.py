@@ -22,7 +22,7 @@ from orchestrator.protocol.response import Ending, failed
 from orchestrator.sandbox.client import SandboxLost
 from orchestrator.sessions import attachments
 from orchestrator.settings.server import Settings
-from orchestrator.store import charges, events, progress, sessions, turns
+from orchestrator.store import charges, deliveries, events, progress, sessions, turns
 from orchestrator.store.database import StoreUnavailable, Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import SessionRow
@@ -191,6 +191,7 @@ class Conclusion:
             self._live.record(tx)
         self._audit.of_turn(plan).append(tx, "task_end", **_end_facts(body, self._ending))
         question = self._journal.progress.question
+        _owe_calls(tx, self._store, session, body, question)
         return garbage + turns.end(tx, body, size, question, resumable=self._ending.is_interruption)
 
 
@@ -211,6 +212,7 @@ async def give_up(store: Store, audit: Audit, response_id: str, epoch: int, jour
         events.add(tx, response_id, first, lines := assembler.take())
         store.signals.send(tx, response_id, session.id, session.harness_id)
         audit.of_last_turn(session.tenant, session.id).append(tx, "task_end", **_end_facts(body, ending))
+        _owe_calls(tx, store, session, body)
         return session, body, lines, turns.end(tx, body, journal.assembler.size if journal else 0)
 
     if ended := await store.retry_during_outage(lambda: store.db.write(write)):
@@ -219,6 +221,11 @@ async def give_up(store: Store, audit: Audit, response_id: str, epoch: int, jour
         if journal:
             journal.events.final = body
             journal.events.publish(lines)
+
+
+def _owe_calls(tx: Transaction, store: Store, session: SessionRow, body: Json, question: Json | None = None) -> None:
+    for event in (f"response.{body['status']}", *(["fumehood_question.asked"] if question else ())):
+        deliveries.owe(tx, store.signals, session.id, session.tenant, event, body["id"])
 
 
 def _announce(store: Store, audit: Audit, session: SessionRow, facts: Json, garbage: list[str]) -> None:

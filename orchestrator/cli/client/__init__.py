@@ -2,12 +2,13 @@
 
 import typer
 
-from orchestrator.cli.client import approvals, environments, harnesses, login, plugins, run, sessions, usage
+from orchestrator.cli.client import approvals, environments, harnesses, login, plugins, run, sessions, usage, webhooks
 
 app = typer.Typer()
 app.command()(run.run)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(approvals.app, name="approvals")
+app.add_typer(webhooks.app, name="webhooks")
 app.add_typer(usage.app)
 app.add_typer(login.app)
 app.add_typer(harnesses.app, name="harnesses")
