@@ -27,7 +27,8 @@ def diagram(transitions, entries):
 
 def turn_entries():
     found = {
-        turn.entry(prompted=p, stopped=s, finished=f, pending=w) for p, s, f, w in product((False, True), repeat=4)
+        turn.entry(prompted=p, stopped=s, finished=f, pending=w, queued=q)
+        for p, s, f, w, q in product((False, True), repeat=5)
     }
     return [state for state in turn.State if state in found]
 

@@ -8,11 +8,13 @@ newest, then with none. If even that is turned down the conversation was not to 
 from functools import partial
 
 from orchestrator.pool.live import LiveSandbox
+from orchestrator.protocol.assembler import DRAFT
 from orchestrator.protocol.events import TurnEnded
 from orchestrator.protocol.response import Ending
 from orchestrator.sessions.stand_in import was_refused, was_turned_down
 from orchestrator.store import responses
 from orchestrator.store.site import Store
+from orchestrator.turns import answers
 from orchestrator.turns.journal import Journal
 
 KEY = "fumehood_new_conversation"
@@ -27,6 +29,7 @@ async def begin(store: Store, journal: Journal, live: LiveSandbox, ending: Endin
     if (
         (went_well and not progress.spending.ending)
         or progress.stand_in_bytes == 0
+        or answers.corrections(journal.assembler.output())
         or not _got_nowhere(journal, ending)
     ):
         return False
@@ -58,5 +61,5 @@ async def settle(journal: Journal, live: LiveSandbox, ending: Ending) -> None:
 def _got_nowhere(journal: Journal, ending: Ending) -> bool:
     """The model may have answered all the same: the CLI's own attempt to compact is a call too."""
     error, progress = ending.fields()["error"], journal.progress
-    has_text = any(item["type"] == "message" for item in journal.assembler.output())
+    has_text = any(item["type"] == "message" or DRAFT in item for item in journal.assembler.output())
     return not progress.used_tools and (was_refused(error) or (was_turned_down(error) and not has_text))

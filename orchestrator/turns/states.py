@@ -13,6 +13,7 @@ class State(Enum):
     WAITING = auto()  # For a person. The task's clock and its model calls stand still.
     INTERRUPTING = auto()
     JUDGING = auto()
+    VALIDATING = auto()  # A typed answer. The agent is asked again for one that is refused.
     CHECKING = auto()
     CLEANING_UP = auto()
     CONCLUDING = auto()
@@ -30,6 +31,7 @@ class Event(Enum):
     HELD = auto()  # A request for approval is stored.
     DECIDED = auto()  # None is pending any more.
     START_OVER = auto()  # In a new conversation.
+    ANSWER_DUE = auto()
     CHECK_DUE = auto()
     FAILED = auto()
     FENCED = auto()  # Its session's lease is no longer this server's.
@@ -51,8 +53,16 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     State.JUDGING: {
         Event.FINISHED: State.CLEANING_UP,
         Event.START_OVER: State.PREPARING,
+        Event.ANSWER_DUE: State.VALIDATING,
         Event.CHECK_DUE: State.CHECKING,
         Event.FAILED: State.CLEANING_UP,
+    },
+    State.VALIDATING: {
+        Event.PROMPTED: State.RUNNING,
+        Event.CHECK_DUE: State.CHECKING,
+        Event.FINISHED: State.CLEANING_UP,
+        Event.STOPPED: State.CLEANING_UP,
+        **_FAULTS,
     },
     State.CHECKING: {Event.FINISHED: State.CLEANING_UP, **_FAULTS},
     State.CLEANING_UP: {Event.FINISHED: State.CONCLUDING, Event.FAILED: State.CONCLUDING},

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import structlog
 
+from orchestrator.adapters.interface import Prompt
 from orchestrator.approvals.ledger import Ledger
 from orchestrator.gateway.interface import Offer
 from orchestrator.protocol.response import CANCELLED, Ending, incomplete
@@ -16,7 +17,7 @@ from orchestrator.store.database import Evicted, Fenced
 from orchestrator.store.site import Store
 from orchestrator.tenants.audit import Audit
 from orchestrator.tenants.keyring import Keyring
-from orchestrator.turns import check, endings, fresh_start, states
+from orchestrator.turns import answers, briefing, check, endings, fresh_start, states
 from orchestrator.turns.conclusion import Conclusion, give_up
 from orchestrator.turns.journal import Journal
 from orchestrator.turns.output import Output
@@ -55,6 +56,8 @@ class Turn:
         self._preparation = Preparation(store, limits.history_bytes, journal, seat, self._policy)
         self._status: Status | None = None  # The sandbox's, when the CLI had finished.
         self._ending: Ending | None = None
+        self._answer = ""  # A typed one, once it is valid.
+        journal.assembler.drafts = plan.answer_format is not None
         if seat.live:  # At once: the connections that an adopted sandbox has held arrive as soon as it is attached.
             seat.live.access.enter_turn(self._policy)
 
@@ -154,16 +157,39 @@ class Turn:
     async def _judge(self) -> Event:
         live = self._seat.live
         assert live
-        if is_check_due := bool(self._journal.plan.check) and check.KEY not in self._progress.metadata:
+        is_typed = self._journal.assembler.drafts
+        if is_typed or self._is_check_due:
             await self._policy.calls_ended()
         self._status = await live.sandbox.status()
         ending = endings.judge(self._journal, self._status)
         if await fresh_start.begin(self._store, self._journal, live, ending):
             return Event.START_OVER
-        if is_check_due and ending.status == "completed":
-            self._ending = ending  # Whatever model calls the check makes.
-            return Event.CHECK_DUE
+        if ending.status == "completed" and (is_typed or self._is_check_due):
+            self._ending = ending  # Whatever model calls are made from here on.
+            return Event.ANSWER_DUE if is_typed else Event.CHECK_DUE
         return Event.FINISHED
+
+    @property
+    def _is_check_due(self) -> bool:
+        return bool(self._journal.plan.check) and check.KEY not in self._progress.metadata
+
+    async def _validate(self) -> Event:
+        plan, assembler, limits = self._journal.plan, self._journal.assembler, self._settings.limits
+        verdict = await self._unless_stopped(answers.judge(limits, plan, assembler.output(), self._output.redact))
+        if verdict is None or self._progress.stop:
+            return Event.STOPPED
+        if not verdict.violations:
+            self._answer = verdict.text
+            return Event.CHECK_DUE if self._is_check_due else Event.FINISHED
+        cli = self._output.cli
+        if not cli or cli.exited or answers.corrections(assembler.output()) >= limits.answer_retries:
+            self._ending = verdict.ending()
+            return Event.FINISHED
+        # One transaction stores all three, so after a crash the turn is either judged again or has been prompted.
+        assembler.add_whole(verdict.item())
+        self._progress.cli_result = self._ending = None
+        await self._output.send(cli, Prompt(briefing.correction(verdict.violations), plan.model, "", plan.instructions))
+        return Event.PROMPTED
 
     async def _check(self) -> Event:
         """It has the turn's egress, and what is left of its time."""
@@ -185,6 +211,7 @@ class Turn:
             assert self._status
             ending = self._ending = endings.judge(self._journal, self._status)
         at_rest = ending.status == "completed" or (ending.status == "incomplete" and ending.reason != "timeout")
+        at_rest |= ending.reason == answers.INVALID
         if not live or (at_rest and self._progress.cli_result and not stop):
             return Event.FINISHED
         # The status is still read, or a limit that was hit would fail the next turn.
@@ -199,6 +226,8 @@ class Turn:
         assert ending
         await self._approvals.close()
         await self._saver.close()
+        if self._answer and ending.status == "completed":  # Only now, so that it is stored with the end.
+            self._journal.assembler.answer(self._answer)
         await Conclusion(self._settings, self._store, self._audit, self._journal, self._seat.furnished, ending).store()
         return Event.FINISHED
 
@@ -225,6 +254,7 @@ _WORK = {
     State.WAITING: Turn._wait,
     State.INTERRUPTING: Turn._interrupt,
     State.JUDGING: Turn._judge,
+    State.VALIDATING: Turn._validate,
     State.CHECKING: Turn._check,
     State.CLEANING_UP: Turn._clean_up,
     State.CONCLUDING: Turn._conclude,

@@ -37,6 +37,10 @@ def run(
     ref: Annotated[str | None, typer.Option(help="The branch, tag or commit of a URL.")] = None,
     submodules: Annotated[bool, typer.Option(help="Clone a URL's submodules too.")] = True,
     check: Annotated[str | None, typer.Option(metavar="CMD", help="Run this afterwards; exit 5 if it fails.")] = None,
+    schema: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="Answer in JSON that fits this schema, and print only that."),
+    ] = None,
     apply: Annotated[
         bool, typer.Option("--apply", help="Apply the changes to the checkout, if all went well.")
     ] = False,
@@ -60,7 +64,7 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Run a task and watch it. Ctrl-C cancels it."""
-    from orchestrator.cli.client import repository, task, transfers
+    from orchestrator.cli.client import repository, task, transfers, typed
     from orchestrator.cli.client.connection import v1
     from orchestrator.cli.client.downloading import Download
 
@@ -72,6 +76,7 @@ def run(
     if ref is not None and (continues or not (repo and repository.is_url(repo))):
         raise typer.BadParameter("--ref is for a URL in a new session. A checkout comes as it is.")
     rules, text = rules_from(ask_before or [], other_person), _read_task(text)
+    text_options = typed.text_options(schema) if schema else None
     checkout = repository.checkout_for(repo) if apply else None
     with connected(url, config) as api, ExitStack() as uploads:
         folder = out and Folder(out, overwrite=overwrite)  # Before the task, which may cost money.
@@ -79,6 +84,8 @@ def run(
             api.require("fumehood_check" if check is not None else "fumehood_repository", "take repositories or checks")
         if rules:
             api.require("fumehood_approvals", "have approvals")
+        if schema:
+            api.require("fumehood_typed_answers", "give typed answers")
         if max_cost is not None:
             api.require("fumehood_costs", "take a budget in money")
         metadata = {
@@ -90,6 +97,7 @@ def run(
             metadata=_given(**metadata) or None,
             model=model or None,
             reasoning={"effort": effort.strip().lower()} if effort else None,
+            text=text_options,
             branch=branch or None,
             timeout_seconds=timeout,
             max_step=max_steps,
@@ -113,6 +121,8 @@ def run(
         response, interrupted = task.converse(api, request, uploads, with_text=not as_json)
         if as_json:
             say_json(response)
+        elif schema:
+            typed.print_answer(response)
         code, session_id = task.verdict(response), response["metadata"]["session_id"]
         code = task.INTERRUPTED if interrupted else code
         if checkout and not code:

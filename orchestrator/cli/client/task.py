@@ -4,7 +4,7 @@ import getpass
 import sys
 from contextlib import ExitStack
 
-from orchestrator.cli.client import reviewing
+from orchestrator.cli.client import reviewing, typed
 from orchestrator.cli.client.connection import Api, Json, Refused, advice, v1
 from orchestrator.cli.client.display import TOOL_LINES, Display
 from orchestrator.cli.client.following import Follower
@@ -17,6 +17,7 @@ _FOR_EVERY_TURN = (
     "model",
     "reasoning",
     "metadata",
+    "text",
     "timeout_seconds",
     "max_step",
     "fumehood_max_cost_usd",
@@ -101,13 +102,17 @@ def verdict(response: Json) -> int:
     if status == "completed":
         return CHECK_FAILED if check and check["status"] != "passed" else 0
     if question_of(response):
-        complain(one_line(f"To answer: fumehood run --session {metadata['session_id']} --answer TEXT"))
+        schema = " --schema FILE" if "text" in response else ""
+        complain(one_line(f"To answer: fumehood run --session {metadata['session_id']}{schema} --answer TEXT"))
         return QUESTION
     if status == "incomplete":
         limit = f" ({metadata['fumehood_limit']})" if "fumehood_limit" in metadata else ""
         complain(f"The task stopped early: {(response.get('incomplete_details') or {}).get('reason')}{limit}.")
         return INCOMPLETE
     error = response.get("error")
+    if error and error["code"] == "fumehood_invalid_answer":
+        typed.report(f"The agent gave no valid answer ({error['code']}):", error["detail"]["violations"])
+        return FAILED
     complain(f"The task failed: {error['message']} ({error['code']})" if error else f"The task was {status}.")
     return FAILED
 
@@ -134,8 +139,15 @@ def _follow(api: Api, task: Json, with_text: bool) -> tuple[Json, bool]:
             case {"type": "response.output_item.done", "item": {"type": "fumehood_approval_request"} as request}:
                 display.end_line()
                 complain(reviewing.outcome(request))
+            case {"type": "response.output_item.done", "item": {"type": "fumehood_correction"} as correction}:
+                typed.report("The answer was refused, and the agent is asked again:", correction["violations"])
+            case {"type": "response.output_item.done", "item": {"type": "input_request"} as question} if is_typed:
+                complain(question["prompt"])
+                for option in question.get("options", ()):
+                    complain(one_line(f"- {option['id']}: {option['label']}"))
 
-    display = Display(with_text=with_text)
+    is_typed = "text" in task
+    display = Display(with_text=with_text and not is_typed)
     follower = Follower(api, show, display.note)
     return follower.run(task), follower.interrupted
 
