@@ -42,6 +42,8 @@ class Refused(Failure):
 
 
 class Api(httpx.Client):
+    tls: ssl.SSLContext | None = None  # If it trusts other than httpx does.
+
     def call(self, method: str, path: str, **options: Any) -> Json:
         reply = checked(self.request(method, path, **options))
         return dict(reply.json()) if reply.content else {}
@@ -167,7 +169,9 @@ def _client(url: str | None, config: Path | None) -> Api:
         )
     verify = _pinned(certificate) if certificate else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     auth = None if key else _AfterRestart(folder, local)
-    return _api(local["url"], key or local["key"], auth=auth, verify=verify, trust_env=False)
+    api = _api(local["url"], key or local["key"], auth=auth, verify=verify, trust_env=False)
+    api.tls = verify
+    return api
 
 
 def _remote(url: str, key: str | None) -> Api:

@@ -55,6 +55,9 @@ class Display:
                 printed = ""
             self._write(text[len(printed) :])
             self.end_line()
+        elif item["type"] == "fumehood_steer":
+            fate = "Steered" if item["status"] == "completed" else "Not delivered"
+            self._aside(f"{fate}: {_shortened(item['text'])}")
         elif item["type"] == "function_call":
             self._aside(call_summary(item))
         elif item["type"] == "function_call_output" and (lines := str(item["output"]).strip("\n").splitlines()):
