@@ -50,8 +50,10 @@ from orchestrator.tenants.keyring import Keyring
 from orchestrator.tenants.metrics import Metrics
 from orchestrator.turns.admission import Admission
 from orchestrator.turns.planner import Planner
+from orchestrator.turns.queue import Queue
 from orchestrator.turns.recovery import Recovery
 from orchestrator.turns.runner import Runner
+from orchestrator.webhooks.sender import Sender
 
 log = structlog.get_logger()
 
@@ -99,8 +101,9 @@ async def assemble(
     claims = Claims(store, pool, settings.lease_seconds)
     eraser, runner = Eraser(store, pool, claims), Runner(settings, store, audit, keyring, claims)
     planner = Planner(settings, store, catalog, harnesses, blueprints, scripted)
-    admission = Admission(store, accounts, planner, pool, claims, eraser, runner)
     recovery = Recovery(store, audit, accounts, catalog, blueprints, pool, claims, runner)
+    queue = Queue(settings, store, accounts, keyring, pool, claims, recovery)
+    admission = Admission(store, accounts, planner, pool, claims, eraser, runner, queue)
     with suppress(StoreUnavailable):  # On a full disk, a server has to start so that something can be deleted.
         await audit_upkeep.note_settings()
         await recovery.take_up_abandoned()
@@ -114,6 +117,7 @@ async def assemble(
         upkeep.withdraw_changed_policies(pool, settings, authority)  # A turn may have been admitted under the old one.
         await upkeep.withdraw_changed_harnesses(pool, store)
 
+    sender = Sender(settings, store, keyring, gateway.network)
     reconcile = (
         partial(remove_orphans, pool, engine, store),
         partial(upkeep.notice_images, pool, catalog, harnesses),
@@ -124,6 +128,7 @@ async def assemble(
         partial(upkeep.prune_environments, pool, store, engine),
         claims.drop_unused_leases,
         sign_ins.forget_expired,
+        sender.forget_finished,
         store.db.scrub,
     )
     try:
@@ -140,6 +145,8 @@ async def assemble(
                 claims.answer_peers(),
                 eraser.run(settings.unstored_seconds),
                 recovery.run(),
+                queue.run(),
+                sender.run(),
                 repeat(WITHDRAW_SECONDS, keyring.refresh, withdraw),
                 *([reloader.run(source)] if source else ()),
                 repeat(settings.reconcile_seconds, *reconcile),

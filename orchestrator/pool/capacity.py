@@ -37,11 +37,14 @@ class Capacity:
         self.fair_share = max(1, self.slots // tenants) if tenants > 1 else None  # For a tenant with no limit.
 
     def has_room(self) -> bool:
+        return self.room_beside(self._lifecycle.among()) > 0
+
+    def room_beside(self, present: list[LiveSandbox]) -> int:
         """A sandbox that is at work, or not yet measured, may be about to take a reserve more."""
-        reserve, present = self._settings.reserve_bytes, self._lifecycle.among()
+        reserve = self._settings.reserve_bytes
         growing = sum(live not in self._used or self._lifecycle.state(live) is State.BUSY for live in present)
         taken = sum(self._used.get(live, 0) for live in present) + reserve * growing
-        return not present or (len(present) < self._settings.sandboxes and taken + reserve <= self._budget)
+        return max(int(not present), min(self._settings.sandboxes - len(present), (self._budget - taken) // reserve))
 
     def measure_soon(self, sandboxes: Iterable[LiveSandbox]) -> None:
         if self._measures:

@@ -78,9 +78,12 @@ class Lifecycle:
         self._changed.set()
         self._changed.clear()
 
+    async def changed(self) -> None:
+        await self._changed.wait()
+
     async def until(self, condition: Callable[[], object]) -> None:
         while not condition():
-            await self._changed.wait()
+            await self.changed()
 
     async def settled(self, session_id: str) -> LiveSandbox | None:
         await self.until(lambda: not (live := self.of(session_id)) or self.state(live) not in LEAVING)
@@ -103,6 +106,8 @@ class Lifecycle:
     async def _rest(self, live: LiveSandbox) -> Event:
         self._retry_seconds.pop(live, None)
         await asyncio.sleep(self._park_after_seconds)
+        while live.access.guests:  # noqa: ASYNC110
+            await asyncio.sleep(self._park_after_seconds)
         return Event.PARK
 
     async def _back_off(self, live: LiveSandbox) -> Event:
@@ -114,6 +119,7 @@ class Lifecycle:
     async def _park(self, live: LiveSandbox) -> Event:
         try:
             await live.stop_processes()
+            await live.settle()
             await live.files.save()
         except SandboxLost:
             return Event.LOST

@@ -21,6 +21,7 @@ from orchestrator.sandbox.client import Handle
 from orchestrator.sandbox.engine import Mount
 from orchestrator.store.tables import SandboxRow, SessionRow
 from orchestrator.tenants.budgets import Account
+from orchestrator.tenants.contest import Contest
 
 log = structlog.get_logger()
 
@@ -36,17 +37,24 @@ NewSandbox = Callable[[str, Handle, int], LiveSandbox]  # From its tenant, its h
 class Pool:
     def __init__(self, lifecycle: Lifecycle, capacity: Capacity, demand: Demand, new: NewSandbox, boot: int) -> None:
         self.capacity = capacity
-        self.among, self.of = lifecycle.among, lifecycle.of
+        self.contest = Contest()
+        self.waiting = 0  # For room.
+        self.among, self.of, self.changed = lifecycle.among, lifecycle.of, lifecycle.changed
         self._lifecycle = lifecycle
         self._move = lifecycle.move
         self._demand = demand
         self._new = new
         self._boot = boot
-        self._waiting = 0
 
     @property
     def fair_share(self) -> int | None:
         return self.capacity.fair_share
+
+    @property
+    def openings(self) -> int:
+        """How many more sandboxes there is room for, once all have gone that can."""
+        going = {*self.among(State.WARM, *LEAVING), *self._parkable()}
+        return self.capacity.room_beside([live for live in self.among() if live not in going])
 
     async def acquire(
         self, session: SessionRow | None, blueprint: Blueprint, *, is_accepted: bool = False
@@ -98,11 +106,15 @@ class Pool:
             self._move(live, Event.DISCARD if is_spent else Event.LET_GO if keep_running else Event.REST)
             self.capacity.measure_soon([live])
 
-    @asynccontextmanager
-    async def holding(self, session_id: str) -> AsyncIterator[LiveSandbox | None]:
-        """An idle session's sandbox, if it has one, which is not parked meanwhile."""
+    async def use(self, session_id: str) -> LiveSandbox | None:
+        """An idle session's sandbox, if it has one, which is not parked until `release`."""
         if live := await self._lifecycle.settled(session_id):
             self._move(live, Event.USE)
+        return live
+
+    @asynccontextmanager
+    async def holding(self, session_id: str) -> AsyncIterator[LiveSandbox | None]:
+        live = await self.use(session_id)
         try:
             yield live
         finally:
@@ -119,6 +131,10 @@ class Pool:
         """Leaves an idle session's container running, for another replica."""
         if not (live := await self._lifecycle.settled(session_id)):
             return None
+        async with self.holding(session_id):
+            await live.settle()
+        if self._lifecycle.state(live) not in RESTING:  # It was lost meanwhile.
+            return None
         cli = live.idle_cli()
         self._move(live, Event.LET_GO)
         await self._lifecycle.settled(session_id)
@@ -130,17 +146,16 @@ class Pool:
         Left until the host is full, it would be too late for those that cannot be saved, which are never removed.
         """
 
-        def others(*states: State) -> list[LiveSandbox]:
-            own = (live for live in self.among(*states) if live.tenant == account.name)
-            return [live for live in own if live.session_id not in (None, session_id)]
+        def others(among: list[LiveSandbox]) -> list[LiveSandbox]:
+            return [live for live in among if live.tenant == account.name and live.session_id not in (None, session_id)]
 
         if not self.fair_share:
             return
         share = max(self.fair_share, account.settings.concurrent_tasks or 0)
-        while len(others(*RESTING, *LEAVING)) + account.running_tasks > share:
-            if parkable := others(State.IDLE):
+        while len(others(self.among(*RESTING, *LEAVING))) + account.running_tasks > share:
+            if parkable := others(self._parkable()):
                 self._move(parkable[0], Event.PARK)
-            if not (leaving := parkable or others(*LEAVING)):
+            if not (leaving := parkable or others(self.among(*LEAVING))):
                 raise account.unsaved_refusal(share)
             await self._lifecycle.settled(leaving[0].session_id or "")
 
@@ -197,7 +212,7 @@ class Pool:
             self._move(live, Event.DISCARD)
 
     def _lacking(self) -> Kind | None:
-        kind = None if self._waiting else self._demand.lacking(self.among(State.WARM))
+        kind = None if self.waiting else self._demand.lacking(self.among(State.WARM))
         return kind if kind and self.capacity.has_room() else None
 
     async def _warm_one(self, kind: Kind) -> bool:
@@ -223,20 +238,23 @@ class Pool:
             self._make_room()
             return False
 
-        self._waiting += 1
+        self.waiting += 1
         try:
             async with asyncio.timeout(None if is_accepted else self.capacity.wait_seconds):
                 await self._lifecycle.until(can_go_on)
         except TimeoutError:
             message = "The server has no room for another sandbox now (capacity): try again shortly."
-            raise UhpError("harness_unavailable", message, retry_after=5) from None
+            raise self.contest.refuse(UhpError("harness_unavailable", message, retry_after=5)) from None
         finally:
-            self._waiting -= 1
+            self.waiting -= 1
         return spare()
 
     def _make_room(self) -> None:
-        if len(self.among(*LEAVING)) < self._waiting and (found := self.among(State.WARM, State.IDLE)):
+        if len(self.among(*LEAVING)) < self.waiting and (found := self.among(State.WARM) + self._parkable()):
             self._move(found[0], Event.PARK if found[0].session_id else Event.DISCARD)
+
+    def _parkable(self) -> list[LiveSandbox]:
+        return [live for live in self.among(State.IDLE) if not live.access.guests]
 
     def _start(self, tenant: str, image: str, mount: Mount | None, session_id: str = "") -> LiveSandbox:
         # The name tells other replicas whose it is before it has a row.

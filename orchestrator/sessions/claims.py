@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 from orchestrator.pool.pool import Pool
@@ -28,6 +29,7 @@ class Claim:
     response_id: str | None = None  # Of the turn that holds it.
     cancelled: asyncio.Event = field(default_factory=asyncio.Event)
     deleting: asyncio.Event = field(default_factory=asyncio.Event)
+    wanted: asyncio.Event = field(default_factory=asyncio.Event)  # By another replica.
     released: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -109,7 +111,7 @@ class Claims:
             if to_delete:
                 claim.deleting.set()
             await claim.released.wait()
-            if claim.response_id:
+            if claim.response_id and not await self._is_running(claim.response_id):  # Else it went back to the queue.
                 return
         with self._signals.alarm(session_id) as stored:
             asking = asyncio.create_task(self._db.erase(ask))  # It is made even if the caller stops waiting.
@@ -119,19 +121,22 @@ class Claims:
                 await stored.wait()
 
     async def answer_peers(self) -> None:
-        def asked_for(tx: Transaction) -> tuple[list[str], list[turns.Running]]:
-            return leases.wanted_from(tx, self._boot), turns.cancelled(tx)
+        def asked_for(tx: Transaction, own: list[str]) -> tuple[list[str], list[turns.Running]]:
+            return leases.wanted_from(tx, self._boot), turns.cancelled(tx, own)
 
         async with asyncio.TaskGroup() as handovers:
             with self._signals.alarm(ATTENTION) as asked:
                 while True:
                     with suppress(StoreUnavailable):
-                        wanted, cancelled = await self._db.read(asked_for)
+                        own = [claim.response_id for claim in self._held.values() if claim.response_id]
+                        wanted, cancelled = await self._db.read(partial(asked_for, own=own))
                         for turn in cancelled:
                             if (claim := self._held.get(turn.session_id)) and claim.response_id == turn.response_id:
                                 claim.cancelled.set()
                         for session_id in wanted:
-                            if session_id not in self._held:
+                            if session_id in self._held:
+                                self._held[session_id].wanted.set()
+                            else:
                                 self._held[session_id] = Claim(session_id, is_brief=True)
                                 handovers.create_task(self._hand_over(self._held[session_id]))
                     await asked.wait()

@@ -12,8 +12,8 @@ from orchestrator.pool.live import LiveSandbox
 from orchestrator.pool.pool import Pool
 from orchestrator.pool.states import RESTING
 from orchestrator.sandbox.client import SandboxLost
-from orchestrator.sessions.claims import Claims
-from orchestrator.store import erasure, sessions
+from orchestrator.sessions.claims import ATTENTION, Claims
+from orchestrator.store import erasure, queue, sessions, turns
 from orchestrator.store.database import StoreUnavailable, Transaction
 from orchestrator.store.responses import find_response
 from orchestrator.store.site import Store
@@ -43,7 +43,7 @@ class Eraser:
 
         while True:
             async with self._claims.holding(session_id) as is_idle:
-                if is_idle:
+                if is_idle and not await self._store.db.read(lambda tx: _has_queued_turn(tx, session_id)):
                     async with self._pool.holding(session_id):
                         await self._store.db.erase(hide)
                     with suppress(StoreUnavailable):  # `run` takes it up.
@@ -52,12 +52,15 @@ class Eraser:
             await self._claims.cancel(session_id, to_delete=True)
 
     async def delete_response(self, action: Action, response_id: str) -> None:
-        """A running turn goes on, and what it knows is erased when it ends."""
+        """A running turn goes on, and what it knows is erased when it ends. One in the queue never runs."""
 
         def hide(tx: Transaction) -> tuple[str, list[str]]:
             row = find_response(tx, action.reach, response_id, "own", whole=False)
             action.session_id = row.session_id
             action.append(tx, response_id)
+            if queue.get(tx, response_id):
+                turns.ask_to_cancel(tx, response_id)
+                self._store.signals.send(tx, ATTENTION)
             return row.session_id, erasure.hide_response(tx, row)
 
         session_id, garbage = await self._store.db.erase(hide)
@@ -145,3 +148,7 @@ class Eraser:
                 self._failing.add(session_id)
             else:
                 self._failing.discard(session_id)
+
+
+def _has_queued_turn(tx: Transaction, session_id: str) -> bool:
+    return bool((response_id := turns.running_in(tx, session_id)) and queue.get(tx, response_id))

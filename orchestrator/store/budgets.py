@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from sqlmodel import col, func, select
 
-from orchestrator.store import rows
+from orchestrator.store import queue, rows
 from orchestrator.store.database import Transaction
 from orchestrator.store.tables import BuildRow, EnvironmentRow, PlanRow, ProgressRow, RateRow, ResponseRow, TokensRow
 from orchestrator.store.tables.spending import UsageRow
@@ -55,7 +55,7 @@ def running_tasks(tx: Transaction, tenant: str) -> int:
     turns = (
         select(func.count())
         .select_from(PlanRow)
-        .where(PlanRow.response_id == ResponseRow.id, ResponseRow.tenant == tenant)
+        .where(PlanRow.response_id == ResponseRow.id, ResponseRow.tenant == tenant, queue.has_started())
     )
     builds = (
         select(func.count())

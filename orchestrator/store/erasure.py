@@ -35,6 +35,7 @@ from orchestrator.store.tables import (
 )
 from orchestrator.store.tables.approvals import ApprovalRow
 from orchestrator.store.tables.audit import AuditContentRow, AuditKeepingRow, AuditUnsentRow
+from orchestrator.store.tables.queue import QueueRow
 from orchestrator.store.tables.sign_in import IdentityRow, SignInRow
 from orchestrator.store.tables.spending import UsageRow
 from orchestrator.store.tables.webhooks import DeliveryRow, WebhookRow
@@ -107,7 +108,7 @@ def hide_session(tx: Transaction, session_id: str, erasure: Erasure) -> None:
     if not (session := tx.get(SessionRow, session_id)):
         return
     execute = tx.connection().execute
-    for table in (PlanRow, ProgressRow):
+    for table in (PlanRow, ProgressRow, QueueRow):
         execute(delete(table).where(col(table.response_id).in_(_responses_of(session.id))))
     for kind in (SandboxRow, tables.CollaboratorRow):
         execute(delete(kind).where(col(kind.session_id) == session.id))

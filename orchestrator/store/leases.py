@@ -62,7 +62,7 @@ def take(tx: Transaction, session_id: str, boot: int) -> Taken | None:
     lease.epoch, lease.wanted = site.boots, False
     tx.add(lease)
     session, sandbox = tx.get(SessionRow, session_id), tx.get(SandboxRow, session_id)
-    if not (session and sandbox) or turns.running_in(tx, session_id):
+    if not (session and sandbox) or turns.has_started_in(tx, session_id):
         return Taken(lease.epoch, None)
     handed = SandboxRow(**sandbox.model_dump())
     sandbox.cli = None  # It is true only until the CLI is next used.
@@ -70,9 +70,9 @@ def take(tx: Transaction, session_id: str, boot: int) -> Taken | None:
 
 
 def ask_for(tx: Transaction, session_id: str) -> bool:
-    """Whether its holder is to hand it over. A session with a turn stays where it is."""
+    """Whether its holder is to hand it over. A session whose turn has started stays where it is."""
     lease = tx.get_one(LeaseRow, session_id)
-    lease.wanted = not turns.running_in(tx, session_id)
+    lease.wanted = not turns.has_started_in(tx, session_id)
     return lease.wanted
 
 

@@ -16,6 +16,7 @@ from orchestrator.settings.tenants import TenantSettings
 from orchestrator.store import budgets, charges
 from orchestrator.store.budgets import Counted, Requests
 from orchestrator.store.database import Database, StoreUnavailable, Transaction
+from orchestrator.tenants.contest import Contest
 
 DAY_SECONDS = 86400
 EPOCH = date(1970, 1, 1)
@@ -51,6 +52,7 @@ class Account:
         self.name = name
         self.settings = settings
         self.running_tasks = 0  # On this server.
+        self.contest = Contest()
         self.computing = asyncio.Lock()  # Its patches and listings take one thread between them.
         self._db = db
         self._requests: Requests | None = None
@@ -72,13 +74,26 @@ class Account:
         return Requests(take_one(left, now - then, rate, "This tenant", "requests_per_minute"), now)
 
     def start_task(self, fair_share: int | None) -> None:
-        _require_room(self.running_tasks, self.settings.concurrent_tasks or fair_share)
+        self._require_room(
+            self.running_tasks + self.contest.kept_for_queue, self.settings.concurrent_tasks or fair_share
+        )
         self.running_tasks += 1
+
+    def has_place_for_queue(self, fair_share: int | None, foreground_seconds: float) -> bool:
+        most = self.settings.concurrent_tasks or fair_share or math.inf
+        return self.running_tasks + self.contest.kept_for_foreground(foreground_seconds) < most
+
+    def require_place_in(self, tx: Transaction) -> None:
+        if tasks := self.settings.concurrent_tasks:
+            self._require_room(budgets.running_tasks(tx, self.name), tasks)
+
+    def _require_room(self, running: int, limit: int | None) -> None:
+        if limit and running >= limit:
+            raise self.contest.refuse(rate_limited(f"This tenant may run {limit} tasks at once", "concurrent_tasks", 1))
 
     def require_room_in(self, tx: Transaction) -> None:
         """Call it in the write that admits a task or a build, before adding its rows."""
-        if tasks := self.settings.concurrent_tasks:
-            _require_room(budgets.running_tasks(tx, self.name), tasks)
+        self.require_place_in(tx)
         self._require_left(tx, [each for each in self.budgets(None) if each.counted.unit == "tokens"])
 
     def end_task(self) -> None:
@@ -150,13 +165,9 @@ class Account:
         return _exhausted(limit, "stored_bytes", None)
 
     def unsaved_refusal(self, share: int) -> UhpError:
-        limit = f"may hold {share} sandboxes, so shrink or delete its sessions whose files could not be saved"
-        return rate_limited(f"This tenant {limit}", "concurrent_tasks", 0)  # Waiting would not help.
-
-
-def _require_room(running: int, limit: int | None) -> None:
-    if limit and running >= limit:
-        raise rate_limited(f"This tenant may run {limit} tasks at once", "concurrent_tasks", 1)
+        advice = "leave its shells and forwarded ports, or shrink or delete its sessions whose files could not be saved"
+        message = f"This tenant may hold {share} sandboxes, so {advice}"
+        return rate_limited(message, "concurrent_tasks", 0)  # Waiting would not help.
 
 
 def _exhausted(explanation: str, limit: str, retry_after: int | None, user: str | None = None) -> UhpError:

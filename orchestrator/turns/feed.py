@@ -30,7 +30,8 @@ async def harness_feed(
 ) -> AsyncIterator[tuple[list[str], list[str]]]:
     """Gives events, each with the start of the object that it ends. The first batch is empty: it has subscribed.
 
-    Turns that are already running are given from their start, with `replay` set on what is old.
+    Turns that are already running are given from their start, with `replay` set on what is old. One that is already in
+    the queue is given once it leaves.
     """
     places: dict[str, _Place] = {}
     unread: dict[str, None] = {}
@@ -42,13 +43,13 @@ async def harness_feed(
 
     def hear(words: list[str]) -> None:
         response_id, session_id, _ = words
-        if response_id not in ended and len(places) <= MAX_TURNS_BEHIND:
+        if response_id not in ended and len(unread) <= MAX_TURNS_BEHIND:
             places.setdefault(response_id, _Place(session_id))
             unread[response_id] = None
             changed.set()
 
     def running(tx: Transaction) -> dict[str, _Place]:
-        ours = (turn for turn in turns.running(tx) if turn.harness_id == harness_id)
+        ours = (turn for turn in turns.started(tx) if turn.harness_id == harness_id)
         return {turn.response_id: _Place(turn.session_id, events.next_number(tx, turn.response_id)) for turn in ours}
 
     def visible_events(tx: Transaction, response_id: str, place: _Place) -> list[str] | None:
@@ -63,7 +64,7 @@ async def harness_feed(
             places |= await store.db.read(running)
             unread |= dict.fromkeys(places)
             yield [], []
-            while len(places) <= MAX_TURNS_BEHIND and not closed.done():
+            while len(unread) <= MAX_TURNS_BEHIND and not closed.done():
                 if not unread:
                     await changed.wait()
                     changed.clear()

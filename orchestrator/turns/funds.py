@@ -1,19 +1,36 @@
-"""Refuses a task that a budget could not hold, before it has a sandbox."""
+"""Refuses a task that a budget or an approval rule could not hold, before it has a sandbox."""
 
+from collections.abc import Mapping, Sequence
+
+from orchestrator.gateway.interface import Offer
 from orchestrator.gateway.prices import Prices, paid_tools
+from orchestrator.harnesses.policies import require_enforceable
+from orchestrator.pool.blueprint import Blueprint
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.money import MAX_COST, UNKNOWN_PRICE, billionths
+from orchestrator.settings.approvals import ApprovalRule
 from orchestrator.settings.server import Settings
 from orchestrator.tenants.budgets import Account
-from orchestrator.turns.pending import PendingTurn
 
 
-async def require(settings: Settings, account: Account, user: str | None, pending: PendingTurn) -> None:
+def require_enforceable_rules(settings: Settings, own: Sequence[ApprovalRule], blueprint: Blueprint) -> None:
+    operators = (*settings.approvals.rules, *settings.tenants[blueprint.tenant].approvals.rules)
+    require_enforceable((*operators, *own), blueprint.grant)
+
+
+async def require(
+    settings: Settings,
+    account: Account,
+    user: str | None,
+    blueprint: Blueprint,
+    offers: Mapping[str, Offer],
+    max_usd: float | None,
+) -> None:
     await account.require_funds(user)
-    prices, blueprint = Prices(settings), pending.blueprint
+    prices = Prices(settings)
     shared = [each.setting for each in account.budgets(user) if each.counted.unit == "cost"]
-    budget = next(iter([*task_budgets(account, pending.task.request.fumehood_max_cost_usd), *shared]), None)
-    for name, offer in pending.offers.items():
+    budget = next(iter([*task_budgets(account, max_usd), *shared]), None)
+    for name, offer in offers.items():
         await prices.prepare(offer)
         if not budget:
             continue

@@ -51,6 +51,7 @@ class PendingTurn:
         self.repository: Repository | None = None
         self.left_out: list[Json] = []  # What the provider refused in earlier turns.
         self.blueprint = blueprint
+        self._received_at = time.time()
         self._given = given
         self._scripted = scripted
         self._ignored = list(task.ignored)
@@ -72,7 +73,7 @@ class PendingTurn:
             self._ignored.append("input.history")
             self.history = []
 
-    def plan(self, action: Action) -> Plan:
+    def plan(self, action: Action, *, is_queued: bool = False) -> Plan:
         request, now, environment = self.task.request, time.time(), self.blueprint.environment
         response = new_response(
             new_id("resp"),
@@ -88,6 +89,8 @@ class PendingTurn:
             response["reasoning"] = {"effort": effort, "applied": "default"}
         return Plan(
             effort=effort,
+            traceparent=action.traceparent,
+            received_at=self._received_at,
             key_id=action.key_id,
             key=action.key,
             user=action.user,
@@ -104,6 +107,7 @@ class PendingTurn:
             check=request.fumehood_check or "",
             approval_rules=self.approval_rules,
             deadline=now + self._seconds,
+            queued_at=now if is_queued else None,
             max_step=request.max_step or self.blueprint.config.max_step,
             max_output_tokens=request.max_output_tokens,
             max_cost_usd=request.fumehood_max_cost_usd,

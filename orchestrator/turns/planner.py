@@ -10,7 +10,6 @@ from orchestrator.harnesses.blueprints import Blueprints
 from orchestrator.harnesses.catalog import Catalog
 from orchestrator.harnesses.config import config_of
 from orchestrator.harnesses.mounting import Mounted
-from orchestrator.harnesses.policies import require_enforceable
 from orchestrator.harnesses.registry import Harnesses, find_harness
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.task import Task
@@ -23,6 +22,7 @@ from orchestrator.store.sessions import Reach, find_session
 from orchestrator.store.site import Store
 from orchestrator.store.tables import FileRow, HarnessRow, ResponseRow, SessionRow
 from orchestrator.tenants.budgets import Account
+from orchestrator.turns import funds
 from orchestrator.turns.inputs import turn_input
 from orchestrator.turns.pending import PendingTurn
 from orchestrator.turns.plan import LEFT_OUT
@@ -70,8 +70,7 @@ class Planner:
         blueprint = self.blueprints.of(found.harness, found.environment, task.model)
         build = partial(PendingTurn, self.settings.limits, task, session, blueprint, given, self.scripted)
         pending = await compute(len(task.text) + sum(map(len, task.instructions)), build)
-        operators = (*self.settings.approvals.rules, *self.settings.tenants[session.tenant].approvals.rules)
-        require_enforceable((*operators, *pending.approval_rules), blueprint.grant)
+        funds.require_enforceable_rules(self.settings, pending.approval_rules, blueprint)
         pending.left_out = found.previous.body["metadata"].get(LEFT_OUT, []) if found.previous else []
         if source := request.fumehood_repository:
             upload = found.files.get(source.file_id or "")

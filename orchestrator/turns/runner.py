@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import structlog
@@ -19,6 +20,7 @@ from orchestrator.tenants.audit import Audit
 from orchestrator.tenants.keyring import Keyring
 from orchestrator.turns.journal import Journal
 from orchestrator.turns.seat import Seat
+from orchestrator.turns.ticket import Ticket
 from orchestrator.turns.turn import Turn
 
 # Runs a query for events. A client's reader may have to wait until there is room for them.
@@ -28,6 +30,7 @@ Read = Callable[[Callable[[Transaction], list[str] | None]], Awaitable[list[str]
 class Runner:
     def __init__(self, settings: Settings, store: Store, audit: Audit, keyring: Keyring, claims: Claims) -> None:
         self.journals: dict[str, Journal] = {}  # By response.
+        self.queued: set[str] = set()  # The site's responses that wait for room, as of the last second.
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._settings = settings
         self._store = store
@@ -36,22 +39,30 @@ class Runner:
         self._claims = claims
         self._tasks: dict[asyncio.Task[None], Seat] = {}
 
-    def start(self, claim: Claim, journal: Journal, seat: Seat, offers: Mapping[str, Offer]) -> None:
-        """Takes over the claim, the seat, and the tenant's count of one running task."""
+    def start(
+        self, claim: Claim, journal: Journal, seat: Seat, offers: Mapping[str, Offer], ticket: Ticket | None = None
+    ) -> None:
+        """Takes over the claim and the seat. A turn that is in the queue comes with its ticket."""
+        is_counted = not ticket or ticket.promise is not None  # One that is only to be ended takes no place.
+        journal.account.running_tasks += is_counted
+        self.queued.discard(journal.plan.id)
         self.journals[journal.plan.id] = journal
         self._claims.give_to_turn(claim, journal.plan.id)
         if self.closed.done():
             journal.events.close()
             return
-        turn = Turn(self._settings, self._store, self._audit, self._keyring, journal, seat, offers)
-        task = asyncio.create_task(self._run(claim, journal, turn))
+        queueing = partial(ticket.present, journal, seat) if ticket else None
+        turn = Turn(self._settings, self._store, self._audit, self._keyring, journal, seat, offers, queueing)
+        task = asyncio.create_task(self._run(claim, journal, turn, is_counted))
         self._tasks[task] = seat
         task.add_done_callback(self._tasks.pop)
 
     async def follow(self, response_id: str, start: int, read: Read) -> AsyncIterator[list[str]]:
         """Batches of events from number `start`, to the terminal one or the server's shutdown."""
-        log = self.journals[response_id].events if response_id in self.journals else None
+        log = None
         while True:
+            if not log and (journal := self.journals.get(response_id)) and not journal.events.closed:
+                log = journal.events
             lines = log.recent(start) if log else None
             if lines is None and not (lines := await self._stored(response_id, start, read)):
                 return
@@ -80,7 +91,7 @@ class Runner:
         await asyncio.gather(*self._tasks, *detaching, return_exceptions=True)
 
     async def _stored(self, response_id: str, start: int, read: Read) -> list[str]:
-        """Waits on a turn that another replica runs, or that awaits recovery."""
+        """Waits on a turn that another replica runs, or that awaits room or recovery."""
         with self._store.signals.alarm(response_id) as stored:
             while True:
                 with suppress(StoreUnavailable):
@@ -89,8 +100,10 @@ class Runner:
                 if self.closed.done():
                     return []
                 await stored.wait()
+                while response_id in self.queued and not self.closed.done():  # A crowd of these costs no reads.
+                    await stored.wait()
 
-    async def _run(self, claim: Claim, journal: Journal, turn: Turn) -> None:
+    async def _run(self, claim: Claim, journal: Journal, turn: Turn, is_counted: bool) -> None:
         async def obey_claim() -> None:
             await claim.cancelled.wait()
             turn.stop(CANCELLED)
@@ -98,13 +111,14 @@ class Runner:
             journal.reserve = 1  # On a full disk, it could otherwise never end.
 
         async def time_first_output() -> None:
-            await journal.events.changed()
+            for _ in range(2 if journal.plan.is_queued else 1):  # Leaving the queue is an event too.
+                await journal.events.changed()
             if journal.assembler.output():
                 report("first_output")
 
         def report(kind: str) -> None:
             facts: dict[str, Any] = {"seconds": time.monotonic() - started_at}
-            if not journal.recovered:
+            if is_counted and not (journal.recovered or journal.plan.is_queued):
                 self._audit.announce(journal.plan.tenant, kind, facts)
 
         started_at = time.monotonic()
@@ -117,7 +131,7 @@ class Runner:
             journal.events.close()
             watchers[0].cancel()
         report("turn_time")
-        journal.account.end_task()
+        journal.account.running_tasks -= is_counted
         del self.journals[journal.plan.id]
         self._claims.release(claim)
 

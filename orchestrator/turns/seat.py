@@ -6,6 +6,7 @@ from orchestrator.pool.live import LiveSandbox
 from orchestrator.pool.pool import Pool
 from orchestrator.sandbox.client import SandboxLost
 from orchestrator.store.tables import SessionRow
+from orchestrator.tenants.budgets import Account
 
 
 class Seat:
@@ -30,9 +31,22 @@ class Seat:
         return self.live if self.live and self.live.session_id else None
 
     async def fill(self, turn: RunningTurn) -> LiveSandbox:
+        live = await self._acquire()
+        live.access.enter_turn(turn)
+        return live
+
+    async def take(self, account: Account) -> LiveSandbox:
+        """For a turn in the queue, which has no rights in it yet."""
+        await self._pool.keep_within_share(account, self.session.id)
+        return await self._acquire()
+
+    async def take_own(self) -> None:
+        """For a turn that ends in the queue. Its session's sandbox must not be parked beside its conclusion."""
+        self.live = self.live or await self._pool.use(self.session.id)
+
+    async def _acquire(self) -> LiveSandbox:
         self.live = self.live or await self._pool.acquire(self.session, self.blueprint, is_accepted=True)
         self.access = self.live.access
-        self.access.enter_turn(turn)
         return self.live
 
     def discard(self) -> None:

@@ -5,7 +5,7 @@ import os
 import ssl
 import stat
 import textwrap
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -29,9 +29,12 @@ TIMEOUT = httpx.Timeout(120, connect=10)
 class Refused(Failure):
     def __init__(self, reply: httpx.Response) -> None:
         self.status = reply.status_code
+        self.retry_after = 0  # Seconds, if it is only a limit on how much at once or how fast.
         try:
             error = json.loads(reply.read())["error"]
             message = f"{error['message']} ({error['code']})"
+            if error["code"] == "rate_limited":
+                self.retry_after = int(reply.headers.get("retry-after", 0))
             if isinstance(detail := error.get("detail"), dict) and detail.get("allow_with"):
                 message += f"\n{advice(detail['allow_with'])}"
         except (ValueError, KeyError, TypeError):
@@ -43,6 +46,14 @@ class Refused(Failure):
 
 class Api(httpx.Client):
     tls: ssl.SSLContext | None = None  # If it trusts other than httpx does.
+    when_limited: Callable[[Refused], None] | None = None  # Waits, and the request is then sent again.
+
+    def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        while (reply := super().send(request, **options)).status_code == 429 and self.when_limited:
+            if not (refusal := Refused(reply)).retry_after:
+                break
+            self.when_limited(refusal)
+        return reply
 
     def call(self, method: str, path: str, **options: Any) -> Json:
         reply = checked(self.request(method, path, **options))
