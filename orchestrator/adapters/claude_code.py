@@ -1,8 +1,11 @@
 """Claude Code, over its stream-json input and output."""
 
+import uuid
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any, ClassVar
+
+from pydantic import Field
 
 from orchestrator.adapters import templates, tools, turns
 from orchestrator.adapters.interface import Launch, McpServer, Message, Prompt, Setup, Step
@@ -36,6 +39,9 @@ class ClaudeCode(turns.TurnTaker):
     reply: str = ""  # The id of the model reply being streamed.
     block: int = 0
     unconfirmed: bool = False  # Deltas of `block` have gone out.
+    queued: dict[str, str] = Field(default={})  # The steering messages that it holds, by the uuid that it knows.
+    is_over: bool = False  # It has given a result, and only those keep our turn open.
+    failure: str = ""
 
     def launch(self, profile: Profile, setup: Setup, *, resume: bool) -> Launch:
         launch = templates.launch(profile, setup)
@@ -71,7 +77,7 @@ class ClaudeCode(turns.TurnTaker):
         return Step(send=[initialize, connect] if self.servers else [initialize])
 
     def _start(self, prompt: Prompt) -> Step:
-        step = Step()
+        step, self.is_over, self.failure = Step(), False, ""
         if prompt.model != self.model:
             self.model = prompt.model
             settings = _model_settings(prompt.model, self.helper_models)
@@ -84,12 +90,22 @@ class ClaudeCode(turns.TurnTaker):
         ]
         if prompt.text:
             content.append({"type": "text", "text": prompt.text})
-        # Without `client_composed`, a leading slash runs a command and @name inlines a file.
-        step.send.append({"type": "user", "client_composed": True, "message": {"role": "user", "content": content}})
+        step.send.append(_user(content))
         return step
 
+    @property
+    def takes_messages(self) -> bool:
+        return self.running and not self.interrupting
+
+    def steer(self, steer_id: str, text: str) -> Step:
+        """It goes in after the next tool result. If none comes, the CLI starts a turn of its own for it."""
+        name = str(uuid.uuid5(uuid.NAMESPACE_OID, steer_id))
+        self.queued[name] = steer_id
+        self.offered.append(steer_id)
+        return Step(send=[_user([{"type": "text", "text": text}]) | {"uuid": name}])
+
     def _stop(self) -> Step:
-        return Step(send=[_request("interrupt")])
+        return Step(send=[_request("interrupt", **({"cancel_queued": True} if self.queued else {}))])
 
     def receive(self, message: Message) -> Step:
         kind = message.get("type")
@@ -101,6 +117,8 @@ class ClaudeCode(turns.TurnTaker):
             return self._result(message)
         if not self.running or message.get("parent_tool_use_id"):
             return Step()
+        if kind == "command_lifecycle":
+            return self._moved(message["command_uuid"], message["state"])
         if kind == "stream_event":
             return Step(self._streamed(message["event"]))
         if kind == "assistant":
@@ -126,6 +144,14 @@ class ClaudeCode(turns.TurnTaker):
         elif self.servers:
             return Step()
         return self._handshake_over()
+
+    def _moved(self, name: str, state: str) -> Step:
+        if state == "queued" or not (steer_id := self.queued.pop(name, None)):
+            return Step()
+        if state != "started":
+            return self._end_or_wait() if self.is_over else Step()
+        self.is_over = False
+        return self._join(steer_id)
 
     def _streamed(self, event: Message) -> list[AgentEvent]:
         if event["type"] == "content_block_delta":
@@ -169,14 +195,27 @@ class ClaudeCode(turns.TurnTaker):
             return self._handshake_over(f"Claude Code could not start: {error}")
         if not self.running:
             return Step()
-        self.conversation = SESSION_ID
+        self.conversation, self.is_over = SESSION_ID, True
         if self.interrupting:
             self._next_block()
-            return self._end("interrupted")
+            return self._end_or_wait()
         abandoned = self._abandon()
-        completed = result.get("terminal_reason") == "completed" and not result["is_error"]
-        ended = self._end("completed") if completed else self._end("failed", error or "Claude Code gave no reason")
-        return Step(abandoned + ended.events)
+        if result.get("terminal_reason") != "completed" or result["is_error"]:
+            self.failure = turns.reason(error or "Claude Code gave no reason")
+        step = self.interrupt() if self.failure and self.queued else self._end_or_wait()
+        return Step(abandoned + step.events, step.send)
+
+    def _end_or_wait(self) -> Step:
+        if self.queued:
+            return Step()
+        if self.failure:
+            return self._end("failed", self.failure)
+        return self._end("interrupted" if self.interrupting else "completed")
+
+
+def _user(content: list[Message]) -> Message:
+    # Without `client_composed`, a leading slash runs a command and @name inlines a file.
+    return {"type": "user", "client_composed": True, "message": {"role": "user", "content": content}}
 
 
 def _request(subtype: str, **fields: Any) -> Message:

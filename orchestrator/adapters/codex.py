@@ -106,6 +106,16 @@ class Codex(turns.TurnTaker):
         step.send.append(_request("turn/start", threadId=self.thread, input=content, **change))
         return step
 
+    @property
+    def takes_messages(self) -> bool:
+        return self.running and bool(self.turn) and not (self.is_over or self.interrupting)
+
+    def steer(self, steer_id: str, text: str) -> Step:
+        """Its answer says only that the message is queued, and one that it refuses is left for the next prompt."""
+        self.offered.append(steer_id)
+        place = {"threadId": self.thread, "expectedTurnId": self.turn, "clientUserMessageId": steer_id}
+        return Step(send=[_request("turn/steer", input=[{"type": "text", "text": text}], **place)])
+
     def _stop(self) -> Step:
         at_work = {self.thread: "" if self.is_over else self.turn} | self.subagents.working
         return Step(send=[_interrupt(thread, turn) for thread, turn in at_work.items() if turn])
@@ -143,6 +153,9 @@ class Codex(turns.TurnTaker):
             return Step([TextDelta(kind, params["itemId"], params["delta"])])
         if method == "item/reasoning/summaryPartAdded" and params["summaryIndex"]:
             return Step([TextDelta("reasoning", params["itemId"], "\n\n")])
+        if method == "item/started" and params["item"]["type"] == "userMessage":
+            joined = self._join(params["item"].get("clientId")).events
+            return Step([TextAbandoned(), *joined] if joined else [])  # It cuts a reply short to take the message.
         if method == "item/started":
             return Step(_started(params["item"]))
         if method == "item/completed":

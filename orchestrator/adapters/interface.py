@@ -4,7 +4,7 @@ An adapter does no I/O. The server calls, in order:
 
 1. `launch`, and starts that process;
 2. `open`, once the saved transcripts (if any) are back in place;
-3. for each turn `prompt`, perhaps before the handshake has finished, and maybe `interrupt`;
+3. for each turn `prompt`, perhaps before the handshake has finished, and maybe `steer` and `interrupt`;
 
 and `receive` for each JSON object that the CLI prints. Each prompt leads to exactly one `TurnEnded`. When the `Setup`
 changes, the server ends the process and starts again at 1 with a new adapter and the old `conversation`.
@@ -105,6 +105,7 @@ class Adapter(BaseModel, ABC):
     conversation: str | None = None  # The CLI's name for the conversation, set once there is one to resume.
     ready: bool = False  # The handshake is over.
     broken: str = ""  # Why the handshake failed. Every prompt then fails, so the process is of no further use.
+    offered: list[str] = []  # Steering messages that have not joined. The CLI holds none when its turn ends.
 
     @abstractmethod
     def launch(self, profile: Profile, setup: Setup, *, resume: bool) -> Launch: ...
@@ -118,6 +119,15 @@ class Adapter(BaseModel, ABC):
     @abstractmethod
     def interrupt(self) -> Step:
         """End the turn and kill its running tools."""
+
+    @property
+    def takes_messages(self) -> bool:
+        """Whether `steer` may be called now."""
+        return False
+
+    def steer(self, steer_id: str, text: str) -> Step:
+        """Offer a message to the running turn. It leads to one `Joined`, or to none if the CLI does not take it."""
+        raise NotImplementedError
 
     def retrying(self) -> Step:
         """The gateway got a model call after one that was cut. Some CLIs then repeat their text without a word."""

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from orchestrator.adapters.interface import Adapter, Message, Prompt, Step
 from orchestrator.protocol import parsing
-from orchestrator.protocol.events import McpUnavailable, TurnEnded
+from orchestrator.protocol.events import Joined, McpUnavailable, TurnEnded
 
 MCP_START_SECONDS = 20
 MCP_CALL_SECONDS = 24 * 60 * 60  # The longest turn: `ask_user` waits for a person.
@@ -56,8 +56,14 @@ class TurnTaker(Adapter):
         prompt, self.waiting = self.waiting, None
         return self.prompt(prompt) if prompt else Step()
 
+    def _join(self, steer_id: str) -> Step:
+        if steer_id not in self.offered:
+            return Step()
+        self.offered.remove(steer_id)
+        return Step([Joined(steer_id)])
+
     def _end(self, outcome: Literal["completed", "interrupted", "failed"], error: str = "") -> Step:
-        self.waiting, self.running, self.interrupting = None, False, False
+        self.waiting, self.running, self.interrupting, self.offered = None, False, False, []
         return Step([TurnEnded(outcome, reason(error))])
 
 

@@ -23,6 +23,7 @@ from orchestrator.protocol.answers.sessions import (
     Turn,
     TurnList,
 )
+from orchestrator.protocol.assembler import steered_texts
 from orchestrator.protocol.ids import container_of
 from orchestrator.protocol.response import answer_text, citations_of
 from orchestrator.protocol.validation import invalid
@@ -168,6 +169,8 @@ def _turn_json(row: ResponseRow, *, names: bool) -> Turn:
         "imported": row.imported,
         "branchable": row.workspace is not None,
     }
+    if steers := steered_texts(row.body):
+        turn["fumehood_steers"] = steers
     if names and row.user:
         turn["fumehood_user"] = row.user
     return turn

@@ -17,6 +17,7 @@ _CONFIRMED = "confirmed"
 DRAFT = "fumehood_draft"
 WAIT = "fumehood_wait"
 APPROVAL = "fumehood_approval_request"
+STEER = "fumehood_steer"
 
 
 def event_type(line: str) -> str:
@@ -25,6 +26,12 @@ def event_type(line: str) -> str:
 
 def message_text(item: Json) -> str:
     return "".join(part["text"] for part in item["content"])
+
+
+def steered_texts(response: Json) -> list[str]:
+    """The messages that joined it while it ran."""
+    items = response.get("output", ())
+    return [item["text"] for item in items if item["type"] == STEER and item["status"] == "completed"]
 
 
 def assistant_message(text: str) -> Json:
@@ -61,7 +68,7 @@ class Assembler:
     @property
     def has_result(self) -> bool:
         done = (item["type"] for item in self._items if item["status"] == "completed")
-        return _CONFIRMED in self.open_blocks or any(kind not in (WAIT, APPROVAL) for kind in done)
+        return _CONFIRMED in self.open_blocks or any(kind not in (WAIT, APPROVAL, STEER) for kind in done)
 
     def take(self) -> list[str]:
         """The events since the last call, as JSON."""

@@ -47,6 +47,13 @@ class McpUnavailable:
 
 
 @dataclass(frozen=True, slots=True)
+class Joined:
+    """The CLI has put a message that it was offered into its conversation."""
+
+    steer_id: str
+
+
+@dataclass(frozen=True, slots=True)
 class TurnEnded:
     """The CLI's own verdict. The gateway's outranks it."""
 
@@ -54,4 +61,4 @@ class TurnEnded:
     error: str = ""
 
 
-AgentEvent = TextDelta | TextDone | TextAbandoned | ToolCall | ToolResult | McpUnavailable | TurnEnded
+AgentEvent = TextDelta | TextDone | TextAbandoned | ToolCall | ToolResult | McpUnavailable | Joined | TurnEnded

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 
+from orchestrator.protocol.assembler import steered_texts
 from orchestrator.protocol.response import answer_text
 from orchestrator.store.tables import Json, ResponseRow
 
@@ -43,7 +44,7 @@ def transcript(turns: list[ResponseRow], room: int) -> StandIn:
     lines: list[str] = []
     size = whole = 0
     for turn in reversed(turns):
-        entry = {"user": turn.user_text, "assistant": answer_text(turn.body)}
+        entry = {"user": "\n\n".join([turn.user_text, *steered_texts(turn.body)]), "assistant": answer_text(turn.body)}
         error, used_tools = turn.body["error"], any(item["type"] == "function_call" for item in turn.body["output"])
         if not used_tools and (was_refused(error) or (was_turned_down(error) and not entry["assistant"])):
             continue  # The prompt itself may be the bad item.

@@ -8,12 +8,13 @@ from functools import partial
 from typing import TypeVar
 
 from orchestrator.protocol.assembler import Assembler, event_type
-from orchestrator.store import approvals, charges, events, progress
+from orchestrator.store import approvals, charges, events, progress, steering
 from orchestrator.store.appender import Append
 from orchestrator.store.budgets import Amount
 from orchestrator.store.database import Evicted, Fenced, Transaction
 from orchestrator.store.site import RETRY_SECONDS, Store
 from orchestrator.store.tables.approvals import ApprovalRow
+from orchestrator.store.tables.steering import SteerRow
 from orchestrator.store.writer import after_commit
 from orchestrator.tenants.budgets import Account
 from orchestrator.tenants.tab import Calls, Tab
@@ -40,6 +41,7 @@ class Journal:
         self.assembler = Assembler()
         self.events = EventLog()
         self.approvals: list[ApprovalRow] = []
+        self.steers: dict[str, SteerRow] = {}
         self.account = account
         self.tab = Tab(store.db, account, plan.id, plan.user, plan.harness_id)
         self.urgent = False  # The progress has changed in a way that should not wait for the next event.
@@ -52,6 +54,7 @@ class Journal:
         self._signal = (plan.id, plan.session_id, plan.harness_id)
         self._charged_bytes = 0
         self._appends = 0
+        self._marked = 0  # How many of the steering messages that have joined are stored as such.
         self._pause: asyncio.Future[None] | None = None
         self._written: tuple[Json, bytes, Amount] | None = None  # The state, input and hold of its last whole write.
 
@@ -64,13 +67,15 @@ class Journal:
         self.assembler.open_blocks = self.progress.open_blocks
         self.events.count = self.assembler.count
         self.approvals = approvals.of_turn(tx, self.plan.id)
+        self.steers = {row.id: row for row in steering.of_turn(tx, self.plan.id)}
+        self._marked = len(self.progress.joined)
         if self.progress.stop:
             self.stop_stored.set()
         return unsent
 
     async def begin(self, create: Callable[[Transaction], None]) -> None:
         """Unlike later writes, this one may raise `StoreUnavailable`: the task has not been accepted yet."""
-        for kind in ("created", "in_progress"):
+        for kind in ("created",) if self.plan.is_queued else ("created", "in_progress"):
             self.assembler.announce(kind, self.plan.response)
         lines = self.assembler.take()
 
@@ -163,6 +168,7 @@ class Journal:
     async def _commit(self, lines: list[str], calls: Calls, change: Callable[[Transaction], T]) -> T:
         plan, first_number, pieces = self.plan, self.events.count, 0
         last_number, size = first_number + len(lines) - 1, self.assembler.size if self._is_charge_due else 0
+        joined = self.progress.joined[self._marked :]
         if sum(map(len, lines)) > events.PIECE_BYTES:
             for text in events.cut(lines):
                 await self.write(
@@ -177,12 +183,15 @@ class Journal:
                 events.add(tx, plan.id, first_number, lines)
             self._publish(tx, lines)
             self.tab.record(tx, calls)
+            steering.mark_joined(tx, joined)
             if size:
                 charges.put(tx, plan.tenant, plan.session_id, "events", size)
                 self._charged_bytes, self.is_out_of_storage = size, self.account.storage_left_in(tx) < 0
             return change(tx)
 
-        return await self.write(write)
+        result = await self.write(write)
+        self._marked += len(joined)
+        return result
 
     async def write(self, change: Callable[[Transaction], T]) -> T:
         """Under the lease, as `commit`. It takes no events, so it may run beside the others."""

@@ -8,8 +8,16 @@ from orchestrator.adapters import refusals
 from orchestrator.adapters.interface import Message, Prompt
 from orchestrator.pool.cli import Cli, CliError
 from orchestrator.pool.live import LiveSandbox
-from orchestrator.protocol.assembler import message_text
-from orchestrator.protocol.events import AgentEvent, McpUnavailable, TextAbandoned, ToolCall, ToolResult, TurnEnded
+from orchestrator.protocol.assembler import STEER, message_text
+from orchestrator.protocol.events import (
+    AgentEvent,
+    Joined,
+    McpUnavailable,
+    TextAbandoned,
+    ToolCall,
+    ToolResult,
+    TurnEnded,
+)
 from orchestrator.protocol.response import CANCELLED
 from orchestrator.sandbox.client import SandboxLost
 from orchestrator.settings.bases import Profile
@@ -94,6 +102,8 @@ class Output:
             match event:
                 case TurnEnded():
                     progress.cli_result = event
+                case Joined(steer_id):
+                    self.show_steer(steer_id, has_joined=True)
                 case McpUnavailable(server, reason):
                     access.mcp_unavailable(server, reason)
                 case TextAbandoned() if progress.stop:
@@ -110,6 +120,13 @@ class Output:
                         self._on_tool_result()
             if assembler.size > self._max_bytes:
                 raise CliError(f"The turn gave more than {self._max_bytes} bytes of events (limits.turn_event_bytes).")
+
+    def show_steer(self, steer_id: str, *, has_joined: bool) -> None:
+        row = self._journal.steers[steer_id]
+        item = {"id": row.id, "type": STEER, "text": row.text, "user": row.user}
+        self._journal.assembler.add_whole(item, "completed" if has_joined else "incomplete")
+        if has_joined:
+            self._progress.joined.append(row.id)
 
     def show_last_words(self) -> None:
         if self.last_words and self._seat.live:

@@ -29,7 +29,7 @@ from orchestrator.cli.times import expiry, in_utc
 if TYPE_CHECKING:
     from orchestrator.cli.client.connection import Api
 
-app = typer.Typer(help="List, read, diff, download, share, cancel and delete sessions.")
+app = typer.Typer(help="List, read, diff, download, share, steer, cancel and delete sessions.")
 
 
 @app.command("list", help="List sessions, newest first.")
@@ -83,6 +83,8 @@ def show(session: SessionArgument, url: Url = None, config: Config = None, as_js
         for number, turn in enumerate(found["turns"], 1):
             sent = f"{_time(turn.get('created_at'))}  {turn.get('fumehood_user', '')}".rstrip()
             say(f"--- Turn {number}: {turn['status']}  {sent}\n{turn.get('user', '')}\n")
+            for text in turn.get("fumehood_steers", ()):
+                say(f"Steered: {text}\n")
             for call in turn.get("tools", ()):
                 say(call_summary(call))
             say(f"{turn.get('assistant', '')}\n")
@@ -195,6 +197,32 @@ def links(url: Url = None, config: Config = None, as_json: JsonFlag = False) -> 
     with connected(url, config) as api:
         found = _all_pages(api, "/v1/shares")
     say_json(found) if as_json else say_table(("SESSION", "MADE BY", "OPEN", "EXPIRES", "TITLE"), map(row, found))
+
+
+@app.command()
+def steer(
+    session: SessionArgument,
+    message: Annotated[str, typer.Argument(help="What to tell the agent, or - for standard input.")],
+    wait: Annotated[bool, typer.Option(help="Wait until the agent has it. Exits 1 if it is handed back.")] = True,
+    url: Url = None,
+    config: Config = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Give a session's running task a new message."""
+    from orchestrator.cli.client import steering
+
+    text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if message == "-" else message
+    with connected(url, config) as api:
+        record = steering.send(api, session.strip(), text)
+        if wait:
+            complain("The message is stored. Waiting for the agent to take it; Ctrl-C stops only the waiting.")
+            record = steering.fate(api, record)
+    if as_json:
+        say_json(record)
+    if record["state"] == "returned":
+        raise Failure(f"The task ended before the agent took the message. {steering.advice(session.strip())}")
+    if not as_json:
+        say("The agent has the message." if record["state"] == "joined" else f"{record['id']} is waiting.")
 
 
 @app.command()

@@ -10,6 +10,9 @@ const WAITS = ["fumehood_wait", "fumehood_approval_request"];
 export const turnFrame = (userText, ...rest) =>
   h("article.turn", userText && h(".user", h("span.visually-hidden", "Task: "), userText), rest);
 
+export const steerView = (text, hasJoined = true) =>
+  h(".user", h("b", hasJoined ? "Steered: " : "Not delivered: "), text);
+
 export class TurnView {
   constructor(userText, mayDecide) {
     this.mayDecide = mayDecide;
@@ -44,6 +47,7 @@ export class TurnView {
       this.place(index, h("p.note", { role: "status" }, `${lead} ${item.message}`));
     }
     if (item.type === "fumehood_approval_request") this.place(index, approvalView(item, this.mayDecide));
+    if (item.type === "fumehood_steer") this.place(index, steerView(item.text, item.status === "completed"));
     if (item.type === "function_call") this.calls.set(item.call_id, this.place(index, toolCall(item)));
     if (item.type === "function_call_output") {
       (this.calls.get(item.call_id) ?? this.items).append(toolOutput(item.output));

@@ -116,6 +116,14 @@ class ApprovalItem(ApprovalFacts):
     status: Literal["in_progress", "completed", "incomplete"]
 
 
+class SteerItem(_Item):
+    """A user's message: completed where it joined the task, or incomplete if it was handed back."""
+
+    type: Literal["fumehood_steer"]
+    text: str
+    user: str | None
+
+
 class Option(TypedDict):
     id: str
     label: str
@@ -138,6 +146,7 @@ OutputItem = TypeAliasType(
         | WaitItem
         | CorrectionItem
         | ApprovalItem
+        | SteerItem
         | QuestionItem,
         Discriminator("type"),
     ],

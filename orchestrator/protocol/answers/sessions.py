@@ -70,6 +70,7 @@ class Turn(TypedDict):
     completed_at: Seconds | None
     imported: bool
     branchable: bool
+    fumehood_steers: NotRequired[list[str]]
     fumehood_user: NotRequired[str]
 
 

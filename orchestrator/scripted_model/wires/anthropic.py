@@ -29,6 +29,8 @@ ATTRIBUTION = "x-anthropic-billing-header:"
 # From version 5.1, a thinking block is bound to all that came before it.
 BINDING_MODELS = re.compile(r"claude-[a-z]+-(5-[1-9]\b|[6-9])")
 REMINDER = re.compile(r"<system-reminder>.*?(?:</system-reminder>|\Z)", re.DOTALL)
+# Claude Code adds a message that comes in mid-turn to the next tool result, or as a system message after it.
+STEER = re.compile(r"The user sent a new message while you were working:\n(.*?)\n\nThis is how", re.DOTALL)
 
 
 def blocks(content: str | list[Json] | None) -> list[Json]:
@@ -84,6 +86,8 @@ def read(body: Json) -> Conversation:
     for message in body["messages"]:
         if message["role"] == "assistant":
             conversation.said += "".join(texts(message["content"]))
+        if message["role"] == "system":
+            _hear_steers(conversation, message["content"])
         if message["role"] != "user":
             continue
         earlier = len(conversation.earlier)
@@ -93,11 +97,17 @@ def read(body: Json) -> Conversation:
             elif block["type"] == "tool_result":
                 conversation.results.append(Result(REMINDER.sub("", "\n".join(texts(block.get("content"))))))
                 conversation.said = ""
+                _hear_steers(conversation, block.get("content"))
         # A request for the rest that got no answer shares its message with the next prompt.
         is_new_prompt = len(conversation.earlier) > earlier
         if is_new_prompt or not any(text.startswith(CONTINUATIONS) for text in texts(message["content"])):
             conversation.said = ""
     return conversation
+
+
+def _hear_steers(conversation: Conversation, content: str | list[Json] | None) -> None:
+    for text in STEER.findall("\n".join(texts(content))):
+        conversation.hear(text)
 
 
 def whole(reply: Reply, request: Json, used: Input) -> Json:
