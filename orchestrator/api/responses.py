@@ -18,6 +18,7 @@ from orchestrator.protocol.answers.responses import Response, ResponseFrame
 from orchestrator.protocol.errors import UhpError, stopped_waiting
 from orchestrator.protocol.task import Task, TaskRequest, read_task
 from orchestrator.settings.people import Access
+from orchestrator.store import queue
 from orchestrator.store.database import StoreUnavailable, Transaction
 from orchestrator.store.responses import find_response
 from orchestrator.store.tables import ResponseRow
@@ -131,7 +132,7 @@ async def _current(
     so_far = {"output": await journal.stored_output()} if journal and journal.plan.tenant == caller.tenant else {}
 
     def body(tx: Transaction) -> Response:
-        stored = _row(tx, caller, response_id, to_read=to_read).body
+        stored = queue.with_position(tx, _row(tx, caller, response_id, to_read=to_read).body)
         return cast(Response, stored | so_far if stored["status"] == "in_progress" else stored)
 
     return JsonStream.of(caller, body)

@@ -7,7 +7,7 @@ STATUS_BY_CODE = {
     for status, codes in {
         400: "invalid_input unsupported_protocol_version",
         401: "missing_credential invalid_credential",
-        403: "insufficient_scope fumehood_repository_refused fumehood_other_person_required",
+        403: "insufficient_scope fumehood_repository_refused fumehood_other_person_required fumehood_webhook_refused",
         404: "harness_not_found response_not_found session_not_found file_not_found session_expired plugin_not_found "
         "environment_not_found fumehood_not_found fumehood_links_off",
         405: "fumehood_method_not_allowed",
@@ -21,6 +21,7 @@ STATUS_BY_CODE = {
         416: "fumehood_range_not_satisfiable",
         422: "model_unavailable model_not_available unsupported_base input_response_invalid plugin_invalid "
         "unsupported_plugin_schema unsupported_transport environment_invalid fumehood_price_unknown",
+        424: "fumehood_webhook_failed",
         429: "rate_limited quota_exhausted",
         500: "fumehood_internal_error",
         501: "preview_unavailable",

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from orchestrator.protocol import encoding, parsing
 from orchestrator.protocol.errors import too_large
+from orchestrator.protocol.formats import TextOptions
 from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.repository import RepositorySource
 from orchestrator.protocol.validation import DescribedAs, invalid, parse
@@ -91,6 +92,7 @@ class TaskRequest(_Lenient):
     store: bool | None = None
     max_output_tokens: Count | None = None
     reasoning: Reasoning | None = None
+    text: TextOptions | None = None
     max_step: Count | None = None
     timeout_seconds: Count | None = None
     fumehood_max_cost_usd: Annotated[float, Field(gt=0, le=MAX_USD, allow_inf_nan=False)] | None = Field(
@@ -146,14 +148,15 @@ class Task:
 
 def read_task(body: Any, limits: Limits) -> Task:
     request = parse(TaskRequest, body)
-    names = [*(request.model_extra or ()), *((request.reasoning and request.reasoning.model_extra) or ())]
+    nested = {"reasoning": request.reasoning, "text": request.text}
+    names = [*(request.model_extra or ())]
+    names += [f"{name}.{key}" for name, value in nested.items() for key in (value and value.model_extra) or ()]
     # All of this is echoed in the response, and so in several of its events.
     if _exceeds([body.get("metadata"), names, request.model], limits.metadata_bytes):
         raise too_large("A task's metadata", limits.metadata_bytes, "metadata_bytes", "metadata")
-    task = Task(request, ignored=list(request.model_extra or ()))
+    task = Task(request, ignored=names)
     metadata = (request.metadata and request.metadata.model_extra) or {}
     task.ignored += [f"metadata.{key}" for key in _UNUSED_METADATA if key in metadata]
-    task.ignored += [f"reasoning.{key}" for key in (request.reasoning and request.reasoning.model_extra) or ()]
     if request.instructions:
         task.instructions.append(request.instructions)
     items = [{"role": "user", "content": request.input}] if isinstance(request.input, str) else request.input

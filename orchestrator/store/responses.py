@@ -53,6 +53,11 @@ def session_of(tx: Transaction, reach: Reach, response_id: str) -> str | None:
     return tx.exec(query.where(ResponseRow.id == response_id, within(reach, "continue"))).first()
 
 
+def own_key(user: str | None, idempotency_key: str) -> str:
+    """As it is stored. Each user has keys of their own, and no header can hold a line break."""
+    return f"{user}\n{idempotency_key}" if user else idempotency_key
+
+
 def with_key(tx: Transaction, tenant: str, idempotency_key: str) -> tuple[str, str] | None:
     """The ids of the response and its session."""
     query = select(ResponseRow.id, ResponseRow.session_id)

@@ -60,6 +60,8 @@ class ResponseMetadata(TypedDict, total=False):
     fumehood_scripted_model: bool
     fumehood_limit: Annotated[str, Field(description="The setting that stopped the task.")]
     fumehood_cost: Annotated[Cost, Field(description="Once it has ended. If it is absent then, the cost is unknown.")]
+    fumehood_queue_position: Annotated[Count, Field(description="While it waits for room. 1 is its sender's next.")]
+    fumehood_queued_seconds: Annotated[float, Field(description="How long it waited for room, if it had to.")]
     fumehood_denials: list[Denial]
     fumehood_check: Check
     fumehood_left_out: list[LeftOut]
