@@ -64,8 +64,13 @@ class TurnPolicy:
         self._meter = Meter(journal, offers, Prices(settings))
         self._output = output
         self._last_was_cut = journal.recovered
+        self._sent_at: dict[int, float] = {}  # By reservation.
         if self._progress.stop:
             self.stopped.set()
+
+    def announce(self, kind: str, **facts: object) -> None:
+        """For metrics and traces. It makes no audit entry."""
+        self.recorder.audit.announce(self.recorder.tenant, kind, {"response": self.recorder.response, **facts})
 
     @property
     def wire(self) -> Wire:
@@ -121,7 +126,7 @@ class TurnPolicy:
         except Exhausted as exhausted:
             self.stop(exhausted.ending)
             raise Refusal(f"the turn has ended ({exhausted.ending.reason or exhausted.ending.status})") from None
-        self._output.last_words = None
+        self._output.last_words, self._sent_at[reservation.id] = None, time.time()
         self._output.wake()
         return reservation
 
@@ -144,7 +149,9 @@ class TurnPolicy:
         self._progress.used_tools |= bool(report.tool_calls)
         self._last_was_cut |= report.outcome in ("cut", "garbled")
         facts: Json = {"model": report.helper or self.model, "outcome": report.outcome, "estimated": report.estimated}
-        self._audit("model_call", **facts, **asdict(report.usage), cost_usd=cost_usd)
+        facts |= {**asdict(report.usage), "cost_usd": cost_usd}
+        self._audit("model_call", **facts)
+        self.announce("model_time", **facts, began_at=self._sent_at.pop(reservation.id))
         for use in report.tool_uses[:MAX_TOOL_CALLS]:
             tool, call = (self._output.redact(text)[:200] for text in (use.name, use.id))
             self._audit("tool_call", tool=tool, call=call, content={"arguments": use.arguments})

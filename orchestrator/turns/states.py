@@ -13,6 +13,7 @@ class State(Enum):
     WAITING = auto()  # For a person. The task's clock and its model calls stand still.
     INTERRUPTING = auto()
     JUDGING = auto()
+    STEERING = auto()  # Messages that the CLI has not taken become its next prompt.
     VALIDATING = auto()  # A typed answer. The agent is asked again for one that is refused.
     CHECKING = auto()
     CLEANING_UP = auto()
@@ -31,6 +32,7 @@ class Event(Enum):
     HELD = auto()  # A request for approval is stored.
     DECIDED = auto()  # None is pending any more.
     START_OVER = auto()  # In a new conversation.
+    STEERED = auto()
     ANSWER_DUE = auto()
     CHECK_DUE = auto()
     FAILED = auto()
@@ -53,10 +55,12 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     State.JUDGING: {
         Event.FINISHED: State.CLEANING_UP,
         Event.START_OVER: State.PREPARING,
+        Event.STEERED: State.STEERING,
         Event.ANSWER_DUE: State.VALIDATING,
         Event.CHECK_DUE: State.CHECKING,
-        Event.FAILED: State.CLEANING_UP,
+        **_FAULTS,
     },
+    State.STEERING: {Event.PROMPTED: State.RUNNING, **_FAULTS},
     State.VALIDATING: {
         Event.PROMPTED: State.RUNNING,
         Event.CHECK_DUE: State.CHECKING,
@@ -64,7 +68,7 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
         Event.STOPPED: State.CLEANING_UP,
         **_FAULTS,
     },
-    State.CHECKING: {Event.FINISHED: State.CLEANING_UP, **_FAULTS},
+    State.CHECKING: {Event.FINISHED: State.CLEANING_UP, Event.STEERED: State.STEERING, **_FAULTS},
     State.CLEANING_UP: {Event.FINISHED: State.CONCLUDING, Event.FAILED: State.CONCLUDING},
     State.CONCLUDING: {Event.FINISHED: State.ENDED, Event.FAILED: State.GIVING_UP, Event.FENCED: State.LEFT},
     State.GIVING_UP: {Event.FINISHED: State.ENDED, Event.FAILED: State.LEFT, Event.FENCED: State.LEFT},

@@ -26,6 +26,7 @@ from orchestrator.turns.preparation import Preparation
 from orchestrator.turns.saver import Saver
 from orchestrator.turns.seat import Seat
 from orchestrator.turns.states import Event, State
+from orchestrator.turns.steering import Steering
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -54,6 +55,7 @@ class Turn:
         self._policy = TurnPolicy(settings, Ledger(store, audit), keyring, journal, offers, self._output)
         self._approvals = self._policy.approvals
         self._preparation = Preparation(store, limits.history_bytes, journal, seat, self._policy)
+        self._steering = Steering(store, keyring, journal, self._output)
         self._status: Status | None = None  # The sandbox's, when the CLI had finished.
         self._ending: Ending | None = None
         self._answer = ""  # A typed one, once it is valid.
@@ -71,7 +73,7 @@ class Turn:
 
     async def run(self) -> None:
         """Cancelling it leaves the sandbox at work, for the next server."""
-        progress = self._progress
+        progress, announce = self._progress, self._policy.announce
         state = states.entry(
             prompted=bool(progress.cli),
             stopped=bool(progress.stop),
@@ -81,10 +83,16 @@ class Turn:
         )
         if progress.used_tools:  # A crash may have cut the checkpoint of its last tool step.
             self._saver.request()
+        listening = asyncio.create_task(self._steering.listen())
+        announce("turn_loaded", journal=self._journal, redact=self._output.redact, offers=self._policy.offers)
         try:
             while row := states.TRANSITIONS[state]:
-                state = row[event := await self._carry_out(state)]
+                event = await self._carry_out(state)
+                announce("turn_step", state=state, event=event)
+                state = row[event]
         finally:
+            announce("turn_unloaded")
+            listening.cancel()
             self._saver.cancel()
             self._approvals.let_go()
         if state is State.ENDED:
@@ -119,7 +127,7 @@ class Turn:
         prepared = await self._unless_stopped(self._preparation.run())
         if prepared is None or self._progress.stop:
             return Event.STOPPED
-        await self._output.send(*prepared)
+        await self._steering.send_first(*prepared)
         if self._progress.attached:
             self._saver.request()
         return Event.PROMPTED
@@ -137,6 +145,8 @@ class Turn:
             self._approvals.raise_failure()
             if self._journal.is_out_of_storage:
                 self.stop(incomplete("quota_exhausted", limit="stored_bytes"))
+            if not self._approvals.has_pending:
+                self._steering.hand_over()
             return self._progress.stop is not None or self._approvals.has_pending != waits
 
         assert self._output.cli
@@ -164,6 +174,8 @@ class Turn:
         ending = endings.judge(self._journal, self._status)
         if await fresh_start.begin(self._store, self._journal, live, ending):
             return Event.START_OVER
+        if ending.status == "completed" and await self._steering.is_due():
+            return Event.STEERED
         if ending.status == "completed" and (is_typed or self._is_check_due):
             self._ending = ending  # Whatever model calls are made from here on.
             return Event.ANSWER_DUE if is_typed else Event.CHECK_DUE
@@ -199,7 +211,13 @@ class Turn:
         await self._unless_stopped(running.run(live.sandbox, self._seat.blueprint.setup.env))
         self._progress.metadata[check.KEY] = running.result(live.access.redactor)
         await self._output.store(live.cli)
-        return Event.FINISHED
+        return Event.STEERED if await self._steering.is_due() else Event.FINISHED
+
+    async def _steer(self) -> Event:
+        self._ending, self._answer = None, ""
+        self._progress.metadata.pop(check.KEY, None)  # It is run again.
+        await self._steering.send_next()
+        return Event.PROMPTED
 
     async def _clean_up(self) -> Event:
         """A turn that was cut short leaves no process behind, whatever its CLI does about an interrupt."""
@@ -224,6 +242,7 @@ class Turn:
     async def _conclude(self) -> Event:
         ending = self._progress.stop or self._ending
         assert ending
+        await self._steering.hand_back()
         await self._approvals.close()
         await self._saver.close()
         if self._answer and ending.status == "completed":  # Only now, so that it is stored with the end.
@@ -254,6 +273,7 @@ _WORK = {
     State.WAITING: Turn._wait,
     State.INTERRUPTING: Turn._interrupt,
     State.JUDGING: Turn._judge,
+    State.STEERING: Turn._steer,
     State.VALIDATING: Turn._validate,
     State.CHECKING: Turn._check,
     State.CLEANING_UP: Turn._clean_up,

@@ -64,7 +64,7 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Run a task and watch it. Ctrl-C cancels it."""
-    from orchestrator.cli.client import repository, task, transfers, typed
+    from orchestrator.cli.client import following, repository, task, transfers, typed
     from orchestrator.cli.client.connection import v1
     from orchestrator.cli.client.downloading import Download
 
@@ -79,6 +79,7 @@ def run(
     text_options = typed.text_options(schema) if schema else None
     checkout = repository.checkout_for(repo) if apply else None
     with connected(url, config) as api, ExitStack() as uploads:
+        following.be_patient(api)
         folder = out and Folder(out, overwrite=overwrite)  # Before the task, which may cost money.
         if repo is not None or apply or check is not None:
             api.require("fumehood_check" if check is not None else "fumehood_repository", "take repositories or checks")
