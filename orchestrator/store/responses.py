@@ -4,6 +4,7 @@ from sqlalchemy import ColumnElement
 from sqlalchemy.orm import defer
 from sqlmodel import col, select
 
+from orchestrator.protocol.assembler import steered_texts
 from orchestrator.protocol.errors import UhpError
 from orchestrator.settings.people import Access
 from orchestrator.store.database import Transaction
@@ -72,12 +73,13 @@ def error_of(tx: Transaction, session_id: str, number: int) -> Json | None:
 
 def request_behind(tx: Transaction, turn: ResponseRow) -> str:
     """The user's words for a turn, and for the turns that it resumed: the CLI may have lost all of them."""
-    texts = [turn.user_text]
+    turns = [turn]
     while any(item["type"] == "resume" for item in turn.input_items):
         if not (resumed := tx.get(ResponseRow, turn.body["previous_response_id"])):
             break
-        texts.append((turn := resumed).user_text)
-    return "\n\n".join(filter(None, reversed(texts)))
+        turns.append(turn := resumed)
+    texts = (text for each in reversed(turns) for text in (each.user_text, *steered_texts(each.body)))
+    return "\n\n".join(filter(None, texts))
 
 
 def turns_of(tx: Transaction, session_id: str, up_to: int) -> list[ResponseRow]:
