@@ -20,6 +20,7 @@ MAX_WIDENING = 48 << 20  # One emoji makes each character of its string take fou
 BYTES_PER_VALUE = 64
 DIGITS_PER_VALUE = 16  # Long integers take quadratic time.
 SLICE = 64 * 1024
+LARGE_BYTES = 16 << 20
 WHITE_SPACE = b" \t\r\n\v\f"  # A data URL may hold any.
 
 _DIGITS = b"0123456789"
@@ -62,6 +63,8 @@ def load(raw: bytes, *, finite: bool = False, unique_keys: bool = False, mend: b
 
     `mend` replaces half a surrogate pair, which CLIs leave when they cut long text in the middle of an emoji.
     """
+    if len(raw) > LARGE_BYTES:
+        _fault_in(len(raw))
     try:
         return jiter.from_json(raw, allow_inf_nan=not finite, cache_mode="none", catch_duplicate_keys=unique_keys)
     except ValueError:
@@ -112,6 +115,13 @@ def from_percents(text: str, start: int = 0) -> bytes:
 def buffer_for(size: int) -> io.BytesIO:
     """Truncate it once it is written. One that grows is moved, and for a moment is there twice."""
     return io.BytesIO(bytes(size))  # Its pages are touched only as they are written, a slice at a time.
+
+
+def _fault_in(size: int) -> None:
+    """In a virtual machine a page's first use costs several times a later one. The parser gets these pages next."""
+    pages, zeros = buffer_for(size), bytes(SLICE)
+    for _ in range(size // SLICE):
+        pages.write(zeros)
 
 
 def _slices(data: AnyStr, start: int = 0) -> Iterator[AnyStr]:
