@@ -8,6 +8,7 @@ import time
 from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass, field, replace
 
+from tests.simulation import queueing
 from tests.simulation.provider import LOG, MODEL, Script
 from tests.simulation.reviewers import ITEM
 
@@ -55,7 +56,7 @@ class Clients:
 
     async def run(self):
         async with asyncio.TaskGroup() as self._group:
-            for _ in range(self._random.choice((1, 1, 1, 1, 1, 2, 2, 3))):
+            for _ in range(self._random.choice((2, 3, 4) if self._world.is_queueing else (1, 1, 1, 1, 1, 2, 2, 3))):
                 self._group.create_task(self._use_a_session(None))
         self._group = None
 
@@ -145,8 +146,10 @@ class Clients:
         if is_held := self._chance(self._world.holding):
             script = replace(script, **pick(({"steps": 1}, {"steps": 1}, {"steps": 2}, {"steps": 0, "repeats": 2})))
         body = {"input": script.prompt, "model": MODEL, **pick(({"stream": True}, {"background": True}, {}))}
+        if self._world.is_queueing and self._chance(0.7):
+            body["background"] = True
         if is_held:
-            body["background"] = not body.get("stream")  # A reviewer has to hear of it.
+            body["background"] = body.get("background") or not body.get("stream")  # A reviewer has to hear of it.
             body["fumehood_approvals"] = [{"commands": ["echo"], "expire_seconds": pick((1, 3, 3))}]
         if parent:
             body |= {"previous_response_id": parent.id, "branch": is_branch}
@@ -208,6 +211,7 @@ class Clients:
         elif "response_id" in (answer["error"]["detail"] or {}):
             task.may_exist = True
         else:
+            queueing.check_refusal(self._world, task, answer["error"])
             task.refusals.append((status, answer["error"]["code"], asked_at, time.monotonic()))
         return status
 

@@ -5,6 +5,7 @@ import time
 
 AT_WORK = ["sandbox: BUSY", *(f"turn: {name}" for name in ("RUNNING", "INTERRUPTING", "CHECKING", "CONCLUDING"))]
 HOLDING = ["turn: WAITING", *(f"approval: {name}" for name in ("APPROVED", "DENIED", "STARTED"))]
+QUEUEING = ["turn: PREPARING", "turn: LEFT", "sandbox: PARKING", "sandbox: BUSY", "sandbox: GONE"]
 STATES = [
     *AT_WORK,
     *["a reader gets text"] * 3,
@@ -30,7 +31,7 @@ class Faults:
         kinds += [self.pause, self.evict] * 3 if self._world.replicas > 1 else [self.pause]
         self._kinds = self._random.sample(kinds, self._random.randint(1, 4))
         self._left = self._random.choice((0, 1, 1, 2, 3))
-        states = STATES + HOLDING * 5 * bool(self._world.holding)
+        states = STATES + HOLDING * 5 * bool(self._world.holding) + QUEUEING * 3 * self._world.is_queueing
         self._aimed_at = [(state, None) for state in self._random.choices(states, k=self._random.choice((0, 2, 4)))]
         if self._random.random() < 0.25 * self._world.replicas:
             self._aimed_at = self._random.choice(self._plots())
@@ -54,6 +55,9 @@ class Faults:
         loss = self.evict if self._world.replicas > 1 else self.kill
         if self._world.holding:
             return [[(state, fault)] * 2 for state in HOLDING for fault in (loss, loss, self.kill_container)]
+        if self._world.is_queueing:
+            faults = (loss, loss, self.fail_start, self.store_outage, self.own_mistake)
+            return [[(state, fault)] * 3 for state in QUEUEING for fault in faults]
         return [
             *([unsaved, unsaved, ("sandbox: UNSAVED", fault)] for fault in (loss, self.kill_container, self.stop)),
             [("turn: RUNNING", self.own_mistake), ("turn: GIVING_UP", loss)],

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 
+from tests.simulation import queueing
 from tests.simulation.clients import TERMINAL
 from tests.simulation.provider import LOG
 from tests.simulation.server import query
@@ -16,6 +17,7 @@ SESSION_TABLES = (
     "responses",
     "plans",
     "progress",
+    "queue",
     "events",
     "files",
     "blobs",
@@ -66,6 +68,7 @@ async def _check_log(world, task):
         expect(events[-1].get("response") == response == task.final, "the response agrees with its events", name)
         if task.id not in world.mistaken:  # Giving up stores no output, which may be what the mistake is about.
             _check_items(world, name, events, response)
+        queueing.check_log(world, task, events)
     expect([event["sequence_number"] for event in events] == list(range(len(events))), "no gap", name)
     for view in task.views:
         expect(view == events[: len(view)], "a reader sees a prefix of the stored log", name)

@@ -198,6 +198,7 @@ class Server:
         parts = self.app.state
         counts = {name: account.running_tasks for name, account in parts.accounts.items()}
         found = {"claims": parts.claims.held, "turns": parts.runner.journals, "tasks": sum(counts.values())}
+        found["promised places"] = parts.admission.queue._promised
         found["busy sandboxes"] = parts.pool.among(State.BUSY)
         return {name: each for name, each in found.items() if each}
 

@@ -10,10 +10,11 @@ from orchestrator.approvals.ledger import Ledger
 from orchestrator.approvals.life import Event
 from orchestrator.protocol.assembler import Assembler
 from orchestrator.sessions.eraser import Eraser
-from orchestrator.store import database, progress
+from orchestrator.store import database, progress, queue
 from orchestrator.store.appender import Appender
 from orchestrator.tenants.budgets import Account
 from orchestrator.turns import states
+from orchestrator.turns.queue import Queue
 from orchestrator.turns.recovery import Recovery
 from orchestrator.workspace.checkpoint import Checkpointer
 from tests.simulation.world import simulate
@@ -71,6 +72,8 @@ BUGS = [
         "recovery starts afresh", "no prompt reaches a CLI twice", (states, "entry", lambda **_: states.State.PREPARING)
     ),
     case("no recovery", "every accepted turn ends", (Recovery, "take_up_abandoned", nothing_awaited)),
+    case("nobody is called", "every accepted turn ends", (Queue, "_call_some", nothing_awaited)),
+    case("a task stays in the queue as it runs", "a task starts once", (queue, "leave", nothing)),
     case("cut text is kept", "no message twice", (Assembler, "_abandon", keeps_cut_text)),
     case("orphans stay", "nothing leaks", (wiring, "remove_orphans", nothing_awaited)),
     case(

@@ -22,7 +22,7 @@ from orchestrator.settings.server import Settings
 from orchestrator.settings.tenants import TenantSettings
 from orchestrator.store.database import StoreError, StoreUnavailable
 from orchestrator.store.site import Store
-from tests.simulation import invariants, spending, transitions
+from tests.simulation import invariants, queueing, spending, transitions
 from tests.simulation.claude import Witness
 from tests.simulation.clients import Clients
 from tests.simulation.clock import START, Clock, Stuck
@@ -112,6 +112,7 @@ class World:
         self.replicas, self._lost_signals = pick((1, 1, 1, 2)), pick((0, 0, 0.3, 1))
         self.meddling = pick((0, 0.2, 0.6))
         self.holding = pick((0, 0, 0, 0.7))  # The share of tasks whose commands need approval.
+        self.is_queueing = pick((False, False, True))  # Many background tasks, and little room.
         self.settings = self._choose_settings()
         self.provider = Provider()
         self.witness = Witness()
@@ -129,21 +130,24 @@ class World:
             return section.model_copy(update=values)
 
         base, pick = _base_settings(), self._random.choice
+        rooms = ((1, None), (1, None), (2, None), (2, 1), (200, 1), (200, 2))
+        sandboxes, tasks = pick(rooms) if self.is_queueing else (pick((1, 2, 3, 200, 200)), None)
         return changed(
             base,
             data_dir=self.folder,
             reconcile_seconds=pick((2, 10)),
             lease_seconds=1,
             prices=spending.prices(MODEL),
-            tenants={"default": TenantSettings(money=pick(({}, {"usd_per_day": 1000})))},
+            tenants={"default": TenantSettings(money=pick(({}, {"usd_per_day": 1000})), concurrent_tasks=tasks)},
+            queue=changed(base.queue, wait_seconds=pick((queueing.SHORT_WAIT, 1000, 1000, 1000)), foreground_seconds=1),
             sandbox=changed(base.sandbox, park_after_seconds=pick((0.05, 0.3, 300))),
             pool=changed(base.pool, size=pick((0, 0, 1, 2))),
-            capacity=changed(base.capacity, sandboxes=pick((1, 2, 3, 200, 200)), wait_seconds=pick((0.5, 10))),
+            capacity=changed(base.capacity, sandboxes=sandboxes, wait_seconds=pick((0.5, 10))),
         )
 
     @property
     def is_crowded(self):
-        return self.settings.capacity.sandboxes < len(self.clients.tasks)
+        return self.is_queueing or self.settings.capacity.sandboxes < len(self.clients.tasks)
 
     @property
     def most_warm_sandboxes(self):
@@ -244,6 +248,8 @@ class World:
             self.transitions.add(transition)
             if transition.endswith("FENCED"):  # To this turn it has, though it has not exited yet.
                 self.excuse("a server went")
+            if transition.endswith("CALLED"):
+                queueing.check_room(self)
             if transition.endswith("START_OVER"):
                 self.started_over.append(structlog.contextvars.get_contextvars()["response"])
             here = next((each for each in self.servers if each.loop is asyncio._get_running_loop()), None)
@@ -293,7 +299,9 @@ class World:
         ran_in = self.witness.container_of.get(prompt)
         is_cancelled = task.was_cancelled or task.session in self.clients.doomed_sessions
         is_cancelled |= ("cancel", task.session) in meanwhile
+        is_cancelled |= task.was_deleted and queueing.never_started(task)
         may_fail = (
+            queueing.waited_too_long(self, task),
             task.id in self.mistaken,
             prompt in self.witness.gave_up,
             turned_down[name, "refused"] or (turned_down[name, "overloaded"] and "timeout_seconds" in task.body),
