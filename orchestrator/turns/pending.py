@@ -23,6 +23,7 @@ from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import ResponseRow, SessionRow
 from orchestrator.tenants.actors import Action
+from orchestrator.turns import briefing
 from orchestrator.turns.inputs import TurnInput
 from orchestrator.turns.plan import LEFT_OUT, Json, Plan
 
@@ -45,6 +46,7 @@ class PendingTurn:
         self.session = session
         self.model = task.model or blueprint.setup.model
         self.history = task.history
+        self.answer_format = task.request.text.wanted if task.request.text else None
         self.offers: dict[str, Offer] = {}
         self.inherited = Inheritance()
         self.attached: list[Attached] = []
@@ -85,6 +87,8 @@ class PendingTurn:
         )
         if request.background:
             response["background"] = True
+        if self.answer_format:
+            response["text"] = {"format": self.answer_format}
         if effort := (request.reasoning and request.reasoning.effort) or self.blueprint.config.reasoning_effort:
             response["reasoning"] = {"effort": effort, "applied": "default"}
         return Plan(
@@ -99,7 +103,11 @@ class PendingTurn:
             session_id=self.session.id,
             number=self.session.turns + 1,
             text=self._given.text,
-            notes=[*self._given.notes, *([environment.note] if environment else [])],
+            notes=[
+                *self._given.notes,
+                *([environment.note] if environment else []),
+                *briefing.typed(self.answer_format),
+            ],
             environment=environment,
             instructions=self._instructions,
             attachments=self.attached,

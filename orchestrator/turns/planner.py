@@ -22,7 +22,7 @@ from orchestrator.store.sessions import Reach, find_session
 from orchestrator.store.site import Store
 from orchestrator.store.tables import FileRow, HarnessRow, ResponseRow, SessionRow
 from orchestrator.tenants.budgets import Account
-from orchestrator.turns import funds
+from orchestrator.turns import funds, schemas
 from orchestrator.turns.inputs import turn_input
 from orchestrator.turns.pending import PendingTurn
 from orchestrator.turns.plan import LEFT_OUT
@@ -70,6 +70,7 @@ class Planner:
         blueprint = self.blueprints.of(found.harness, found.environment, task.model)
         build = partial(PendingTurn, self.settings.limits, task, session, blueprint, given, self.scripted)
         pending = await compute(len(task.text) + sum(map(len, task.instructions)), build)
+        await schemas.require_usable(self.settings.limits, session.tenant, pending.answer_format)
         funds.require_enforceable_rules(self.settings, pending.approval_rules, blueprint)
         pending.left_out = found.previous.body["metadata"].get(LEFT_OUT, []) if found.previous else []
         if source := request.fumehood_repository:
