@@ -210,6 +210,8 @@ class Clients:
                 task.final = answer
         elif "response_id" in (answer["error"]["detail"] or {}):
             task.may_exist = True
+        elif status == 404 and task.session in self.doomed_sessions:  # Perhaps while it waited for the task's end.
+            task.may_exist = True
         else:
             queueing.check_refusal(self._world, task, answer["error"])
             task.refusals.append((status, answer["error"]["code"], asked_at, time.monotonic()))
