@@ -43,8 +43,7 @@ class Admission:
         """Returns the ids of the response and its session: those of the first request, if `key` is a repeat."""
         if key is None:
             return await self._admit(action, task, None)
-        if action.user:
-            key = f"{action.user}\n{key}"  # Each user has keys of their own. No header can hold a line break.
+        key = responses.own_key(action.user, key)
         async with self._key_locks.setdefault((action.tenant, key), asyncio.Lock()):
             if first := await self.store.db.read(lambda tx: _first(tx, action.reach, key)):
                 return first

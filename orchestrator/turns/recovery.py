@@ -33,7 +33,7 @@ from orchestrator.turns.ticket import Ticket
 
 log = structlog.get_logger()
 
-_Stored = tuple[Journal, bytes, SessionRow, SandboxRow | None, HarnessRow | None]
+_Stored = tuple[Journal, bytes, SessionRow, SandboxRow | None, HarnessRow | None, bool]
 
 
 @dataclass(frozen=True)
@@ -89,11 +89,14 @@ class Recovery:
                 session,
                 sandboxes.of(tx, session.id),
                 harnesses.get(tx, session.harness_id),
+                bool(turns.cancelled(tx, [response_id])),
             )
 
         try:
             if stored := await self.store.db.read(load):
-                journal, unsent, session, sandbox, harness = stored
+                journal, unsent, session, sandbox, harness, is_cancelled = stored
+                if is_cancelled:
+                    claim.cancelled.set()
                 if not ticket and self.pool.of(session.id):  # This server is the one that failed to conclude the turn.
                     await self.pool.discard(session.id)
                     sandbox = None

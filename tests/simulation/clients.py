@@ -208,10 +208,10 @@ class Clients:
             task.answers.append(answer)
             if answer["status"] != "in_progress":
                 task.final = answer
-        elif "response_id" in (answer["error"]["detail"] or {}):
-            task.may_exist = True
-        elif status == 404 and task.session in self.doomed_sessions:  # Perhaps while it waited for the task's end.
-            task.may_exist = True
+        elif "response_id" in (answer["error"]["detail"] or {}) or (
+            status == 404 and task.session in self.doomed_sessions
+        ):
+            task.may_exist = True  # A deletion may have come while it waited for the task's end.
         else:
             queueing.check_refusal(self._world, task, answer["error"])
             task.refusals.append((status, answer["error"]["code"], asked_at, time.monotonic()))

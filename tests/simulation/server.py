@@ -24,6 +24,7 @@ from orchestrator.store.database import StoreOutage
 from orchestrator.store.writer import after_commit
 from orchestrator.turns import turn
 from orchestrator.turns.conclusion import Conclusion
+from orchestrator.turns.ticket import Ticket
 from tests.simulation import fencing
 from tests.simulation.clock import Loop
 
@@ -34,7 +35,7 @@ _compiled_statements, _dialects, _apps = {}, {}, {}
 
 
 class PlantedMistake(Exception):
-    """Stands for a bug in concluding a turn."""
+    """Stands for a bug in starting or concluding a turn."""
 
 
 @contextmanager
@@ -68,6 +69,7 @@ def simulated(world):
         (wiring, "create_engine"): lambda *_: world.engine,
         (asyncio, "open_connection"): world.connect_to_provider,
         (Conclusion, "store"): fallible(Conclusion.store),
+        (Ticket, "_leave"): fallible(Ticket._leave),
         (turn, "give_up"): fallible(turn.give_up),
         (blobs.Draft, "write"): write_draft,
         (blobs, "_older"): older,

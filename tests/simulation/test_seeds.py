@@ -14,8 +14,7 @@ from tests.simulation.world import simulate
 QUICK_SEEDS, AT_ONCE, ALL_SEEDS = 200, 20, 10_000
 REPLAYED = range(8)
 # Only recovery discards a sandbox without using it first, and no fault leaves one unsaved in the middle of that.
-# Only a request to an origin or an MCP server can fail, and the simulation has neither.
-NOT_TAKEN = {"sandbox: UNSAVED on DISCARD", "approval: STARTED on FAIL"}
+NOT_TAKEN = {"sandbox: UNSAVED on DISCARD"}
 
 
 def assert_all_hold(outcomes):
