@@ -7,7 +7,7 @@ from orchestrator.approvals import views
 from orchestrator.approvals.life import TRANSITIONS, USED, Event, State
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.redaction import Redactor
-from orchestrator.store import approvals, sessions
+from orchestrator.store import approvals, sessions, steering
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables.approvals import ApprovalRow
@@ -86,7 +86,7 @@ def _started(row: ApprovalRow) -> int:
 def _require_right(tx: Transaction, action: Action, row: ApprovalRow, approves: bool) -> None:
     if not row.other_person:
         sessions.find_session(tx, action.reach, row.session_id, "continue")
-    elif approves and action.user in (None, row.user):
+    elif approves and action.user in (None, row.user, *steering.senders(tx, row.response_id)):
         # Whoever sent the task may well hold a key that has no user.
-        who = "you sent the task" if action.user else "this key has no user"
+        who = "you sent or steered the task" if action.user else "this key has no user"
         raise UhpError("fumehood_other_person_required", f"Another person has to approve this request, and {who}.")

@@ -38,6 +38,7 @@ from orchestrator.store.tables.audit import AuditContentRow, AuditKeepingRow, Au
 from orchestrator.store.tables.queue import QueueRow
 from orchestrator.store.tables.sign_in import IdentityRow, SignInRow
 from orchestrator.store.tables.spending import UsageRow
+from orchestrator.store.tables.steering import SteerRow
 from orchestrator.store.tables.webhooks import DeliveryRow, WebhookRow
 
 ROWS_AT_ONCE, LARGE_ROWS_AT_ONCE = 500, 5
@@ -142,6 +143,7 @@ async def finish_session(store: Store, session_id: str) -> None:
     await asyncio.to_thread(store.blobs.remove_owner, session_id)
     await delete_in_parts(db, FileRow, col(FileRow.session_id) == session_id)
     await delete_in_parts(db, EventsRow, col(EventsRow.response_id).in_(_responses_of(session_id)))
+    await delete_in_parts(db, SteerRow, col(SteerRow.response_id).in_(_responses_of(session_id)), LARGE_ROWS_AT_ONCE)
     await delete_in_parts(db, ApprovalRow, col(ApprovalRow.session_id) == session_id, LARGE_ROWS_AT_ONCE)
     await deliveries.forget(db, deliveries.finished_if_deleted(session_id))
     await audit_content.erase_due(store, session_id)
@@ -169,16 +171,17 @@ async def erase_unstored(store: Store, session_id: str) -> None:
 
 
 async def erase_events(store: Store, session_id: str) -> None:
-    """Of its deleted responses that have ended, with their approvals; and of any, the content in the audit record."""
+    """Of its deleted responses that have ended, with their approvals and messages; and of any, the audit's content."""
     ended = _deleted_and_ended(session_id)
     await delete_in_parts(store.db, ApprovalRow, col(ApprovalRow.response_id).in_(ended), LARGE_ROWS_AT_ONCE)
+    await delete_in_parts(store.db, SteerRow, col(SteerRow.response_id).in_(ended), LARGE_ROWS_AT_ONCE)
     await delete_in_parts(store.db, EventsRow, col(EventsRow.response_id).in_(ended))
     await audit_content.erase_due(store, session_id)
 
 
 def finish_responses(tx: Transaction, session_id: str) -> bool:
     """False if another was deleted since `erase_events`."""
-    for kind in (EventsRow, ApprovalRow):
+    for kind in (EventsRow, ApprovalRow, SteerRow):
         left = select(kind.response_id).where(col(kind.response_id).in_(_deleted_and_ended(session_id)))
         if tx.exec(left.limit(1)).first():
             return False
