@@ -34,7 +34,7 @@ from orchestrator.tenants.keyring import Keyring
 T = TypeVar("T")
 Change = Callable[[Transaction], T]
 
-_OUTCOMES = {"completed": Event.COMPLETE, "failed": Event.FAIL, "unknown": Event.LOSE_TRACK}
+_OUTCOMES = {"completed": Event.COMPLETE, "unknown": Event.LOSE_TRACK}
 _NOBODY = "nobody can be asked for approval at this point of the task"
 
 

@@ -8,7 +8,6 @@ class State(StrEnum):
     APPROVED = auto()  # And not used yet.
     STARTED = auto()  # Stored before the gateway lets the request go. Nothing leads back, so a yes is used once.
     COMPLETED = auto()
-    FAILED = auto()
     UNKNOWN = auto()  # It may or may not have had its effect.
     DENIED = auto()
     EXPIRED = auto()
@@ -22,7 +21,6 @@ class Event(StrEnum):
     VOID = auto()
     USE = auto()
     COMPLETE = auto()
-    FAIL = auto()
     LOSE_TRACK = auto()  # The server or the turn ended, or the answer was cut off.
 
 
@@ -34,9 +32,8 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
         Event.VOID: State.VOIDED,
     },
     State.APPROVED: {Event.USE: State.STARTED, Event.VOID: State.VOIDED},
-    State.STARTED: {Event.COMPLETE: State.COMPLETED, Event.FAIL: State.FAILED, Event.LOSE_TRACK: State.UNKNOWN},
+    State.STARTED: {Event.COMPLETE: State.COMPLETED, Event.LOSE_TRACK: State.UNKNOWN},
     State.COMPLETED: {},
-    State.FAILED: {},
     State.UNKNOWN: {},
     State.DENIED: {},
     State.EXPIRED: {},
@@ -44,4 +41,4 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
 }
 UNUSED = (State.PENDING, State.APPROVED)
 # To a client these are all `approved`, and each is an `effect`.
-USED = (State.STARTED, State.COMPLETED, State.FAILED, State.UNKNOWN)
+USED = (State.STARTED, State.COMPLETED, State.UNKNOWN)

@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 from orchestrator.protocol.answers.common import Many, Seconds
 
 Decided = Literal["approved", "denied", "expired", "voided"]
-Effect = Literal["not_started", "started", "completed", "failed", "unknown"]
+Effect = Literal["not_started", "started", "completed", "unknown"]
 
 
 class Decider(TypedDict):
