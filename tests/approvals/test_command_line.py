@@ -85,3 +85,10 @@ def test_options_become_one_rule():
     for wrong in (["git push"], ["host:*"], ["command: "], []):
         with pytest.raises(typer.BadParameter):
             rules_from(wrong, True)
+
+
+def test_a_harness_is_made_with_rules(team):
+    options = ("--base", "claude-code", "--ask-before", "command:touch", "--other-person")
+    harness = team.here.command("harnesses", "create", "careful", *options, check=True).stdout.strip()
+    [rule] = ok(team.admin.get(f"/v1/harnesses/{harness}"))["fumehood_approvals"]
+    assert (rule["commands"], rule["other_person"]) == (["touch"], True)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from orchestrator.cli.client.approvals import AskBefore, OtherPerson, rules_from
 from orchestrator.cli.client.environments import find_environment
 from orchestrator.cli.client.options import (
     EffortOption,
@@ -79,6 +80,8 @@ def create(
     timeout: Timeout = None,
     max_steps: MaxSteps = None,
     disable_tool: Annotated[list[str] | None, typer.Option(help="A tool that it may not use. Repeatable.")] = None,
+    ask_before: AskBefore = None,
+    other_person: OtherPerson = False,
     skill: Annotated[
         list[Path] | None, typer.Option(exists=True, file_okay=False, help="A folder with a SKILL.md. Repeatable.")
     ] = None,
@@ -96,7 +99,10 @@ def create(
     """Make a harness and print its id."""
     from orchestrator.cli.client.plugins import read_package
 
+    rules = rules_from(ask_before or [], other_person)
     with connected(url, config) as api:
+        if rules:
+            api.require("fumehood_approvals", "have approvals")
         fields = {
             "name": name,
             "base": base,
@@ -111,6 +117,7 @@ def create(
             "skills": [{"name": folder.resolve().name, "files": read_package(folder)} for folder in skill or ()],
             "mcp_servers": _servers(_pairs("--mcp", mcp), _pairs("--mcp-token", mcp_token)),
             "fumehood_egress": egress,
+            "fumehood_approvals": rules,
             "fumehood_git_identity": {key: value for key, value in (("name", git_name), ("email", git_email)) if value},
         }
         given = {key: value for key, value in fields.items() if value}
