@@ -1,4 +1,4 @@
-"""A host that the policy does not list, from a real container. An upstream proxy on loopback stands for the internet."""
+"""A host that the policy does not list, from a real container. A proxy on loopback stands for the internet."""
 
 import select
 import socket
@@ -15,7 +15,7 @@ from tests.support.upstreams import certificate, serving, site
 
 @contextmanager
 def proxy_to(ports):
-    """It leads a tunnel for any name to the local port that stands for the one asked for. Gives its URL and the asks."""
+    """`ports` has the local port for each that may be asked for. Gives its URL, and a list of what was asked."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_CONNECT(self):
@@ -55,7 +55,7 @@ def test_a_yes_opens_a_host_for_the_rest_of_its_task(start_server, tmp_path):
         script = "run curl -sk https://docs.new.test/1; curl -sk https://docs.new.test/2; curl -s http://unruled.test/3"
         task = client.start(script, harness=client.ready_made("claude-code"))
         answer("docs.new.test", "approve")
-        assert tool_output(task := client.finished(task)).startswith("[https /1][https /2]")
+        assert tool_output(client.finished(task)).startswith("[https /1][https /2]")
 
         task = client.start("run curl -s http://docs.new.test/4; curl -s http://other.new.test/5", after=task)
         answer("docs.new.test", "approve")
