@@ -4,7 +4,17 @@ import json
 import time
 from collections.abc import Callable
 
-from orchestrator.checks import approvals, bad_days, instructions, long_sessions, machine, outcomes, planted, results
+from orchestrator.checks import (
+    approvals,
+    bad_days,
+    instructions,
+    long_sessions,
+    machine,
+    outcomes,
+    planted,
+    results,
+    steering,
+)
 from orchestrator.checks.subject import Broken, Json, Subject, Unsupported, expect, items, message, text
 
 Behaviour = Callable[[Subject], None]
@@ -202,6 +212,7 @@ def _cancel(subject: Subject) -> None:
     raise Broken("the command never began")
 
 
+_behaviour("steering")(steering.joined_or_returned)
 _behaviour("attached rules")(instructions.attached_file)
 _behaviour("written rules")(instructions.written)
 _behaviour("planted settings")(planted.in_workspace)

@@ -4,7 +4,7 @@ import asyncio
 import json
 import posixpath
 from collections import Counter
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 
 from orchestrator.adapters.claude_code import SESSION_ID
 from sandbox_agent import layout
@@ -13,6 +13,7 @@ from tests.simulation import shell
 TRANSCRIPT = f"{layout.HOME}/.claude/projects/-workspace/{SESSION_ID}.jsonl"
 RETRIES = 4
 FIRST_RETRY_SECONDS = 0.5
+STEER = "steer-"  # How a steering message starts.
 
 
 class Witness:
@@ -20,6 +21,8 @@ class Witness:
 
     def __init__(self):
         self.prompts = Counter()
+        self.answered = set()  # Prompts that it has finished.
+        self.steers = Counter()  # Those that joined a conversation, by text.
         self.tool_runs = Counter()  # By command.
         self.container_of = {}  # By prompt.
         self.gave_up = set()  # Prompts whose retries ran out.
@@ -43,12 +46,19 @@ class Claude:
         self._model = None
         self._history = []
         self._turn = None
+        self._is_at_work = self._has_exited = False
+        self._queued = {}  # The text of each steering message, by its uuid.
 
     async def run(self, stdin):
-        async with asyncio.TaskGroup() as self._tasks:
+        async with asyncio.TaskGroup() as self._tasks, AsyncExitStack() as leaving:
+            leaving.callback(setattr, self, "_has_exited", True)
             while True:
                 message = json.loads(await stdin.readline())
-                if message["type"] == "user":
+                if message["type"] == "user" and "uuid" in message:
+                    self._queued[message["uuid"]] = message["message"]["content"][0]["text"]
+                    self._print(type="command_lifecycle", command_uuid=message["uuid"], state="queued")
+                    self._start_for_queued()
+                elif message["type"] == "user":
                     self._take_prompt(message["message"])
                 elif message["type"] == "control_request" and not self._control(message):
                     return 1
@@ -67,20 +77,52 @@ class Claude:
             self._history, answer = list(map(json.loads, lines)), {"settings_applied": True}
         elif request["subtype"] == "interrupt" and self._turn and not self._witness.ignores_interrupts:
             self._turn.cancel()
+            if request.get("cancel_queued"):
+                self._take_queued("cancelled")
         response = {"request_id": message["request_id"], "subtype": "success", "response": answer}
         self._print(type="control_response", response=response)
         return True
 
     def _take_prompt(self, message):
+        """The provider takes the last block for its script, so steering messages go before that."""
+        *context, last = message["content"]
+        prompt, *steers = f"\n\n{last['text']}".split(f"\n\n{STEER}")
+        context += self._hear([STEER + text for text in steers])
+        if not (prompt := prompt.removeprefix("\n\n")):
+            return self._start(self._note, context)
+        self._witness.prompts[prompt] += 1
+        self._witness.container_of[prompt] = self._container.name
+        return self._start(self._answer, prompt, message | {"content": [*context, last | {"text": prompt}]}, self._turn)
+
+    def _start(self, work, *arguments):
         def ended(turn):
             if turn.cancelled():
                 self._print(type="result", is_error=True, terminal_reason="aborted_streaming")
+            self._is_at_work = self._turn is not turn
+            self._start_for_queued()
 
-        prompt = message["content"][-1]["text"]
-        self._witness.prompts[prompt] += 1
-        self._witness.container_of[prompt] = self._container.name
-        self._turn = self._tasks.create_task(self._answer(prompt, message, after=self._turn))
+        self._turn, self._is_at_work = self._tasks.create_task(work(*arguments)), True
         self._turn.add_done_callback(ended)
+
+    def _start_for_queued(self):
+        if self._queued and not (self._is_at_work or self._has_exited):
+            self._start(self._note, self._hear(self._take_queued("started")))
+
+    def _take_queued(self, state):
+        taken, self._queued = self._queued, {}
+        for name in taken:
+            self._print(type="command_lifecycle", command_uuid=name, state=state)
+        return list(taken.values())
+
+    def _hear(self, steers):
+        self._witness.steers.update(steers)
+        return [{"type": "text", "text": text} for text in steers]
+
+    async def _note(self, blocks):
+        """A turn that has only steering messages. They hold no script, so the model is not asked."""
+        self._remember({"role": "user", "content": blocks})
+        await asyncio.sleep(0.05)
+        self._print(type="result", is_error=False, terminal_reason="completed")
 
     def _remember(self, message):
         self._history.append(message)
@@ -94,12 +136,13 @@ class Claude:
         try:
             while calls := [block for block in await self._ask_model(prompt) if block["type"] == "tool_use"]:
                 results = {"role": "user", "content": [await self._run_tool(call) for call in calls]}
-                self._remember(results)
                 self._print(type="user", message=results)
+                self._remember(results | {"content": self._hear(self._take_queued("started")) + results["content"]})
         except _Refused as refusal:
             self._print(type="assistant", message={"id": "none", "model": "<synthetic>", "content": []})
             self._print(type="result", is_error=True, terminal_reason="api_error", result=f"API Error: {refusal}")
         else:
+            self._witness.answered.add(prompt)
             self._print(type="result", is_error=False, terminal_reason="completed")
 
     async def _run_tool(self, call):
