@@ -8,9 +8,10 @@ import os
 import signal
 from typing import Any
 
-from sandbox_agent import jobs, layout, process, restoring, saving, tunnel
+from sandbox_agent import editing, jobs, layout, process, records, restoring, saving, tunnel
 from sandbox_agent.channels import Channel
 from sandbox_agent.command import Command
+from sandbox_agent.guest import GuestCommand
 from sandbox_agent.jobs import Job
 from sandbox_agent.listeners import Listeners
 from sandbox_agent.pressure import Pressure
@@ -20,7 +21,7 @@ class Calls:
     def __init__(self) -> None:
         self.process: process.Process | None = None
         self.listeners = Listeners()
-        self._commands: dict[int, Command] = {}
+        self._commands: dict[int, Command | GuestCommand] = {}
         self._pressure = Pressure()
 
     def serve(self, channel: Channel, request: bytes) -> Job[None]:
@@ -46,6 +47,19 @@ class Calls:
                 command = Command(channel, **json.loads((yield from jobs.read_to_end(channel))))
                 self._commands[command.pid] = command
                 yield from command.relay()
+            case "attend":
+                [length] = records.CHUNK.unpack((yield from jobs.read_exactly(channel, records.CHUNK.size)))
+                attended = GuestCommand(channel, (yield from jobs.read_exactly(channel, length)))
+                self._commands[attended.pid] = attended
+                yield from attended.relay()
+            case "forward":
+                if any(listener.getsockname()[1] == arguments["port"] for listener in self.listeners.sockets):
+                    raise ValueError("it leads to the gateway")
+                yield from tunnel.dial(channel, "localhost", **arguments)
+            case "put":
+                yield from editing.answer(channel, editing.put(channel, **arguments))
+            case "remove":
+                yield from editing.answer(channel, editing.remove(channel, **arguments))
             case "spawn":
                 launch = json.loads((yield from jobs.read_to_end(channel)))
                 self.process = self.process or process.Process(**launch)
@@ -79,9 +93,13 @@ class Calls:
         if self.process:
             self.process.close()
             self.process = None
+        self._forget_commands()
+        yield from process.kill_all()
+        self._forget_commands()  # A guest's may have begun meanwhile.
+
+    def _forget_commands(self) -> None:
         while self._commands:
             self._commands.popitem()[1].exited(-signal.SIGKILL)
-        yield from process.kill_all()
 
     def _status(self, id: str) -> dict[str, Any]:
         return {

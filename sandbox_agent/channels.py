@@ -16,10 +16,10 @@ _NUMBER = struct.Struct(">Q")
 
 
 class Channel:
-    def __init__(self, channels: "Channels", number: int) -> None:
+    def __init__(self, channels: "Channels", number: int, window: int) -> None:
         self._channels = channels
         self._number = number
-        self._window = CALL_WINDOW if number % 2 else channels.tunnel_window
+        self._window = window if number % 2 else channels.tunnel_window
         self._taken = 0
         self.received = bytearray()
         self.credit = 0
@@ -109,11 +109,12 @@ class Channels:
         self._on_open = on_open
         self._next_number = 1 if is_server else 2
 
-    def open(self, request: bytes = b"") -> Channel:
+    def open(self, request: bytes = b"", window: int = CALL_WINDOW) -> Channel:
+        """`window` is how much of a call's answer may wait at this end."""
         number = self._next_number
         self._next_number += 2
         self.link.send(Kind.OPEN, number, request)
-        return self._add(number)
+        return self._add(number, window)
 
     def handle(self, frame: Frame) -> None:
         if frame.kind == Kind.OPEN:
@@ -129,7 +130,7 @@ class Channels:
         for channel in list(self.open_channels.values()):
             channel.drop(reason)
 
-    def _add(self, number: int) -> Channel:
-        channel = self.open_channels[number] = Channel(self, number)
+    def _add(self, number: int, window: int = CALL_WINDOW) -> Channel:
+        channel = self.open_channels[number] = Channel(self, number, window)
         channel.grant_window()
         return channel

@@ -25,3 +25,14 @@ FILE, FOLDER, SYMLINK, HARD_LINK = b"f", b"d", b"l", b"h"
 EXIT = struct.Struct(">i")
 # dial answers with this once it is connected.
 CONNECTED = b"C"
+
+# attend asks first for the launch, as JSON behind a CHUNK. From then on both ends send packets: a kind and a length.
+PACKET = struct.Struct(">cH")
+MAX_PACKET = 0xFFFF
+INPUT, END_OF_INPUT, RESIZE = b"i", b"z", b"r"
+OUTPUT, ERRORS, EXITED = b"o", b"e", b"x"
+SIZE = struct.Struct(">HH")  # Rows and columns.
+
+
+def packet(kind: bytes, data: bytes = b"") -> bytes:
+    return PACKET.pack(kind, len(data)) + data

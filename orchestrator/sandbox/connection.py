@@ -91,10 +91,10 @@ class Connection:
         self._has_room = asyncio.Event()
         self._channels.on_output = self._has_output.set
 
-    def call(self, name: str, /, **arguments: Any) -> Stream:
+    def call(self, name: str, /, window: int = CALL_WINDOW, **arguments: Any) -> Stream:
         if self.ended:
             raise Detached(DETACHED)
-        return Stream(self._channels.open(json.dumps({"call": name, **arguments}).encode()), self)
+        return Stream(self._channels.open(json.dumps({"call": name, **arguments}).encode(), window), self)
 
     async def room(self) -> None:
         while self._link.unacknowledged_bytes > UNACKNOWLEDGED_PAUSE and not self.ended:
