@@ -65,7 +65,7 @@ async def serve(
         parts = await stack.enter_async_context(assemble(settings, store, providers, scripted=scripted, source=source))
         logging.getLogger("uvicorn.error").addFilter(is_not_about_a_cut)
         tls = {"ssl_certfile": settings.tls_cert, "ssl_keyfile": settings.tls_key}
-        await stack.enter_async_context(listening(create_api(parts), listener, **tls))
+        await stack.enter_async_context(listening(create_api(parts), listener, websockets=True, **tls))
         stack.push_async_callback(parts.runner.suspend)  # First, so that waiting clients get an answer.
         url, local_key = _local_url(settings, listener), parts.keyring.local_key
         await store.db.keep_room_back()

@@ -21,17 +21,20 @@ from orchestrator.gateway.interface import (
 from orchestrator.settings.approvals import ApprovalRule, ApprovalSettings
 from orchestrator.settings.section import Wire
 
+_NO_WAITING = "it needs a person's approval, and only a task can wait for one"
+
 
 @dataclass(frozen=True)
 class _Unattended:
     """Nobody can be asked, so what a rule would hold is denied."""
 
     rules: Sequence[ApprovalRule]
+    refusal: str
     settings: ApprovalSettings = field(default_factory=ApprovalSettings)
     replies = ()
 
     async def ask(self, held: Held) -> Verdict:
-        raise Refusal("it needs a person's approval, and only a task can wait for one")
+        raise Refusal(self.refusal)
 
     async def use(self, verdict: Verdict) -> bool:
         return False
@@ -50,8 +53,10 @@ class AgentlessTurn:
     was_answered = False
     left_out = ()
 
-    def __init__(self, offer: Offer | None = None, rules: Sequence[ApprovalRule] = ()) -> None:
-        self.approvals = _Unattended(rules)
+    def __init__(
+        self, offer: Offer | None = None, rules: Sequence[ApprovalRule] = (), refusal: str = _NO_WAITING
+    ) -> None:
+        self.approvals = _Unattended(rules, refusal)
         self.stopped = asyncio.Event()
         self.model = offer.model.name if offer else ""
         self._offer = offer

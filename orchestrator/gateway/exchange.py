@@ -90,7 +90,7 @@ class Exchange:
         return running_turn(self.sandbox)
 
     def turn_to_reach(self, host: str) -> Turn:
-        if (turn := self.running_turn()) is None:
+        if (turn := self.running_turn() or self.sandbox.guest) is None:
             raise self.deny(Decision("host", host, False, f"{host} can be reached only while a turn is running"))
         return turn
 

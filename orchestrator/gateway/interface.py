@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 DecisionKind = Literal["host", "package", "git", "api", "mcp", "provider"]
 HeldKind = Literal["tool", "command", "mcp", "push", "write", "host"]
-Outcome = Literal["completed", "failed", "unknown"]
+Outcome = Literal["completed", "unknown"]
 ItemKind = Literal["image", "file", "reasoning"]
 # Why a provider gave no reply, or no whole one.
 Trouble = Literal[
@@ -300,13 +300,17 @@ class Turn(Protocol):
 
 
 class Sandbox(Protocol):
-    """Whose connection this is. Both properties change over time, so read them for each request."""
+    """Whose connection this is. Its properties change over time, so read them for each request."""
 
     @property
     def grant(self) -> Grant | None: ...
 
     @property
     def turn(self) -> Turn | None: ...
+
+    @property
+    def guest(self) -> Turn | None:
+        """A person who is in it. With no turn running, it reaches hosts and origins as that, and nothing else."""
 
     def decided(self, decision: Decision) -> bool:
         """False if the audit record takes no more from it."""

@@ -38,7 +38,7 @@ class Access:
 
     @property
     def guest(self) -> RunningTurn | None:
-        return self.guests[-1] if self.guests else None
+        return next((each for each in reversed(self.guests) if not each.stopped.is_set()), None)
 
     @contextmanager
     def admitting(self, guest: RunningTurn) -> Iterator[None]:
@@ -47,8 +47,11 @@ class Access:
         try:
             yield
         finally:
-            self.guests.remove(guest)
-            guest.stopped.set()
+            self.dismiss(guest)
+
+    def dismiss(self, guest: RunningTurn) -> None:
+        self.guests = [each for each in self.guests if each is not guest]
+        guest.stopped.set()
 
     def enter_turn(self, turn: RunningTurn) -> None:
         self.turn, self.recorder, self._idle_decisions = turn, turn.recorder, 0

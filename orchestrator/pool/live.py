@@ -56,6 +56,7 @@ class LiveSandbox:
         self.blueprint: Blueprint | None = None
         self.cli: Cli | None = None
         self.gone = asyncio.Event()  # Lost, removed, or left to another server.
+        self.variables: dict[str, str] = {}  # For a command, as its last rights had them.
         self.sweeps = 0  # How often all its processes have been ended.
         self._settings = settings
         self._store = store
@@ -124,6 +125,7 @@ class LiveSandbox:
 
     def give_rights(self, blueprint: Blueprint) -> None:
         self.blueprint, self.access.grant = blueprint, blueprint.grant
+        self.variables = dict(blueprint.setup.env)
 
     def withdraw_rights(self) -> None:
         self.blueprint = self.access.grant = None

@@ -32,6 +32,9 @@ class Limits(Section):
     answer_retries: int = Field(default=2, ge=0, le=20)
     steers: PositiveInt = 100
     steering_bytes: Size = ByteSize(256 * KIB)
+    inside_sessions: int = Field(default=8, ge=0)
+    inside_connections: int = Field(default=64, ge=1, le=64)  # A sandbox's link has room for no more.
+    inside_seconds: PositiveInt = 12 * 3600
     diff_text_bytes: Size = ByteSize(8 * MIB)
     ignore_steps: PositiveInt = 30_000_000
     citations: PositiveInt = 100

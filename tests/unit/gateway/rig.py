@@ -141,7 +141,7 @@ class FakeTurn:
 
 class FakeSandbox:
     def __init__(self, grant, turn):
-        self.grant, self.turn = grant, turn
+        self.grant, self.turn, self.guest = grant, turn, None
         self.decisions, self.unavailable, self.listening = [], [], []
         self.secrets = []
         self.servers = {}  # From a port inside the sandbox to one that the test opened.
