@@ -30,6 +30,7 @@ class Metrics:
         self._decisions = Counter("gateway_decisions", "Policy decisions", ["tenant", "way", "decision"], **ours)
         self._sandbox_starts = Counter("sandbox_starts", "Sandboxes given to a session", ["base"], **ours)
         self._running = Gauge("turns_running", "Turns in progress", **ours)
+        self.queued = Gauge("tasks_queued", "Tasks of the whole site that wait for room", **ours)
         self._slots = Gauge("sandbox_slots", "Turns that could run at once", **ours)
         self._sandboxes = Gauge("sandboxes", "Live sandboxes", ["state"], **ours)
         self.reload_failed = Gauge("reload_failed", "1 while the settings file is not the one in force", **ours)

@@ -57,7 +57,7 @@ def json_in(drafts: list[str]) -> str:
     problem = "is empty"
     # A CLI may go on in a new message from a reply that was cut, or say what it did before it answers.
     for draft in dict.fromkeys(["".join(drafts), *drafts[-1:]]):
-        if not (text := _unfenced(draft).strip().removeprefix("\ufeff")):
+        if not (text := _unfenced(draft.removeprefix("\ufeff")).strip()):
             continue
         try:
             parsing.weigh(raw := text.encode())

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 TAIL_BYTES = 512 * 1024
@@ -14,6 +15,7 @@ class EventLog:
         self.count = 0
         self.closed = False  # No more will come from this server.
         self.final: dict[str, Any] | None = None
+        self.watcher: Callable[[list[str]], None] | None = None  # Hears of events as they are stored.
         self._changed = asyncio.Event()
         self._tail: deque[tuple[int, list[str], int]] = deque()  # First number, lines, bytes.
         self._tail_bytes = 0
@@ -28,6 +30,8 @@ class EventLog:
         while self._tail_bytes > TAIL_BYTES and len(self._tail) > 1:
             self._tail_bytes -= self._tail.popleft()[2]
         self._wake()
+        if self.watcher:
+            self.watcher(lines)
 
     def close(self) -> None:
         self.closed = True
