@@ -39,4 +39,5 @@ async def read_metrics(
         raise UhpError("invalid_credential", "That is not the metrics key.")
     sandboxes = {label: len(pool.among(*states)) for label, states in _STATES.items()}
     metrics.measure(len(runner.journals), pool.capacity.slots, sandboxes)
+    metrics.queued.set(len(runner.queued))
     return PlainTextResponse(generate_latest(metrics.registry), media_type=MEDIA_TYPE)
