@@ -87,4 +87,5 @@ def create_api(parts: Parts) -> FastAPI:
     handle_errors(app)
     secure = bool(settings.tls_cert) or settings.plain_http_behind == "tls-proxy"
     app.add_middleware(Envelope, secure=secure, on_answer=parts.metrics.answered)
+    inside.install(app, parts)
     return app
