@@ -1,9 +1,10 @@
 """A terminal, a command, a port or a file of a sandbox."""
 
 import asyncio
+import re
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, FastAPI, Path, Request
+from fastapi import APIRouter, Depends, FastAPI, Request
 
 from orchestrator.api.bodies import JsonBody, JsonResponse, Takes
 from orchestrator.api.callers import MayWork
@@ -52,19 +53,19 @@ async def run_command(caller: MayWork, stays: Stays, session_id: str) -> WebSock
 
 
 @router.get("/v1/sessions/{session_id}/ports/{port}", status_code=101)
-async def forward_port(
-    caller: MayWork, stays: Stays, session_id: str, port: Annotated[int, Path(ge=1, le=65535)]
-) -> WebSocket:
+async def forward_port(caller: MayWork, stays: Stays, session_id: str, port: str) -> WebSocket:
     """A WebSocket that carries one TCP connection to a port on the sandbox's loopback."""
 
     async def serve(socket: Socket) -> None:
         async with (
             stays.enter(caller, session_id, caller.visit.end, acts=False) as stay,
-            relays.dialled(stay, port) as stream,
+            relays.dialled(stay, int(port)) as stream,
         ):
             await socket.serve(relays.connection, stream)
 
     await session_for(caller, session_id, "continue")
+    if not (re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) <= 0xFFFF):
+        raise invalid("port", "port should be a number from 1 to 65535.")
     return Upgrade(serve)
 
 

@@ -86,7 +86,7 @@ class Socket:
         with suppress(ValueError):
             if isinstance(value := parsing.load(message["text"].encode()), dict):
                 return value
-        raise invalid(None, "A text message should be a JSON object.")
+        raise invalid(None, "A text message should be a JSON object, in valid Unicode.")
 
     async def send(self, message: bytes | Json) -> None:
         content: dict[str, Any] = {"bytes": message} if isinstance(message, bytes) else {"text": json.dumps(message)}

@@ -235,7 +235,7 @@ def explained() -> Iterator[None]:
 
 
 def _gone(cause: Exception | None) -> UhpError:
-    message = "The link to the sandbox has ended: the session was deleted or moved, or its engine restarted."
+    message = "The link to the sandbox has ended: the session was deleted or moved, or its engine has restarted."
     if isinstance(cause, SandboxLost) and str(cause) != "was removed":
         message = failures.loss(cause).message
     return UhpError("fumehood_sandbox_gone", message, status=409)

@@ -120,6 +120,8 @@ def test_bad_input_is_named(site, api, kept):
     with opened(api, kept) as socket:
         socket.send(json.dumps({"type": "start", "command": ["no-such-program"]}))
         assert (ended := ending(socket)).code == 127 and "no-such-program: not found" in ended.output
+    done = site.command("sessions", "exec", session_of(kept), "--", "echo", *["a" * 100_000] * 2, input="")
+    assert done.returncode == 255 and "too long" in done.stderr
     for port, why in ((9, "nothing listens"), (GATEWAY_PORT, "gateway")):
         status, error = refused(api, kept, f"ports/{port}")
         assert (status, error["code"]) == (409, "fumehood_port_closed") and why in error["message"]

@@ -1,5 +1,6 @@
 """A look inside from a browser, over TLS, across a kill, and between two replicas."""
 
+import json
 import ssl
 
 import pytest
@@ -16,7 +17,7 @@ from tests.inside.support import (
     running,
     start_dev_server,
 )
-from tests.protocol.checks import citations
+from tests.protocol.checks import calls_about, citations, nonce
 from tests.replicas.test_replicas import start_pair, storage  # noqa: F401
 from tests.support import upstreams
 from tests.support.client import eventually, session_of, tool_output
@@ -57,6 +58,22 @@ def test_over_tls_below_a_base_path_and_for_a_limited_time(start_server, tmp_pat
         assert terminal.exit_code() == 255 and b"You left" in terminal.screen
     done = server.command("sessions", "exec", session, "--", "sh", "-c", "echo a; sleep 600", input="")
     assert (done.returncode, done.stdout) == (255, "a\n") and "limits.inside_seconds" in done.stderr
+
+
+@pytest.mark.parametrize("base", ["claude-code", "codex", "goose"])
+def test_a_shell_that_woke_the_session_lasts_through_a_turn_that_remembers(start_server, provider, base):
+    server, mark = start_server(sandbox__park_after_seconds=0.5, pool__size=1), nonce()
+    with server.client() as client:
+        first = client.run(f"say {mark}", harness=client.ready_made(base))
+        server.wait_until_parked(first)
+        assert execute(client, first, "true").code == 0
+        server.wait_until_parked(first)
+        with running(client, first, "read; echo still here") as shell:
+            client.run(f"say again {mark[::-1]}", after=first)
+            asked = json.dumps(calls_about(provider, mark[::-1]))
+            assert mark in asked and "fumehood-context" not in asked
+            shell.send(b"\n")
+            assert ending(shell).output == "still here\n"
 
 
 def test_changes_outlast_a_stop_and_a_lost_sandbox(start_server):

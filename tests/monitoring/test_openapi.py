@@ -20,7 +20,7 @@ from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.harness import HarnessWrite, read_harness
 from orchestrator.protocol.task import read_task
 from orchestrator.settings.limits import Limits
-from tests.security.team import HASH, add_approval, add_key
+from tests.security.team import HASH, HOOK, WEBHOOKS, add_approval, add_key
 from tests.support.client import eventually, ok, parse_events, session_of
 
 METRICS_KEY = "a-key-for-the-scraper"
@@ -119,6 +119,7 @@ def make_objects(call):
     ids["version"] = call("start_build")["version"]
     eventually(lambda: call("read_build")["status"] == "ready", 240)
     ids["harness_id"] = call("create_harness", json=HARNESS | {"environment": ids["environment_id"]})["id"]
+    ids["webhook_id"] = call("create_webhook", json=HOOK)["id"]
     upload = call("upload_file", files={"file": ("in.txt", b"hi")})["id"]
     script = "think hm\nwrite a.txt hi\nrun curl -s https://refused.invalid/\n"
     script += 'call ask_user {"kind": "confirm", "prompt": "Go?"}'
@@ -128,7 +129,7 @@ def make_objects(call):
     ids |= {"response_id": response["id"], "session_id": session_of(response), "model": response["model"]}
     [file] = call("list_artifacts")["files"]
     ids |= {"file_id": file["id"], "container_id": file["container_id"], "share_id": call("share_session")["id"]}
-    ids["user"] = "dev-1"
+    ids |= {"user": "dev-1", "port": "9", "delivery_id": call("list_webhook_deliveries")["data"][0]["id"]}
     return upload
 
 
@@ -181,13 +182,13 @@ def components():
 
 def test_a_wrong_method_is_told_the_described_ones(client):
     for path, methods in ok(client.get("/openapi.json"))["paths"].items():
-        if "/environments/runtimes" not in path:  # That is also a possible id.
+        if not path.endswith(("/environments/runtimes", "/files/archive")):  # Also a possible id, and a file's name.
             allowed = client.patch(re.sub(r"{\w+}", "1", path)).headers["allow"]
             assert set(allowed.lower().split(", ")) == set(methods), path
 
 
 def test_every_operation_answers_as_described(start_server):
-    server = start_server(metrics_key=METRICS_KEY)
+    server = start_server(WEBHOOKS, metrics_key=METRICS_KEY)
     with server.client() as client:
         call = Witness(client)
         upload = make_objects(call)
@@ -199,9 +200,20 @@ def test_every_operation_answers_as_described(start_server):
         call("finish_sign_in", 401, json={"provider": "none", "flow": "none"})
         for name in ("exchange_token", "sign_out"):
             call(name, 400)
+        call("write_workspace_file", json={"content": "changed"})
+        call("update_webhook", json={"name": "Renamed"})
+        call("rotate_webhook_secret")
+        call("resend_webhook_delivery")
+        call("try_webhook", 424)
         call("add_collaborator", json={"access": "continue"})
         call("read_response", params={"stream": True})
         call("read_response")
+        first = call.ids["response_id"]
+        call.ids["response_id"] = client.start("run sleep 600", after={"id": first})["id"]
+        call.ids["steer_id"] = call("steer_response", json={"input": "say b"})["id"]
+        for name in ("cancel_response", "list_steers", "read_steer"):
+            call(name)
+        call.ids["response_id"] = first
         branch = {"input": "fail 401", "previous_response_id": call.ids["response_id"], "branch": True}
         call.follow_harness(lambda: call("create_response", json=branch | {"stream": True}))
         call("read_response", 400, params={"starting_after": -2})
@@ -225,7 +237,8 @@ def test_every_operation_answers_as_described(start_server):
                 call(name)
         call.ids["file_id"] = upload
         for name in [
-            "cancel_response",
+            "delete_workspace_file",
+            "delete_webhook",
             "cancel_session",
             "revoke_share",
             "remove_collaborator",
@@ -249,7 +262,7 @@ def test_every_operation_answers_as_described(start_server):
 @pytest.mark.timeout(3600)
 def test_schemathesis_finds_no_server_error_and_no_undescribed_answer(start_server, tmp_path):
     # The default egress policy lets nothing out, so no generated URL or package name is ever dialled.
-    server = start_server(base_path="/uhp", metrics_key=METRICS_KEY, tenants__default__concurrent_tasks=2)
+    server = start_server(WEBHOOKS, base_path="/uhp", metrics_key=METRICS_KEY, tenants__default__concurrent_tasks=2)
     with server.client() as client:
         make_objects(call := Witness(client))
     call.ids["key_id"] = add_key(server, "dev-1")[0]

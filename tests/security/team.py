@@ -21,6 +21,9 @@ OWNERS = {
     "stranger": ("other", "dev-1"),
 }
 HASH = "0" * 64
+# Its address is private and not allowed, so nothing is ever dialled.
+HOOK = {"url": "http://127.0.0.1:1/"}
+WEBHOOKS = "[webhooks]\nhosts = ['127.0.0.1:1']\nper_user = 1000\nper_tenant = 1000"
 
 
 def add_key(server, user=None, role=None, tenant="default", **terms):
@@ -78,6 +81,8 @@ class Team:
                 return ids | {"approval_id": add_approval(self.server, ids, *OWNERS[owner])}
             case "upload_id":
                 return ids | {"upload_id": ok(upload(self.as_owner(owner), "a", b"private"))["id"]}
+            case "webhook_id":
+                return ids | {"webhook_id": ok(self.as_owner(owner).post("/v1/webhook_endpoints", json=HOOK))["id"]}
             case "harness_id":
                 return ids | {"harness_id": self.admin_of(owner).new_harness("claude-code")}
             case "environment_id":
@@ -90,7 +95,11 @@ class Team:
     def _objects(self, owner):
         """A value for each parameter that a path can have."""
         client, ids = self.as_owner(owner), self._shared(OWNERS[owner][0])
+        webhook = ok(client.post("/v1/webhook_endpoints", json=HOOK))["id"]
         response = client.run("write a.txt private", harness=ids["harness_id"])
+        steer = f"steer_{secrets.token_hex(16)}"
+        columns = "id, response_id, number, text, created_at"
+        self.server.execute(f"INSERT INTO steers ({columns}) VALUES ('{steer}', '{response['id']}', 0, 'a', 1)")
         cited = citations(response)["a.txt"]
         ids = ids | {
             "session_id": session_of(response),
@@ -100,6 +109,9 @@ class Team:
             "upload_id": ok(upload(client, "a", b"private"))["id"],
             "share_id": ok(client.post(f"/v1/sessions/{session_of(response)}/share"))["id"],
             "model": response["model"],
+            "steer_id": steer,
+            "webhook_id": webhook,
+            "delivery_id": ok(client.get(f"/v1/webhook_endpoints/{webhook}/deliveries"))["data"][0]["id"],
         }
         return ids | {"approval_id": add_approval(self.server, ids, *OWNERS[owner])}
 
@@ -115,6 +127,7 @@ class Team:
             "key_id": add_key(self.server, user, None, tenant)[0],
             "name": "demo",
             "path": "a.txt",
+            "port": 9,
         }
 
     def _copy_session(self, ids):

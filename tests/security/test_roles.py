@@ -14,7 +14,7 @@ import pytest
 
 from orchestrator.api.application import ROUTERS
 from tests.protocol.checks import ROUTES, message, nonce
-from tests.security.team import HASH, OWNERS, Team
+from tests.security.team import HASH, HOOK, OWNERS, WEBHOOKS, Team
 from tests.support.client import ok
 from tests.support.server import Server
 
@@ -79,7 +79,14 @@ def add_collaborator(client, ids):
 
 SESSION, RESPONSE = "/v1/sessions/{session_id}", "/v1/responses/{response_id}"
 HARNESS, ENVIRONMENT = "/v1/harnesses/{harness_id}", "/v1/environments/{environment_id}"
-CONTAINER = "/v1/containers/{container_id}"
+CONTAINER, WEBHOOK = "/v1/containers/{container_id}", "/v1/webhook_endpoints/{webhook_id}"
+# With these a GET is a WebSocket's handshake.
+HANDSHAKE = {
+    "connection": "upgrade",
+    "upgrade": "websocket",
+    "sec-websocket-version": "13",
+    "sec-websocket-key": "A" * 22 + "==",
+}
 TABLE = {
     "GET /": Row(KEYLESS),
     "GET /console/{name}": Row(KEYLESS),
@@ -111,6 +118,9 @@ TABLE = {
     f"GET {RESPONSE}/input_items": Row(READ),
     f"POST {RESPONSE}/cancel": Row(CONTINUE),
     f"DELETE {RESPONSE}": Row(OWN),
+    f"POST {RESPONSE}/steers": Row(CONTINUE, {"json": {"input": "say a"}}, status=409, spare=False),  # It has ended.
+    f"GET {RESPONSE}/steers": Row(READ),
+    f"GET {RESPONSE}/steers/{{steer_id}}": Row(READ),
     # Approvals
     "GET /v1/approvals": Row(READ, {"params": {"state": "all", "response": "<response_id>"}}, lists="approval_id"),
     "GET /v1/approvals/{approval_id}": Row(READ),
@@ -130,6 +140,14 @@ TABLE = {
     f"POST {SESSION}/cancel": Row(CONTINUE),
     f"DELETE {SESSION}": Row(OWN),
     "DELETE /v1/traces/{session_id}": Row(OWN),
+    # A look inside
+    f"GET {SESSION}/exec": [Row(CONTINUE, {"headers": HANDSHAKE}, status=101), Row(CONTINUE, status=426)],
+    f"GET {SESSION}/awake": Row(CONTINUE, {"headers": HANDSHAKE}, status=101),
+    f"GET {SESSION}/ports/{{port}}": Row(CONTINUE, {"headers": HANDSHAKE}, status=409),  # Nothing listens there.
+    f"PUT {SESSION}/files/{{path:path}}": Row(
+        CONTINUE, {"json": {"content": "a"}}, path=f"{SESSION}/files/b.txt", spare=False
+    ),
+    f"DELETE {SESSION}/files/{{path:path}}": Row(CONTINUE, status=409, path=f"{SESSION}/files/a.txt/b", spare=False),
     # Sharing
     f"GET {SESSION}/collaborators": Row(READ),
     f"PUT {SESSION}/collaborators/{{user:path}}": Row(OWN),
@@ -181,6 +199,17 @@ TABLE = {
     f"DELETE {ENVIRONMENT}/files/{{path:path}}": Row(ADMIN),
     f"POST {ENVIRONMENT}/directories": Row(ADMIN, {"json": {"path": "folder"}}),
     f"POST {ENVIRONMENT}/import": Row(ADMIN, {"content": b""}, status=422),
+    # Webhooks
+    "GET /v1/webhook_event_types": Row(USE),
+    "POST /v1/webhook_endpoints": Row(USE, {"json": HOOK}),
+    "GET /v1/webhook_endpoints": Row(UPLOADER, {"params": {"limit": 100}}, lists="webhook_id"),
+    f"GET {WEBHOOK}": Row(UPLOADER),
+    f"POST {WEBHOOK}": Row(UPLOADER, {"json": {"name": "Renamed"}}, spare=False),
+    f"DELETE {WEBHOOK}": Row(UPLOADER),
+    f"POST {WEBHOOK}/rotate_secret": Row(UPLOADER, spare=False),
+    f"POST {WEBHOOK}/test": Row(UPLOADER, status=424, spare=False),
+    f"GET {WEBHOOK}/deliveries": Row(UPLOADER),
+    f"POST {WEBHOOK}/deliveries/{{delivery_id}}/resend": Row(UPLOADER, spare=False),
     # Users and keys
     "GET /v1/users": Row(ADMIN, lists="user"),
     "POST /v1/users/{user:path}/disable": Row(ADMIN),
@@ -207,7 +236,8 @@ OF_THE_TENANT = (USE, ADMIN, TENANT_RECORD, ANY_ROLE)
 
 @pytest.fixture(scope="module")
 def team(tmp_path_factory, provider):
-    with Server(tmp_path_factory.mktemp("server"), provider, "[tenants.other]", capacity__sandboxes=12) as server:
+    toml = f"[tenants.other]\n{WEBHOOKS}"
+    with Server(tmp_path_factory.mktemp("server"), provider, toml, capacity__sandboxes=12) as server:
         yield Team(server)
 
 
@@ -241,9 +271,8 @@ def test_each_role_gets_what_the_table_says(team, method, route, row):
 
         options = {name: fill(value) if name in ("json", "params") else value for name, value in row.request.items()}
         with client.stream(method, path.format(**ids), **options) as reply:
-            return reply.status_code, "" if route.endswith("/events") and reply.is_success else reply.read().decode(
-                errors="replace"
-            )
+            is_endless = reply.status_code == 101 or (route.endswith("/events") and reply.is_success)
+            return reply.status_code, "" if is_endless else reply.read().decode(errors="replace")
 
     def try_as(caller, kind, ids):
         client, sign = team.client(*CALLERS[caller], "default"), row.rule[caller][kind]
@@ -294,9 +323,10 @@ def stored(server):
         "responses": "id, status, deleted",
         "files": "id",
         "approvals": "id, decision",
+        "steers": "id",
         "harnesses": "id, etag",
         "environments": "id, name, source",
         "builds": "environment_id, version",
-    } | dict.fromkeys(("collaborators", "users", "keys"), "*")
+    } | dict.fromkeys(("collaborators", "users", "keys", "webhooks"), "*")
     with closing(sqlite3.connect(server.data / "fumehood.db", timeout=30)) as database:
         return [set(database.execute(f"SELECT {wanted} FROM {table}")) for table, wanted in columns.items()]

@@ -8,7 +8,8 @@ from typing import Any
 
 import httpx
 from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import ConnectionClosedError, InvalidStatus, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.frames import CloseCode
 
 from orchestrator.cli.client.connection import TIMEOUT, Api, Json, Refused, v1
 from orchestrator.cli.terminal import Failure
@@ -18,12 +19,16 @@ CHUNK_BYTES = 64 * 1024
 EOF = json.dumps({"type": "eof"})
 # Each try may reach another replica, and only one of them holds the sandbox.
 REPLICA_TRIES, REPLICA_PAUSE_SECONDS = 60, 0.02
+_CLOSED: dict[object, str] = {
+    CloseCode.MESSAGE_TOO_BIG: "The command is too long: give it its data on standard input.",
+    CloseCode.SERVICE_RESTART: "The server is stopping.",
+}
 
 
 class Ended(Failure):
-    def __init__(self, message: str, code: str = "") -> None:
-        super().__init__(f"{message} ({code})" if code else message)
-        self.code = code
+    def __init__(self, error: Json) -> None:
+        super().__init__(f"{error['message']} ({error['code']})")
+        self.code = error["code"]
 
 
 @asynccontextmanager
@@ -31,22 +36,21 @@ async def opened(api: Api, session: str, *route: str) -> AsyncIterator[ClientCon
     socket = await _connect(api, api.build_request("GET", v1("sessions", session, *route)))
     try:
         yield socket
+    except ConnectionClosed as closed:
+        raise Failure(_CLOSED.get(closed.rcvd and closed.rcvd.code, "The connection to the server was lost.")) from None
     finally:
         await socket.close()
 
 
 async def messages(socket: ClientConnection) -> AsyncIterator[bytes | Json]:
-    """Until the server closes it. Raises `Ended` if it gives a reason, or is cut off."""
-    try:
-        async for message in socket:
-            if isinstance(message, str):
-                if (said := json.loads(message))["type"] == "error":
-                    raise Ended(said["error"]["message"], said["error"]["code"])
-                yield said
-            elif message:
-                yield message
-    except ConnectionClosedError:
-        raise Ended("The connection to the server was lost.") from None
+    """Until the server closes it. Raises `Ended` if it gives a reason."""
+    async for message in socket:
+        if isinstance(message, str):
+            if (said := json.loads(message))["type"] == "error":
+                raise Ended(said["error"])
+            yield said
+        elif message:
+            yield message
 
 
 async def _connect(api: Api, request: httpx.Request) -> ClientConnection:
