@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from orchestrator.cli.client import inside
 from orchestrator.cli.client.display import call_summary
 from orchestrator.cli.client.folder import Folder
 from orchestrator.cli.client.harnesses import find_harness
@@ -29,7 +30,8 @@ from orchestrator.cli.times import expiry, in_utc
 if TYPE_CHECKING:
     from orchestrator.cli.client.connection import Api
 
-app = typer.Typer(help="List, read, diff, download, share, steer, cancel and delete sessions.")
+app = typer.Typer(help="List, read, diff, download, share, steer, enter, cancel and delete sessions.")
+app.add_typer(inside.app)
 
 
 @app.command("list", help="List sessions, newest first.")

@@ -3,15 +3,16 @@
 import { BASE, at, download, key, send } from "./api.js";
 import { badge, button, fill, h, plain, size, when } from "./dom.js";
 import { prose } from "./prose.js";
-import { paged, toolCall, turnFrame } from "./transcript.js";
+import { paged, steerView, toolCall, turnFrame } from "./transcript.js";
 
 const main = document.querySelector("main");
 const id = location.pathname.split("/").pop();
 const path = at`/v1/shares/${id}`;
 let needsKey = false;
 
-function turnView({ user, tools, assistant, status }) {
-  const items = h(".items", tools.map(toolCall), h(".message", prose(assistant)));
+function turnView({ user, fumehood_steers = [], tools, assistant, status }) {
+  const steers = fumehood_steers.map((text) => steerView(text));
+  const items = h(".items", steers, tools.map(toolCall), h(".message", prose(assistant)));
   return turnFrame(user, items, status !== "completed" && h("footer", h("p.facts", badge(status))));
 }
 
