@@ -20,6 +20,7 @@ from orchestrator.api import (
     health,
     inside,
     metrics,
+    models,
     openapi,
     pages,
     responses,
@@ -43,6 +44,7 @@ ROUTERS = tuple(
     for module in (
         responses,
         discovery,
+        models,
         harnesses,
         sessions,
         files,

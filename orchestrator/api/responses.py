@@ -4,19 +4,22 @@ import asyncio
 from contextlib import suppress
 from typing import Annotated, cast
 
-from fastapi import APIRouter, Depends, Header, Query
+from fastapi import APIRouter, Depends, Header, Query, Request
 
 from orchestrator.api import uses
 from orchestrator.api.bodies import JsonBody, JsonResponse, Takes
 from orchestrator.api.callers import Caller, MayWork
 from orchestrator.api.listings import JsonStream, ends_of
-from orchestrator.api.routing import IdempotencyKey, Route
+from orchestrator.api.retries import ThisAttempt
+from orchestrator.api.routing import Route
 from orchestrator.api.streams import EventStream, Reader
-from orchestrator.protocol.answers.common import Deleted
+from orchestrator.chat.names import Name
+from orchestrator.protocol.answer_only import answer_only
+from orchestrator.protocol.answers.common import Deleted, Json
 from orchestrator.protocol.answers.items import InputItemList, StoredItem
 from orchestrator.protocol.answers.responses import Response, ResponseFrame
 from orchestrator.protocol.errors import UhpError, stopped_waiting
-from orchestrator.protocol.task import Task, TaskRequest, read_task
+from orchestrator.protocol.task import OutputForm, Task, TaskRequest, read_task
 from orchestrator.settings.people import Access
 from orchestrator.store import queue
 from orchestrator.store.database import StoreUnavailable, Transaction
@@ -34,46 +37,55 @@ LastEventId = Annotated[int, Header(ge=-1, le=MAX_SEQUENCE)]
 @router.post("")
 async def create_response(
     caller: MayWork,
+    request: Request,
+    catalog: uses.Catalog,
+    harnesses: uses.Harnesses,
     admission: uses.Admission,
     runner: uses.Runner,
     body: Annotated[JsonBody[Task], Depends(Takes(TaskRequest, read_task))],
-    key: IdempotencyKey,
+    attempt: ThisAttempt,
     last_event_id: LastEventId = -1,
 ) -> JsonResponse[Response] | JsonStream[Response] | EventStream[ResponseFrame]:
-    async with body.read(caller) as task:
-        response_id, caller.session_id = await admission.admit(caller, task, key)
+    async with attempt.watch(body).read(caller) as task:
+        name = Name.read(task.request.model, catalog, caller.tenant)
+        if name.harness or name.is_side:
+            name.apply(task, await caller.read(lambda tx: name.harness_id(tx, harnesses, caller.tenant)))
+        async with attempt.keyed(caller) as key:
+            response_id, caller.session_id = await admission.admit(caller, task, key)
         caller.object_id = caller.task_id = response_id
         streams, waits = task.request.stream, not task.request.background
+        # No client of the protocol names a harness so, and one that brings tools runs the calls that it is given.
+        brings_tools = bool(name.harness and (task.request.model_extra or {}).get("tools"))
+        form = task.request.fumehood_output or ("answer" if brings_tools else _usual_form(request))
     del task  # Its attachments are stored, and the wait may be long.
     journal = runner.journals.get(response_id)
     if journal is None:
         await _find(caller, response_id)
     if streams:
-        return Reader(caller, runner).response_events(response_id, last_event_id + 1 if key else 0)
+        return Reader(caller, runner).response_events(response_id, last_event_id + 1 if attempt.given_key else 0, form)
     if journal and not (waits or journal.events.final):
         return JsonResponse(cast(Response, journal.plan.response))
-    if waits:
-        await caller.visit.wait(runner.wait_for_end, response_id)
-    if journal and (final := journal.events.final):
-        return JsonStream(caller, lambda: cast(Response, final))
-    if waits and (await _find(caller, response_id)).status == "in_progress":
-        raise stopped_waiting(response_id)
-    return await _current(caller, runner, response_id)
+    if waits and (final := await wait_for_end(caller, runner, response_id)):
+        return JsonStream(caller, lambda: _in_form(final, form))
+    return await _current(caller, runner, response_id, form)
 
 
 @router.get("/{response_id}")
 async def read_response(
     caller: MayWork,
+    request: Request,
     runner: uses.Runner,
     response_id: str,
     stream: bool = False,
     starting_after: Annotated[int, Query(ge=-1, le=MAX_SEQUENCE)] = -1,
     last_event_id: LastEventId = -1,
+    fumehood_output: OutputForm | None = None,
 ) -> JsonStream[Response] | EventStream[ResponseFrame]:
+    form = fumehood_output or _usual_form(request)
     if not stream:
-        return await _current(caller, runner, response_id, to_read=True)
+        return await _current(caller, runner, response_id, form, to_read=True)
     await _find(caller, response_id, to_read=True)
-    return Reader(caller, runner).response_events(response_id, max(starting_after, last_event_id) + 1)
+    return Reader(caller, runner).response_events(response_id, max(starting_after, last_event_id) + 1, form)
 
 
 @router.get("/{response_id}/input_items")
@@ -110,6 +122,26 @@ async def cancel(caller: Caller, claims: uses.Claims, session_id: str, response_
         await asyncio.wait_for(claims.cancel(session_id, response_id), CANCEL_WAIT_SECONDS)
 
 
+async def wait_for_end(caller: Caller, runner: uses.Runner, response_id: str) -> Json | None:
+    """Returns the response if this server has it at hand."""
+    journal = runner.journals.get(response_id)
+    await caller.visit.wait(runner.wait_for_end, response_id)
+    if journal and journal.events.final:
+        return journal.events.final
+    if (await _find(caller, response_id)).status == "in_progress":
+        raise stopped_waiting(response_id)
+    return None
+
+
+def _usual_form(request: Request) -> OutputForm:
+    """OpenAI's Agents SDK runs every call that it is shown."""
+    return "answer" if request.headers.get("user-agent", "").startswith("Agents/") else "all"
+
+
+def _in_form(response: Json, form: OutputForm) -> Response:
+    return cast(Response, answer_only(response) if form == "answer" else response)
+
+
 def _row(tx: Transaction, caller: Caller, response_id: str, need: Access = "read", *, to_read: bool) -> ResponseRow:
     """Its content is loaded only if it is used within the transaction."""
     row = find_response(tx, caller.reach, response_id, need, whole=False)
@@ -126,13 +158,13 @@ async def _find(caller: Caller, response_id: str, need: Access = "read", *, to_r
 
 
 async def _current(
-    caller: Caller, runner: uses.Runner, response_id: str, *, to_read: bool = False
+    caller: Caller, runner: uses.Runner, response_id: str, form: OutputForm = "all", *, to_read: bool = False
 ) -> JsonStream[Response]:
     journal = runner.journals.get(response_id)
     so_far = {"output": await journal.stored_output()} if journal and journal.plan.tenant == caller.tenant else {}
 
     def body(tx: Transaction) -> Response:
         stored = queue.with_position(tx, _row(tx, caller, response_id, to_read=to_read).body)
-        return cast(Response, stored | so_far if stored["status"] == "in_progress" else stored)
+        return _in_form(stored | so_far if stored["status"] == "in_progress" else stored, form)
 
     return JsonStream.of(caller, body)

@@ -1,6 +1,7 @@
 """Server-sent events."""
 
 from collections.abc import AsyncIterator, Callable, Iterable
+from functools import partial
 from itertools import chain, count, repeat
 from typing import Generic, TypeVar
 
@@ -8,8 +9,11 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from orchestrator.api.allowances import SMALL_BYTES
 from orchestrator.api.callers import Caller
+from orchestrator.gateway.documents import compute
+from orchestrator.protocol.answer_only import AnswerEvents
 from orchestrator.protocol.answers.responses import FeedFrame, ResponseFrame
 from orchestrator.protocol.assembler import event_type
+from orchestrator.protocol.task import OutputForm
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.turns.feed import harness_feed
@@ -43,13 +47,31 @@ class Reader:
         self._runner = runner
         self._answers = caller.allowance.answers
 
-    def response_events(self, response_id: str, start: int) -> EventStream[ResponseFrame]:
+    def response_events(self, response_id: str, start: int, form: OutputForm) -> EventStream[ResponseFrame]:
+        def answer(lines: list[str]) -> bytes:
+            kept = {number: line for number, line in answer_events.of(lines).items() if number >= start}
+            return _encoded([_opening(*each) for each in kept.items()], list(kept.values()), "\n\n")
+
+        if form == "answer":
+            answer_events = AnswerEvents()
+            return EventStream(self.view(response_id, answer))
         numbers = count(start)
         batches = (
-            ([f"id: {next(numbers)}\nevent: {event_type(line)}\ndata: " for line in lines], lines)
+            ([_opening(next(numbers), line) for line in lines], lines)
             async for lines in self._runner.follow(response_id, start, self._read)
         )
         return EventStream(self._frames(batches, "\n\n"))
+
+    async def view(self, response_id: str, encode: Callable[[list[str]], bytes]) -> AsyncIterator[bytes]:
+        """What `encode` makes of each batch of its events, from the first."""
+        async for lines in self._runner.follow(response_id, 0, self._read):
+            await self._answers.take(self._caller.visit, size := sum(map(len, lines)))
+            if part := await compute(size, partial(encode, lines)):
+                yield part
+            if size > SMALL_BYTES:
+                yield (part := b"")  # As in `_frames`.
+            lines.clear()
+            self._answers.release(self._caller.visit)
 
     def feed_events(self, store: Store, harness_id: str) -> EventStream[FeedFrame]:
         reach = self._caller.reach
@@ -76,6 +98,10 @@ class Reader:
             if is_large:
                 yield b""  # Takes the frame's place in the variables of those who passed it on.
             self._answers.release(visit)
+
+
+def _opening(number: int, line: str) -> str:
+    return f"id: {number}\nevent: {event_type(line)}\ndata: "
 
 
 def _encoded(openings: Iterable[str], lines: list[str], ending: str) -> bytes:

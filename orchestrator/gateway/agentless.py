@@ -49,6 +49,7 @@ class AgentlessTurn:
 
     wire: Wire = "chat"
     effort = None
+    has_tools = True
     deadline = math.inf
     was_answered = False
     left_out = ()

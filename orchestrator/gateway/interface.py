@@ -256,6 +256,9 @@ class Turn(Protocol):
     def effort(self) -> Effort | None: ...
 
     @property
+    def has_tools(self) -> bool: ...
+
+    @property
     def deadline(self) -> float:
         """In seconds since the epoch."""
 

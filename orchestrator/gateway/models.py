@@ -85,6 +85,7 @@ class ModelRelay:
             offer = turn.offers.get(str(route.model or body.get("model"))) or turn.offers[turn.model]
             provider = self.with_credentials(grant.tenant, offer)
             screen = Screen(grant, offer.model.name, ToolNames(wire.TOOL_NAME), provider.extra_fields)
+            screen.has_tools = turn.has_tools
             try:
                 return wire.check(body, route, screen), offer, provider, screen, screen.finish()
             except RecursionError:

@@ -1,11 +1,12 @@
 """Reading the body of `POST /v1/responses`."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from orchestrator.protocol import encoding, parsing
 from orchestrator.protocol.errors import too_large
@@ -20,6 +21,8 @@ from orchestrator.settings.providers import Effort
 
 Json = dict[str, Any]
 Count = Annotated[int, Field(ge=1, lt=2**31)]
+Spoken = Iterator[tuple[str, str]]  # Role and text.
+OutputForm = Literal["all", "answer"]
 
 # The OpenAI SDK will not stream without a model, so this name means "the harness's own".
 DEFAULT_MODEL = "default"
@@ -27,20 +30,20 @@ MAX_INPUT_ITEMS = 10_000
 _UNUSED_METADATA = ("memory",)
 
 
-class _Lenient(BaseModel):
+class Lenient(BaseModel):
     model_config = ConfigDict(strict=True, extra="allow")
 
 
-class TaskMetadata(_Lenient):
+class TaskMetadata(Lenient):
     harness_id: str | None = None
     environment: str | None = None
 
 
-class Reasoning(_Lenient):
+class Reasoning(Lenient):
     effort: Effort | None = None
 
 
-class InputPart(_Lenient):
+class InputPart(Lenient):
     """Text needs `text`. A file or an image needs `file_id`, or else a data URL in `file_data` or `image_url`."""
 
     type: Literal["input_text", "output_text", "input_file", "input_image"]
@@ -53,28 +56,35 @@ class InputPart(_Lenient):
     fumehood_folder: bool = Field(default=False, description="The file is a tar of a folder's content.")
 
 
-class InputMessage(_Lenient):
+class InputMessage(Lenient):
     type: Literal["message"] = "message"
     role: Literal["user", "assistant", "system", "developer"]
     content: Annotated[Any, DescribedAs(str | Annotated[list[InputPart], Field(max_length=MAX_INPUT_ITEMS)])]
 
 
-class Answer(_Lenient):
+class Answer(Lenient):
     type: Literal["input_response"]
     input_request_id: str
     answer: str
 
 
-class Resume(_Lenient):
+class Resume(Lenient):
     type: Literal["resume"]
     note: str | None = None
 
 
-_Items = Annotated[list[InputMessage | Answer | Resume], Field(min_length=1, max_length=MAX_INPUT_ITEMS)]
+class EarlierOutput(Lenient):
+    """Any other item of a response's output. History keeps only its words."""
+
+    type: str = Field(pattern="^(reasoning|function_call|function_call_output|input_request|fumehood_[a-z_]{1,40})$")
+
+
+_Item = InputMessage | Answer | Resume | EarlierOutput
+_Items = Annotated[list[_Item], Field(min_length=1, max_length=MAX_INPUT_ITEMS)]
 _Url = Annotated[str, Field(description="A URL.")]
 
 
-class TaskRequest(_Lenient):
+class TaskRequest(Lenient):
     """Other fields are accepted, and named in the response's `metadata.ignored_fields`."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"input": "say hello"}]})
@@ -103,6 +113,10 @@ class TaskRequest(_Lenient):
     fumehood_check: Annotated[str, Field(max_length=30_000, pattern=r"^[^\x00]*$")] | None = Field(
         default=None, description="A shell command to run after the agent."
     )
+    fumehood_output: OutputForm | None = Field(
+        default=None, description="`answer` leaves out of this reply all items but messages and reasoning."
+    )
+    fumehood_tools: bool | None = Field(default=None, description="With `false`, the model is offered no tool.")
     fumehood_approvals: ApprovalRules | None = Field(
         default=None, description="What needs a person's yes in this task, besides what the other rules hold."
     )
@@ -130,6 +144,11 @@ class Task:
     resume: Resume | None = None
     items: list[Json] = field(default_factory=list)  # What `input_items` returns.
     ignored: list[str] = field(default_factory=list)
+    follows_latest: bool = False  # Its sender must not see a turn that came after the one that it names.
+
+    @property
+    def history_bytes(self) -> int:
+        return sum(len(text.encode()) for turn in self.history for text in turn)
 
     @property
     def harness_id(self) -> str | None:
@@ -162,7 +181,8 @@ def read_task(body: Any, limits: Limits) -> Task:
     items = [{"role": "user", "content": request.input}] if isinstance(request.input, str) else request.input
     if not isinstance(items, list) or len(items) > MAX_INPUT_ITEMS:
         raise invalid("input", f"input should be a string or a list of at most {MAX_INPUT_ITEMS} items.")
-    messages = [message for index, item in enumerate(items) if (message := _read_item(task, item, f"input.{index}"))]
+    messages = [message for index, item in enumerate(items) for message in _read_item(task, item, f"input.{index}")]
+    task.ignored = list(dict.fromkeys(task.ignored))
     request.input = None  # Its inline files are decoded by now.
     if _exceeds([task.items, request.instructions], limits.input_text_bytes):
         raise too_large("A task's text", limits.input_text_bytes, "input_text_bytes", "input")
@@ -176,7 +196,7 @@ def _exceeds(value: object, max_bytes: int) -> bool:
     return any(size > max_bytes for size in accumulate(map(len, encoding.pieces(value))))
 
 
-def _read_item(task: Task, item: Any, at: str) -> tuple[str, str] | None:
+def _read_item(task: Task, item: Any, at: str) -> Spoken:
     kind = item.get("type", "message") if isinstance(item, dict) else "message"
     if kind == "input_response":
         if task.answer:
@@ -189,13 +209,26 @@ def _read_item(task: Task, item: Any, at: str) -> tuple[str, str] | None:
             {"id": new_id("resume"), "type": kind} | ({"note": task.resume.note} if task.resume.note else {})
         )
     elif kind == "message":
-        return _read_message(task, parse(InputMessage, item, at), at)
+        yield from _read_message(task, parse(InputMessage, item, at), at)
     else:
-        raise invalid(f"{at}.type", f"{at}.type should be message, input_response or resume.")
-    return None
+        yield from _read_output(task, item, at)
 
 
-def _read_message(task: Task, message: InputMessage, at: str) -> tuple[str, str] | None:
+def _read_output(task: Task, item: Json, at: str) -> Spoken:
+    """Even without words it shows that what came before has been run."""
+    try:
+        kind = EarlierOutput.model_validate(item).type
+    except ValidationError:
+        message = f"{at}.type should be message, input_response, resume, or that of an item of a response's output."
+        raise invalid(f"{at}.type", message) from None
+    if kind == "fumehood_steer" and item.get("status") == "completed" and isinstance(text := item.get("text"), str):
+        yield from _read_message(task, InputMessage(role="user", content=text), at)
+    else:
+        task.ignored.append(f"input.{kind}")
+    yield "assistant", ""
+
+
+def _read_message(task: Task, message: InputMessage, at: str) -> Spoken:
     text_type = "output_text" if message.role == "assistant" else "input_text"
     content = [{"type": text_type, "text": message.content}] if isinstance(message.content, str) else message.content
     if not isinstance(content, list) or len(content) > MAX_INPUT_ITEMS:
@@ -204,9 +237,9 @@ def _read_message(task: Task, message: InputMessage, at: str) -> tuple[str, str]
     task.items.append({"id": new_id("msg"), "type": "message", "role": message.role, "content": parts})
     text = "\n\n".join(part["text"] for part in parts if "text" in part)
     if message.role in ("user", "assistant"):
-        return message.role, text
-    task.instructions.append(text)
-    return None
+        yield message.role, text
+    else:
+        task.instructions.append(text)
 
 
 def _read_part(task: Task, raw: Any, at: str) -> Json:
@@ -246,7 +279,7 @@ def _decode_data_url(url: str, at: str) -> bytes:
 
 def _split_history(task: Task, messages: list[tuple[str, str]]) -> None:
     """The user messages at the end are the task; whatever came before an assistant message is history."""
-    if messages and messages[-1][0] == "assistant":
+    if messages and messages[-1][0] == "assistant" and not task.answer:
         raise invalid("input", "The last message of input should be the user's.")
     asked: list[str] = []
     for role, text in messages:
@@ -255,8 +288,8 @@ def _split_history(task: Task, messages: list[tuple[str, str]]) -> None:
         elif asked or not task.history:
             task.history.append(("\n\n".join(asked), text))
             asked = []
-        else:
-            task.history[-1] = (task.history[-1][0], f"{task.history[-1][1]}\n\n{text}")
+        elif text:
+            task.history[-1] = (task.history[-1][0], "\n\n".join(filter(None, (task.history[-1][1], text))))
     task.text = "\n\n".join(asked)
 
 

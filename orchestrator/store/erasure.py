@@ -35,6 +35,7 @@ from orchestrator.store.tables import (
 )
 from orchestrator.store.tables.approvals import ApprovalRow
 from orchestrator.store.tables.audit import AuditContentRow, AuditKeepingRow, AuditUnsentRow
+from orchestrator.store.tables.chats import AttemptRow, ChatRow
 from orchestrator.store.tables.queue import QueueRow
 from orchestrator.store.tables.sign_in import IdentityRow, SignInRow
 from orchestrator.store.tables.spending import UsageRow
@@ -50,6 +51,7 @@ _OF_A_TENANT = (
     FileRow,
     tables.HarnessRow,
     EnvironmentRow,
+    AttemptRow,
     WebhookRow,
     DeliveryRow,
     tables.ChargeRow,
@@ -97,6 +99,7 @@ def hide_response(tx: Transaction, row: ResponseRow) -> list[str]:
         session.question = session.resumable_id = None
     _retitle(tx, session)
     audit_content.note_deletion(tx, session.id, row.id)
+    tx.connection().execute(delete(ChatRow).where(col(ChatRow.response_id) == row.id))
     if row.status == "in_progress":
         return []
     garbage = _drop_inline_files(tx, row)
@@ -142,6 +145,9 @@ async def finish_session(store: Store, session_id: str) -> None:
     await delete_in_parts(db, BlobRow, col(BlobRow.owner) == session_id)
     await asyncio.to_thread(store.blobs.remove_owner, session_id)
     await delete_in_parts(db, FileRow, col(FileRow.session_id) == session_id)
+    await delete_in_parts(db, ChatRow, col(ChatRow.session_id) == session_id)
+    keys = select(ResponseRow.idempotency_key).where(ResponseRow.session_id == session_id)
+    await delete_in_parts(db, AttemptRow, col(AttemptRow.key).in_(keys))
     await delete_in_parts(db, EventsRow, col(EventsRow.response_id).in_(_responses_of(session_id)))
     await delete_in_parts(db, SteerRow, col(SteerRow.response_id).in_(_responses_of(session_id)), LARGE_ROWS_AT_ONCE)
     await delete_in_parts(db, ApprovalRow, col(ApprovalRow.session_id) == session_id, LARGE_ROWS_AT_ONCE)

@@ -29,6 +29,8 @@ def turn_input(task: Task, session: SessionRow, previous: ResponseRow | None, cu
         return TurnInput(briefing.resumed(task.resume.note), [briefing.cut_off(previous, cut_request)])
     question = session.question
     if not task.answer:
+        if task.follows_latest and previous and not task.request.branch and previous.number != session.turns:
+            raise UhpError("session_busy", "The session has had another task meanwhile.")
         stopped = previous and (previous.body.get("incomplete_details") or {}).get("reason") == "content_filter"
         return TurnInput(task.text, [briefing.FILTERED] if stopped else [], voided=[question["id"]] if question else [])
     if not (

@@ -70,8 +70,7 @@ class PendingTurn:
             self._ignored.append("instructions")
             self._instructions = ""
         _require_fit(given.text, self._instructions, self.model, blueprint)
-        history_bytes = sum(len(text.encode()) for turn in self.history for text in turn)
-        if self.history and (request.previous_response_id or history_bytes > limits.history_bytes):
+        if self.history and (request.previous_response_id or task.history_bytes > limits.history_bytes):
             self._ignored.append("input.history")
             self.history = []
 
@@ -113,6 +112,7 @@ class PendingTurn:
             attachments=self.attached,
             repository=self.repository,
             check=request.fumehood_check or "",
+            has_tools=request.fumehood_tools is not False,
             approval_rules=self.approval_rules,
             deadline=now + self._seconds,
             queued_at=now if is_queued else None,

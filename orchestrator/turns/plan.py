@@ -34,6 +34,7 @@ class Plan(BaseModel):
     environment: Mounted | None = None
     repository: Repository | None = None
     check: str = ""
+    has_tools: bool = True
     effort: Effort | None = None
     approval_rules: list[ApprovalRule] = []  # The harness's and the task's.
     deadline: float  # If it never waits for a person.

@@ -53,6 +53,7 @@ class TurnPolicy:
         self.offers = offers
         self.model = journal.plan.model
         self.effort = journal.plan.effort
+        self.has_tools = journal.plan.has_tools
         self.stopped = asyncio.Event()
         self.catch_up = output.catch_up
         self.approvals = Desk(settings, ledger, keyring, journal, output, self.stop)

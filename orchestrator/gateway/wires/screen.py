@@ -40,6 +40,7 @@ class Screen:
     def __init__(self, grant: Grant, model: str, names: ToolNames, extra_fields: Collection[str] = ()) -> None:
         self.names = names
         self.disabled = DisabledTools(grant)
+        self.has_tools = True
         self.dropped: list[str] = []
         self.offered: list[str] = []  # The tools that the CLI runs.
         self._grant = grant
@@ -97,13 +98,13 @@ class Screen:
         is_disabled = self.disabled.covers(name := tool.get("name", unnamed), namespace)
         self.offered.append(f"{namespace.rstrip('_')}__{name}" if namespace else str(name))
         self.names.fit(tool)
-        return not is_disabled
+        return self.has_tools and not is_disabled
 
     def hosted_tool(self, feature: str) -> bool:
         """Whether to keep a tool that the provider runs."""
         if self.allows(feature):
             self._has_own_tool = True
-            return True
+            return self.has_tools
         self._removed.setdefault(feature, self.denial(feature))
         return False
 

@@ -4,7 +4,7 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from orchestrator.protocol.answers.common import Seconds
+from orchestrator.protocol.answers.common import Many, Seconds
 
 
 class Software(TypedDict):
@@ -47,12 +47,13 @@ class SdkModel(TypedDict):
     object: Literal["model"]
     created: Seconds
     owned_by: str
+    name: NotRequired[str]  # For people.
 
 
 class ModelList(TypedDict):
     backends: dict[str, Models]
     object: Literal["list"]
-    data: list[SdkModel]
+    data: Many[SdkModel]
 
 
 class HealthChecks(TypedDict):

@@ -1,1 +1,33 @@
-"""What finds a chat its session."""
+"""What finds a chat its session, and a retry its task. Both hold keyed digests, and none of the text."""
+
+from sqlalchemy import Index
+from sqlmodel import Field, SQLModel
+
+from orchestrator.store.tables.columns import big
+
+
+class ChatRow(SQLModel, table=True):
+    """A turn that answered a chat."""
+
+    __tablename__ = "chats"
+    __table_args__ = (Index("chats_by_history", "asked", "answer"),)
+
+    response_id: str = Field(primary_key=True)
+    session_id: str = Field(index=True)
+    asked: str  # Whose chat it is, its harness, and its messages until then.
+    exact: str  # All that was sent, to choose between chats that look alike.
+    answer: str | None = None  # None unless its client was given the whole of one.
+    saved_at_ns: int = big()
+
+
+class AttemptRow(SQLModel, table=True):
+    """A request whose client may send it again with no key of its own."""
+
+    __tablename__ = "attempts"
+
+    key: str = Field(primary_key=True)  # Its task's idempotency key.
+    tenant: str
+    request: str = Field(index=True)
+    number: int  # Of its latest attempt.
+    sent_at: float = Field(index=True)
+    due_by: float = 0  # If that was refused, its client will have come back by then.

@@ -96,7 +96,7 @@ class FakeTurn:
         self.provider, self.offers = provider, offers_of(provider)
         self.wire, self.model = wire, provider.models[0].name
         self.cap = self.refusal = self.effort = None
-        self.deadline, self.was_answered = math.inf, False
+        self.deadline, self.was_answered, self.has_tools = math.inf, False, True
         self.approvals = FakeApprovals()
         self.waits, self.left_out, self.troubles, self.sent = [], [], [], []
         self.reserved, self.reports, self.failures, self.questions = [], [], [], []
