@@ -11,6 +11,7 @@ from tests.benchmarks import timing
 from tests.benchmarks.appends import appends
 from tests.benchmarks.baseline import timed_shell
 from tests.benchmarks.bystander import bystander
+from tests.benchmarks.keystrokes import keystrokes
 from tests.benchmarks.large_site import large_site
 from tests.benchmarks.model_calls import model_calls
 from tests.benchmarks.repositories import diff, gateway
@@ -201,5 +202,5 @@ def _multiply(server, response, count):
 
 
 _ARMS = (turns, parked, cold, burst, deltas, events, streaming, appends, writes, checkpoints, memory, size)
-_ARMS += (gateway, diff, model_calls, large_site, bystander)
+_ARMS += (gateway, diff, model_calls, large_site, keystrokes, bystander)
 ARMS = {arm.__name__: arm for arm in _ARMS}
