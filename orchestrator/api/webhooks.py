@@ -156,9 +156,9 @@ async def try_webhook(
     """Sends a sample event as any other, but only once, and waits for the outcome."""
 
     def owe(tx: Transaction) -> str:
-        test_id = deliveries.owe_test(tx, store.signals, webhooks.find(tx, caller.reach, webhook_id), event_type)
-        caller.append(tx, webhook_id)
-        return test_id
+        webhook = webhooks.find(tx, caller.reach, webhook_id)
+        caller.object_id = webhook.id
+        return deliveries.owe_test(tx, store.signals, webhook, event_type)
 
     async with body.read(caller) as given:
         event_type = given.event_type

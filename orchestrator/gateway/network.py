@@ -5,7 +5,9 @@ import base64
 import socket
 import ssl
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Any
 
@@ -30,6 +32,8 @@ _PUBLIC_V6 = ip_network("2000::/3")
 _NAT64 = ip_network("64:ff9b::/96")
 # Python calls these global: protocol assignments, Azure's platform address, and IPv4 wrapped by 6to4.
 _SPECIAL = [ip_network(text) for text in ("192.0.0.0/24", "168.63.129.16/32", "2002::/16")]
+# A look-up cannot be cut short, and a tenant may choose a name that never answers. uvloop has only a few threads.
+_LOOK_UPS = ThreadPoolExecutor(1024, "look-up")
 
 
 class Unreachable(OSError):
@@ -67,7 +71,8 @@ def basic_auth(url: httpx.URL) -> dict[str, str]:
 
 
 async def resolve(host: str) -> list[str]:
-    found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    look_up = partial(socket.getaddrinfo, host, None, type=socket.SOCK_STREAM)
+    found = await asyncio.get_running_loop().run_in_executor(_LOOK_UPS, look_up)
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 

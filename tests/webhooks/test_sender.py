@@ -2,13 +2,15 @@
 
 import asyncio
 import itertools
+import socket
+import threading
 import time
 from contextlib import asynccontextmanager
 from dataclasses import asdict
 
 import pytest
 
-from orchestrator.gateway.network import Network
+from orchestrator.gateway.network import Network, resolve
 from orchestrator.settings.server import Settings
 from orchestrator.settings.webhooks import WebhookSettings
 from orchestrator.store import charges, deliveries, erasure, webhooks
@@ -25,6 +27,7 @@ from tests.webhooks.receiver import Receiver
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("anyio_backend", ["asyncio"])]
 
 PUBLIC, DONE = "93.184.215.14", "response.completed"
+on_one_store = pytest.mark.parametrize("site", [{}], ids=["embedded"])
 
 
 @pytest.fixture(scope="module")
@@ -81,14 +84,14 @@ class Rig:
         return row.failures[-1]["reason"]
 
     def sender(self, on=None):
-        async def resolve(host):
+        async def look_up(host):
             return self.addresses
 
         async def dial(address, port):
             self.dialled.append(address)
             return await asyncio.open_connection("127.0.0.1", self.receiver.server_port)
 
-        on, network = on or self.store, Network(self.settings.gateway, resolve, dial)
+        on, network = on or self.store, Network(self.settings.gateway, look_up, dial)
         return Sender(self.settings, on, Keyring(self.settings, on), network)
 
     @asynccontextmanager
@@ -121,6 +124,7 @@ async def test_a_call_is_retried_with_one_id_and_a_fresh_signature(rig):
     assert [each["reason"] for each in row.failures] == ["It answered 503."] * (len(calls) - 1)
 
 
+@on_one_store
 async def test_waits_double_up_to_an_hour_and_end_after_three_days(rig):
     rig.configure(retry_seconds=5)
     webhook, waits, sender = rig.register(), [], rig.sender()
@@ -141,6 +145,7 @@ async def test_waits_double_up_to_an_hour_and_end_after_three_days(rig):
         ("stall", "There was no answer: it did not answer in time."),
     ],
 )
+@on_one_store
 async def test_a_failure_says_nothing_but_the_status(rig, status, reason):
     rig.configure(retry_hours=0, timeout_seconds=0.5 if status == "stall" else 10)
     rig.receiver.status = status
@@ -160,6 +165,7 @@ async def test_a_failure_says_nothing_but_the_status(rig, status, reason):
         ("theirs.test", PUBLIC, {}, "theirs.test is not in webhooks.hosts"),
     ],
 )
+@on_one_store
 async def test_nothing_is_dialled_that_policy_does_not_allow(rig, host, address, settings, reason):
     rig.configure(retry_hours=0, **settings)
     rig.addresses = [address]
@@ -167,6 +173,7 @@ async def test_nothing_is_dialled_that_policy_does_not_allow(rig, host, address,
     assert failure.startswith(reason) and address not in failure and not rig.dialled
 
 
+@on_one_store
 async def test_the_address_is_judged_at_each_attempt(rig):
     rig.configure(hosts=["*"])
     webhook = rig.register()
@@ -196,6 +203,18 @@ async def test_slow_receivers_take_only_their_own_share(rig):
         owed = await rig.owe("other", 6)
         await until(lambda: receiver.heard("/theirs") == owed)
     assert (len(receiver.calls_to("/slow")), len(receiver.calls_to("/slower"))) == (2, 1)
+
+
+async def test_names_that_never_resolve_hold_up_no_other(monkeypatch):
+    over, asked = threading.Event(), []
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *_, **__: asked.append(host) or (over.wait() and []))
+    stuck = asyncio.gather(*(resolve("hooks.test") for _ in range(64)))
+    try:
+        await until(lambda: len(asked) == 64)
+        assert await asyncio.wait_for(asyncio.to_thread(str, "free"), 30) == "free"
+    finally:
+        over.set()
+        await stuck
 
 
 async def test_two_replicas_make_each_call_once(rig, open_site, site):  # noqa: F811

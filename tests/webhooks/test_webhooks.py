@@ -103,6 +103,8 @@ def test_what_is_refused_names_its_cause(server, receiver, admin):
         assert refusal(admin.post(ALL, json={"url": url}), 400, "invalid_input")["param"] == "url"
     for fields in ({"event_types": []}, {"event_types": ["batch.failed"]}, {"name": "a\nb"}, {"events": []}):
         refusal(admin.post(ALL, json={"url": receiver.url} | fields), 400, "invalid_input")
+    for field in ("url", "name"):
+        refusal(admin.post(ALL, content=json.dumps({"url": receiver.url} | {field: "\ud83d"})), 400, "invalid_input")
     endpoint = receiver.register(admin)
     for path in (ALL, f"{ALL}/{endpoint['id']}"):
         error = refusal(admin.post(path, json={"url": "https://A.test./x"}), 403, "fumehood_webhook_refused")
