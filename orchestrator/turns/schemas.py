@@ -1,7 +1,7 @@
 """Validation against a client's JSON schema.
 
 No rule about a schema's shape bounds what validating costs. So it runs in a process of its own, with limits on its CPU
-time and memory, and a tenant has one such process at a time.
+time and memory, and a tenant has at most two such processes: one for new schemas, and one for answers.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ PARAM = "text.format.schema"
 # The limit is on CPU time, so that a busy machine refuses nothing that an idle one takes. This is only a backstop.
 WALL_SECONDS_PER_CPU_SECOND = 30
 _PROGRAM = (sys.executable, "-P", str(Path(__file__).with_name("validator.py")))
-_lanes: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+_lanes: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
 
 class TooCostly(Exception):
@@ -44,9 +44,10 @@ async def require_usable(limits: Limits, tenant: str, wanted: Json | None) -> No
 
 async def violations(limits: Limits, tenant: str, wanted: Json, answer: str) -> list[Json]:
     """`answer` is JSON. With none, the violations are the schema's own. Raises `TooCostly`."""
-    lane = _lanes.setdefault(tenant, asyncio.Lock())
+    loop = asyncio.get_running_loop()
+    lane = _lanes.setdefault((loop, tenant, bool(answer)), asyncio.Lock())
     await lane.acquire()
-    running = asyncio.get_running_loop().run_in_executor(None, _run, limits.schema_seconds, schema_of(wanted), answer)
+    running = loop.run_in_executor(None, _run, limits.schema_seconds, schema_of(wanted), answer)
     running.add_done_callback(lambda _: lane.release())  # Not sooner: a cancel does not end the process.
     if (found := await asyncio.shield(running)) is None:
         raise TooCostly(
