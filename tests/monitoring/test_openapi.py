@@ -201,6 +201,8 @@ def test_every_operation_answers_as_described(start_server):
         for name in ("exchange_token", "sign_out"):
             call(name, 400)
         call("write_workspace_file", json={"content": "changed"})
+        chat = {"model": "claude-code", "messages": [{"role": "user", "content": "say a"}]}
+        call("create_chat_completion", json=chat)
         call("update_webhook", json={"name": "Renamed"})
         call("rotate_webhook_secret")
         call("resend_webhook_delivery")

@@ -114,6 +114,12 @@ TABLE = {
         task(UPLOADER, message("say a", {"type": "input_file", "file_id": "<upload_id>"})),
         task(UPLOADER, fumehood_repository={"file_id": "<upload_id>"}),
     ],
+    "POST /v1/chat/completions": Row(
+        USE,
+        {"json": {"model": "<harness_id>:no-such-model", "messages": [{"role": "user", "content": "say a"}]}},
+        status=422,
+        spare=False,
+    ),
     f"GET {RESPONSE}": [Row(READ), Row(READ, {"params": {"stream": True}})],
     f"GET {RESPONSE}/input_items": Row(READ),
     f"POST {RESPONSE}/cancel": Row(CONTINUE),
@@ -263,7 +269,11 @@ def test_each_role_gets_what_the_table_says(team, method, route, row):
     names_an_object = bool(row.lists or set(names) - {"model"})
     needs_spare = method != "GET" if row.spare is None else row.spare
     kinds = ["own"] if not names_an_object else ["own", "stranger's"] if row.rule in OF_THE_TENANT else OBJECTS
-    unknown = {name: "no_such_id" if name.endswith("_id") else value for name, value in team.objects("dev-1").items()}
+    unknown = {
+        name: f"{value.partition('_')[0]}_{'0' * 32}" if name.endswith("_id") else value
+        for name, value in team.objects("dev-1").items()
+    }
+    clients = {caller: team.client(*who, "default") for caller, who in CALLERS.items()}  # Each makes a key.
 
     def send(client, ids):
         def fill(value):
@@ -275,7 +285,7 @@ def test_each_role_gets_what_the_table_says(team, method, route, row):
             return reply.status_code, "" if is_endless else reply.read().decode(errors="replace")
 
     def try_as(caller, kind, ids):
-        client, sign = team.client(*CALLERS[caller], "default"), row.rule[caller][kind]
+        client, sign = clients[caller], row.rule[caller][kind]
         status, text = send(client, ids)
         case = (caller, kind, status, text[:500])
         if sign == "N":
