@@ -28,7 +28,8 @@ from orchestrator.protocol.answers.webhooks import (
     WebhookTest,
     WebhookWithSecret,
 )
-from orchestrator.protocol.validation import invalid, web_url
+from orchestrator.protocol.errors import UhpError
+from orchestrator.protocol.validation import web_url
 from orchestrator.store import deliveries, webhooks
 from orchestrator.store.database import Transaction
 from orchestrator.webhooks.endpoints import Endpoints, delivery_view
@@ -170,7 +171,7 @@ async def try_webhook(
     await deliveries.forget(store.db, deliveries.with_id(test_id))
     if not (row and row.status_code):
         reason = row.failures[-1]["reason"] if row and row.failures else "The test could not be sent in time."
-        raise invalid(None, reason, 424, "fumehood_webhook_failed")  # SDKs would repeat a 502.
+        raise UhpError("fumehood_webhook_failed", reason)
     return JsonResponse(
         {
             "object": "webhook_endpoint.test",

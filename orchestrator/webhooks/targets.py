@@ -58,4 +58,4 @@ def guard_for(settings: Settings, tenant: str, url: str) -> tuple[str, ...]:
     table = f"[tenants.{json.dumps(tenant) if '.' in tenant else tenant}.webhooks]"
     lines = f"{table}\nhosts = {json.dumps([*own.hosts, label(host, port)])}"
     message = f"{label(host, port)} is not in webhooks.hosts."
-    raise UhpError("fumehood_webhook_refused", message, status=403, param="url", detail={"allow_with": lines})
+    raise UhpError("fumehood_webhook_refused", message, param="url", detail={"allow_with": lines})

@@ -27,7 +27,8 @@ def receiver():
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, provider, receiver):
-    toml = f"{receiver.toml}retry_seconds = 0.2\ntimeout_seconds = 2\nper_user = 2\nper_tenant = 5\n[tenants.other]"
+    toml = f"{receiver.toml}retry_seconds = 0.2\ntimeout_seconds = 2\nper_user = 2\nper_tenant = 5\n"
+    toml += "[tenants.other]\nconcurrent_tasks = 1"
     with Server(tmp_path_factory.mktemp("server"), provider, toml, unstored_seconds=1) as running:
         yield running
 
@@ -144,6 +145,16 @@ def test_each_ending_a_question_and_an_approval_reach_those_who_may_see_them(ser
         event = json.loads(body)
         assert event.keys() == {"id", "object", "created_at", "type", "data"} and event["data"].keys() == {"id"}
         assert (event["id"], event["object"]) == (headers["webhook-id"], "event")
+
+
+def test_a_task_that_is_cancelled_in_the_queue_is_told_of(server, receiver):
+    client = server.client(add_key(server, tenant="other")[1])
+    receiver.register(client, "/queued")
+    running, waiting = (client.start("run sleep 60", harness=client.ready_made("claude-code")) for _ in range(2))
+    assert server.query("SELECT response_id FROM queue") == [(waiting["id"],)]
+    for task in (waiting, running):
+        ok(client.post(f"/v1/responses/{task['id']}/cancel"))
+        receiver.wait_for("/queued", ("response.cancelled", task["id"]))
 
 
 def test_calls_outlast_a_kill_a_backup_and_their_unstored_task(server, receiver, admin, tmp_path):
