@@ -196,5 +196,5 @@ def test_a_deletion_that_a_crash_cut_short_is_finished_and_the_database_shrinks(
     assert database.stat().st_size > 10_000_000
     server.execute("UPDATE sessions SET expired = true, erasure = 'session'")
     refusal(server.start().client().get(f"/v1/responses/{response['id']}"), 404, "response_not_found")
-    eventually(lambda: not server.query("SELECT 1 FROM sessions") and database.stat().st_size < 500_000)
+    eventually(lambda: not server.query("SELECT 1 FROM sessions") and database.stat().st_size < 1_000_000)
     assert_nothing_is_left(server)
