@@ -48,6 +48,7 @@ from orchestrator.tenants.audit.upkeep import Upkeep
 from orchestrator.tenants.budgets import Account
 from orchestrator.tenants.keyring import Keyring
 from orchestrator.tenants.metrics import Metrics
+from orchestrator.traces import Tracing
 from orchestrator.turns.admission import Admission
 from orchestrator.turns.planner import Planner
 from orchestrator.turns.queue import Queue
@@ -87,7 +88,8 @@ async def assemble(
     keyring = Keyring(settings, store)
     await keyring.refresh()
     metrics = Metrics(settings.tenants)
-    audit, audit_upkeep = Audit(store, metrics.observe, settings), Upkeep(settings, store)
+    tracing = Tracing(settings, metrics.observe)
+    audit, audit_upkeep = Audit(store, tracing.observe, settings), Upkeep(settings, store)
     sign_ins = SignIns(settings, store, keyring, audit)
     catalog = Catalog(settings, engine, usable.offers)
     await catalog.refresh()
@@ -167,6 +169,7 @@ async def assemble(
         await pool.close(parks=not store.db.is_evicted)
         await gateway.aclose()
         await sign_ins.aclose()
+        await tracing.close()
         with suppress(StoreUnavailable, OSError):
             await audit.flush()
             await audit.anchor()
