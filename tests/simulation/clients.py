@@ -220,6 +220,8 @@ class Clients:
     def _accepted(self, task, response):
         self._world.expect(task.id in (None, response["id"]), "a repeated request is the same task", task.script.name)
         is_news, task.id, task.session = not task.id, response["id"], response["metadata"]["session_id"]
+        if is_news:
+            self._world.steerers.notice(task, self._spawn)
         if is_news and (self._chance(0.2) or (task.is_held and not task.body.get("stream"))):
             task.views.append(view := [])
             self._group.create_task(self.read_events(task.id, view, leaves=0.3))

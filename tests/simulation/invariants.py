@@ -23,6 +23,7 @@ SESSION_TABLES = (
     "blobs",
     "leases",
     "approvals",
+    "steers",
 )
 
 
@@ -47,6 +48,7 @@ async def check_turns(world):
             task.id, task.session = rows[0]
         if task.id:
             await _check_log(world, task)
+            await world.steerers.check(task)
         if task.id and task.is_held:
             await world.reviewers.check(task)
     for task in clients.tasks:

@@ -10,12 +10,13 @@ from orchestrator.approvals.ledger import Ledger
 from orchestrator.approvals.life import Event
 from orchestrator.protocol.assembler import Assembler
 from orchestrator.sessions.eraser import Eraser
-from orchestrator.store import database, progress, queue
+from orchestrator.store import database, progress, steering, queue
 from orchestrator.store.appender import Appender
 from orchestrator.tenants.budgets import Account
 from orchestrator.turns import states
 from orchestrator.turns.queue import Queue
 from orchestrator.turns.recovery import Recovery
+from orchestrator.turns.steering import Steering
 from orchestrator.workspace.checkpoint import Checkpointer
 from tests.simulation.world import simulate
 
@@ -86,6 +87,13 @@ BUGS = [
     ),
     case("a yes is never spent", "nothing runs twice on one approval", (Desk, "use", never_spends_a_yes)),
     case("approvals are left open", "no approval outlasts its turn", (Ledger, "close", nothing)),
+    case(
+        "a steer is offered again",
+        "no steer reaches a CLI twice",
+        (Steering, "_waiting", property(lambda self: self._in_force)),
+    ),
+    case("a steer's fate is not stored", "a steer's fate is true", (steering, "mark_joined", nothing)),
+    case("a steer is never due", "a steer that is in time joins", (Steering, "is_due", nothing_awaited)),
     case(
         "no fence",
         "no write by a fenced owner",

@@ -22,7 +22,7 @@ from orchestrator.settings.server import Settings
 from orchestrator.settings.tenants import TenantSettings
 from orchestrator.store.database import StoreError, StoreUnavailable
 from orchestrator.store.site import Store
-from tests.simulation import invariants, queueing, spending, transitions
+from tests.simulation import invariants, queueing, spending, transitions, webhooks
 from tests.simulation.claude import Witness
 from tests.simulation.clients import Clients
 from tests.simulation.clock import START, Clock, Stuck
@@ -31,6 +31,7 @@ from tests.simulation.faults import Faults
 from tests.simulation.provider import MODEL, Provider
 from tests.simulation.reviewers import Reviewers
 from tests.simulation.server import KEY, OUTAGE, PlantedMistake, Server, simulated
+from tests.simulation.steerers import Steerers
 
 IN_MEMORY = "/dev/shm"
 PATIENCE_SECONDS = 60
@@ -122,6 +123,7 @@ class World:
         self.engine.link_seconds = pick((0, 0.001, 0.01))
         self.clients = Clients(self)
         self.reviewers = Reviewers(self)
+        self.steerers = Steerers(self)
         self.witness.on_tool = self.reviewers.tool_runs
         self.faults = Faults(self)
 
@@ -137,6 +139,7 @@ class World:
             data_dir=self.folder,
             reconcile_seconds=pick((2, 10)),
             lease_seconds=1,
+            webhooks=webhooks.SETTINGS,
             prices=spending.prices(MODEL),
             tenants={"default": TenantSettings(money=pick(({}, {"usd_per_day": 1000})), concurrent_tasks=tasks)},
             queue=changed(base.queue, wait_seconds=pick((queueing.SHORT_WAIT, 1000, 1000, 1000)), foreground_seconds=1),
@@ -160,12 +163,14 @@ class World:
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 await self._until_up()
+                await webhooks.register(self)
                 self.faults.begin()
                 await self.clients.run()
                 await self.faults.end()
                 await self._until_up()
                 await invariants.check_turns(self)
                 spending.check_spending(self)
+                webhooks.check_webhooks(self)
             async with asyncio.timeout(3 * invariants.TRIES * invariants.LEAP_SECONDS):
                 await invariants.check_nothing_is_left(self)
         except TimeoutError:
