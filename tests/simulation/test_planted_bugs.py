@@ -10,7 +10,7 @@ from orchestrator.approvals.ledger import Ledger
 from orchestrator.approvals.life import Event
 from orchestrator.protocol.assembler import Assembler
 from orchestrator.sessions.eraser import Eraser
-from orchestrator.store import database, progress, steering, queue
+from orchestrator.store import database, progress, queue, steering
 from orchestrator.store.appender import Appender
 from orchestrator.tenants.budgets import Account
 from orchestrator.turns import states
