@@ -74,12 +74,17 @@ def heads(tx: Transaction, but: Collection[str]) -> list[Waiting]:
     """The first of each line, the longest waiting first."""
     line = col(QueueRow.tenant), col(QueueRow.user)
     first = select(*line, func.min(QueueRow.number)).where(~col(QueueRow.cancelled), _is_not_among(but))
-    return _waiting(tx, tuple_(*line, col(QueueRow.number)).in_(first.group_by(*line).correlate(None)))
+    return _waiting(
+        tx, tuple_(*line, col(QueueRow.number)).in_(first.group_by(*line).correlate(None)), QueueRow.queued_at
+    )
 
 
 def to_end(tx: Transaction, ended_keys: list[str], before: float, but: Collection[str], most: int) -> list[Waiting]:
+    """The tenants take turns, so that one whose thousands have lapsed holds up no other's cancel."""
+    order = col(QueueRow.cancelled).desc(), col(QueueRow.queued_at), col(QueueRow.response_id)
     is_due = or_(col(QueueRow.cancelled), col(QueueRow.key_id).in_(ended_keys), col(QueueRow.queued_at) < before)
-    return _waiting(tx, is_due & _is_not_among(but), most)
+    turn = func.row_number().over(partition_by=col(QueueRow.tenant), order_by=order)
+    return _waiting(tx, is_due & _is_not_among(but), turn, most)
 
 
 def started_by_line(tx: Transaction) -> Counter[Line]:
@@ -87,9 +92,9 @@ def started_by_line(tx: Transaction) -> Counter[Line]:
     return Counter(Line(tenant, user or "") for tenant, user in tx.exec(query))
 
 
-def _waiting(tx: Transaction, which: Any, most: int | None = None) -> list[Waiting]:
+def _waiting(tx: Transaction, which: Any, order: Any, most: int | None = None) -> list[Waiting]:
     query = select(QueueRow.response_id, QueueRow.session_id, QueueRow.tenant, QueueRow.user).where(which)
-    found = tx.exec(query.order_by(col(QueueRow.queued_at), col(QueueRow.response_id)).limit(most))
+    found = tx.exec(query.order_by(order, col(QueueRow.response_id)).limit(most))
     return [Waiting(response_id, session_id, Line(tenant, user)) for response_id, session_id, tenant, user in found]
 
 
