@@ -8,7 +8,8 @@ from contextlib import AsyncExitStack, aclosing, suppress
 
 from orchestrator.adapters.claude_code import SESSION_ID
 from sandbox_agent import layout
-from tests.simulation import shell
+from tests.simulation import shell, typed
+from tests.simulation.provider import Script
 
 TRANSCRIPT = f"{layout.HOME}/.claude/projects/-workspace/{SESSION_ID}.jsonl"
 RETRIES = 4
@@ -23,6 +24,7 @@ class Witness:
         self.prompts = Counter()
         self.answered = set()  # Prompts that it has finished.
         self.steers = Counter()  # Those that joined a conversation, by text.
+        self.corrections = Counter()  # By the script's name.
         self.tool_runs = Counter()  # By command.
         self.container_of = {}  # By prompt.
         self.gave_up = set()  # Prompts whose retries ran out.
@@ -45,7 +47,7 @@ class Claude:
         self._write = write
         self._model = None
         self._history = []
-        self._turn = None
+        self._turn = self._script = None
         self._is_at_work = self._has_exited = False
         self._queued = {}  # The text of each steering message, by its uuid.
 
@@ -90,6 +92,10 @@ class Claude:
         context += self._hear([STEER + text for text in steers])
         if not (prompt := prompt.removeprefix("\n\n")):
             return self._start(self._note, context)
+        if prompt.startswith(typed.REFUSED):
+            self._witness.corrections[self._script.name] += 1
+            return self._start(self._note, [last], typed.corrected(self._script))
+        self._script = Script(*json.loads(prompt))
         self._witness.prompts[prompt] += 1
         self._witness.container_of[prompt] = self._container.name
         return self._start(self._answer, prompt, message | {"content": [*context, last | {"text": prompt}]}, self._turn)
@@ -118,10 +124,13 @@ class Claude:
         self._witness.steers.update(steers)
         return [{"type": "text", "text": text} for text in steers]
 
-    async def _note(self, blocks):
-        """A turn that has only steering messages. They hold no script, so the model is not asked."""
+    async def _note(self, blocks, reply=None):
+        """A turn of only steering messages, or a correction. They hold no script, so the model is not asked."""
         self._remember({"role": "user", "content": blocks})
         await asyncio.sleep(0.05)
+        if reply:
+            said = {"id": f"note_{len(self._history)}", "model": self._model}
+            self._print(type="assistant", message=said | {"content": [{"type": "text", "text": reply}]})
         self._print(type="result", is_error=False, terminal_reason="completed")
 
     def _remember(self, message):

@@ -8,7 +8,7 @@ import time
 from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass, field, replace
 
-from tests.simulation import queueing
+from tests.simulation import queueing, typed
 from tests.simulation.provider import LOG, MODEL, Script
 from tests.simulation.reviewers import ITEM
 
@@ -52,6 +52,7 @@ class Clients:
         self.doomed_sessions = {}  # A deletion was asked for; true once it was confirmed.
         self._world = world
         self._random = world.random_for("clients")
+        self._typing = world.random_for("typed")
         self._names = itertools.count()
 
     async def run(self):
@@ -155,6 +156,8 @@ class Clients:
             body |= {"previous_response_id": parent.id, "branch": is_branch}
         rare = ({"fumehood_check": "sleep 0.2; echo checked"}, {"timeout_seconds": 1}, {"max_step": 1})
         body |= pick(rare) if self._chance(0.25) else {}
+        if self._typing.random() < 0.15:
+            body["text"] = typed.FORMAT
         key = f"key-{script.name}" if self._chance(0.7) else None
         self.tasks.append(task := Task(script, body, key, parent, parent.session if parent and not is_branch else None))
         return task

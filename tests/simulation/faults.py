@@ -9,7 +9,7 @@ QUEUEING = ["turn: PREPARING", "turn: LEFT", "sandbox: PARKING", "sandbox: BUSY"
 STATES = [
     *AT_WORK,
     *["a reader gets text"] * 3,
-    *(f"turn: {name}" for name in ("JUDGING", "ENDED")),
+    *(f"turn: {name}" for name in ("JUDGING", "VALIDATING", "VALIDATING", "ENDED")),
     *(f"sandbox: {name}" for name in ("WARM", "IDLE", "PARKING", "REMOVING", "DETACHING")),
 ]
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 
-from tests.simulation import queueing
+from tests.simulation import queueing, typed
 from tests.simulation.clients import TERMINAL
 from tests.simulation.provider import LOG
 from tests.simulation.server import query
@@ -94,12 +94,13 @@ def _check_items(world, name, events, response):
 def _check_outcome(world, task):
     expect, script, final = world.expect, task.script, task.final
     name, status = script.name, final["status"]
-    words = [word for item in final["output"] if item["type"] == "message" for word in _text(item).split()]
+    texts = [_text(item) for item in final["output"] if item["type"] == "message"]
+    words = [word for text in (typed.check(world, task) if "text" in task.body else texts) for word in text.split()]
     is_once = expect(len(words) == len(set(words)), "no message twice", name, words)
     if status != "completed":
         reason = (final["incomplete_details"] or {}).get("reason")
         asked_for = {"timeout": "timeout_seconds", "max_steps": "max_step"}.get(reason) in task.body
-        is_excused = asked_for or status in world.excused_statuses(task)
+        is_excused = asked_for or typed.may_fail(task) or status in world.excused_statuses(task)
         expect(is_excused, "a turn that no fault excuses completes", name, status, reason, final["error"])
         return
     said = [delta.strip() for step in range(len(script.commands) + 1) for delta in script.deltas(step)]

@@ -22,7 +22,7 @@ from orchestrator.pool.states import State
 from orchestrator.store import blobs, site
 from orchestrator.store.database import StoreOutage
 from orchestrator.store.writer import after_commit
-from orchestrator.turns import turn
+from orchestrator.turns import answers, schemas, turn
 from orchestrator.turns.conclusion import Conclusion
 from orchestrator.turns.ticket import Ticket
 from tests.simulation import fencing
@@ -71,6 +71,8 @@ def simulated(world):
         (Conclusion, "store"): fallible(Conclusion.store),
         (Ticket, "_leave"): fallible(Ticket._leave),
         (turn, "give_up"): fallible(turn.give_up),
+        (schemas, "_run"): lambda *_: [],  # It starts a process. Prose is refused before it.
+        (answers, "judge"): fallible(answers.judge),
         (blobs.Draft, "write"): write_draft,
         (blobs, "_older"): older,
         # These three only save each start from work that an earlier one has done.
