@@ -39,7 +39,7 @@ from orchestrator.settings.server import Settings
 from orchestrator.settings.source import SettingsSource
 from orchestrator.settings.tenants import DEFAULT_TENANT, TenantSettings
 from orchestrator.sign_in.sign_ins import SignIns
-from orchestrator.store import sandboxes, turns
+from orchestrator.store import attempts, sandboxes, turns
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.site import Store
 from orchestrator.tenants.audit import Audit
@@ -131,6 +131,7 @@ async def assemble(
         claims.drop_unused_leases,
         sign_ins.forget_expired,
         sender.forget_finished,
+        partial(attempts.forget_closed, store.db),
         store.db.scrub,
     )
     try:
