@@ -68,8 +68,7 @@ def test_a_question_is_not_validated_and_a_secret_stays_masked(client):
     assert not items_of(asked, "message") and not items_of(asked, "fumehood_correction")
     answer = {"type": "input_response", "input_request_id": asked["output"][-1]["id"], "answer": "hunter-22"}
     script = 'say {"failed": "\\u0068unter-22"}\ncorrected say {"failed": 1, "note": "hunter-22"}'
-    done = client.run([answer], after=asked, status="failed", text=TYPED)
-    done = client.run(script, after=done, text=TYPED)
+    done = client.run(script, after=client.run([answer], after=asked), text=TYPED)
     assert json.loads(text_of(done)) == {"failed": 1, "note": "[redacted]"}
     assert items_of(done, "fumehood_correction") and "hunter-22" not in json.dumps(done)
 

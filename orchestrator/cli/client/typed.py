@@ -29,7 +29,7 @@ def print_answer(response: Json) -> None:
 def report(heading: str, violations: list[Json]) -> None:
     complain(heading)
     for each in violations:
-        complain(one_line(f"  | {each['path'] or 'the answer'}: {each['message']}"))
+        complain(one_line("  | " + ": ".join(filter(None, (each["path"], each["message"])))))
 
 
 def _printable(text: str) -> str:
