@@ -17,7 +17,6 @@ from orchestrator.api.retries import BACK_OFF_SECONDS, ThisAttempt
 from orchestrator.api.routing import JSON, Content, Route
 from orchestrator.api.streams import EventStream, Reader
 from orchestrator.chat import view
-from orchestrator.chat.history import essence
 from orchestrator.chat.names import Name
 from orchestrator.chat.request import Chat, ChatRequest, read_chat
 from orchestrator.chat.thread import Remembered, Sender, Thread
@@ -111,7 +110,7 @@ class _Answer:
                 "usage": view.usage_of(response),
                 "fumehood_response": view.facts_of(response),
             }
-            self.turn.said.append(essence(text))
+            self.turn.add(text)
             return dumps(completion).encode()
 
         caller, response_id = self.caller, self.turn.response_id
@@ -127,16 +126,14 @@ class _Answer:
     async def chunks(self) -> AsyncIterator[bytes]:
         def encoded(lines: list[str]) -> bytes:
             deltas = shown.deltas(lines)
-            self.turn.said.extend(essence(text) for name, text in deltas if name == "content")
+            self.turn.add("".join(text for name, text in deltas if name == "content"))
             return b"".join(self.chunk({name: text}) for name, text in deltas)
 
-        shown, is_saved = view.View(), False
+        shown = view.View()
         yield self.chunk({"role": "assistant", "content": ""})
+        await self.turn.save(is_whole=False)  # While the model thinks. The client may keep any part of what follows.
         async for part in Reader(self.caller, self.runner).view(self.turn.response_id, encoded):
             yield part
-            if self.turn.said and not (is_saved or shown.final):  # The server may die before it hears the client go.
-                is_saved = True
-                await self.turn.save(is_whole=False)
         if not (response := shown.final):
             raise stopped_waiting(self.turn.response_id)
         self.has_ended = True

@@ -37,8 +37,8 @@ class History:
 
         def point(end: int) -> Point:
             answers = [said for is_answer, said in turns[:end] if is_answer]
-            dialogue = digest_of_all([said for _, said in turns[:end]])
-            return Point(digest_of_all(answers), dialogue, digest_of_all([dialogue.encode(), _exactly(instructions)]))
+            dialogue = _digest([said for _, said in turns[:end]])
+            return Point(_digest(answers), dialogue, _digest([dialogue.encode(), _exactly(instructions)]))
 
         runs = [list(run) for _, run in groupby(messages, lambda message: message.role)]
         turns = [
@@ -61,7 +61,7 @@ def essence(answer: str) -> bytes:
     return "".join(answer.split()).encode("utf-16-le", "surrogatepass")
 
 
-def digest_of_all(parts: list[bytes]) -> str:
+def _digest(parts: list[bytes]) -> str:
     return hashlib.sha256(b"".join(len(part).to_bytes(8) + part for part in parts)).hexdigest()
 
 

@@ -1,6 +1,7 @@
 """Finds the session of a chat, whose client sends every message each time and knows of no session."""
 
 import asyncio
+import hashlib
 import hmac
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -8,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from orchestrator.chat.history import Point, digest_of_all, essence, text_of
+from orchestrator.chat.history import Point, essence, text_of
 from orchestrator.chat.names import Name
 from orchestrator.chat.request import Chat, in_chat_terms
 from orchestrator.chat.view import View
@@ -28,7 +29,7 @@ T = TypeVar("T")
 Admit = Callable[[Task], Awaitable[tuple[str, str]]]
 
 STOPPING_SECONDS = 5  # For a turn whose user has pressed stop, and has typed on.
-CUT_ANSWERS_READ = 5
+CANDIDATES = 10
 
 
 class Sender(NamedTuple):
@@ -48,15 +49,20 @@ class Remembered:
 
     store: Store
     response_id: str
+    origin: str
     marks: Marks
     seal: Callable[[str], str]
-    said: list[bytes] = field(default_factory=list)
+    _said: "hashlib._Hash" = field(default_factory=hashlib.sha256)
+
+    def add(self, text: str) -> None:
+        """More of the answer, as its client is given it."""
+        self._said.update(essence(text))
 
     async def save(self, *, is_whole: bool) -> None:
         """Without it, the next message costs only the workspace, so a full disk does not fail the answer."""
-        answer = self.seal(digest_of_all([b"".join(self.said)])) if is_whole else None
+        answer = self.seal(self._said.hexdigest()) if is_whole else None
         with suppress(StoreUnavailable):
-            await self.store.db.write(lambda tx: chats.remember(tx, self.response_id, self.marks, answer))
+            await self.store.db.write(lambda tx: chats.remember(tx, self.response_id, self.origin, self.marks, answer))
 
 
 class Thread:
@@ -81,9 +87,7 @@ class Thread:
             harness_id = given or name.harness_id(tx, harnesses, reach.tenant)
             if name.is_side or not history.before:
                 return harness_id, None
-            marks = self._marks(harness_id, history.before)
-            found = chats.earlier(tx, reach, marks, self._seal(digest_of_all([history.last_answer])), limit=2)
-            return harness_id, self._choose(found) if found else self._among_cut(tx, marks)
+            return harness_id, self._choose(self._candidates(tx, self._marks(harness_id, history.before)))
 
         async def send(*before: Any, is_new: bool = False, **fields: Any) -> tuple[str, str]:
             messages = history.messages if is_new else [] if before else history.new
@@ -99,7 +103,8 @@ class Thread:
         harness_id, earlier = await self._read(look_up)
         ids = await self._go_on(earlier, send) if earlier else None
         response_id, session_id = ids or await send(is_new=True)
-        return session_id, Remembered(self._store, response_id, self._marks(harness_id, history.now), self._seal)
+        origin, marks = earlier.origin if earlier and ids else session_id, self._marks(harness_id, history.now)
+        return session_id, Remembered(self._store, response_id, origin, marks, self._seal)
 
     async def _go_on(self, earlier: Earlier, send: Callable[..., Awaitable[tuple[str, str]]]) -> tuple[str, str] | None:
         """Continues its session, or branches if that has gone on without this chat. None if neither can be done."""
@@ -122,16 +127,21 @@ class Thread:
                 return ids
         return await _unless(send(branch=True), "branch_unavailable")
 
-    def _choose(self, found: list[Earlier]) -> Earlier | None:
-        """Chats that look alike may be strangers', unless all that was sent was the same too."""
-        return found[0] if found[0].is_exact or len(found) == 1 or not self._is_anonymous else None
-
-    def _among_cut(self, tx: Transaction, marks: Marks) -> Earlier | None:
-        """A client that stopped reading has kept the start of the answer."""
+    def _candidates(self, tx: Transaction, marks: Marks) -> list[Earlier]:
         kept = self._chat.history.last_answer
-        cut = chats.earlier(tx, self._action.reach, marks, None, limit=CUT_ANSWERS_READ)
-        found = [each for each in cut if _began_with(tx, each.response_id, kept)]
-        return found[0] if found and not (self._is_anonymous and (found[1:] or not found[0].is_exact)) else None
+        answered = partial(chats.earlier, tx, self._action.reach, marks, limit=CANDIDATES)
+        if found := answered(self._seal(hashlib.sha256(kept).hexdigest())):
+            return found
+        # A client that stopped reading has kept the start of the answer.
+        return [each for each in answered(None) if _began_with(tx, each.response_id, kept)]
+
+    def _choose(self, found: list[Earlier]) -> Earlier | None:
+        """Chats that look alike may be strangers', so of those that nobody has named, one has to fit best."""
+        if not (found and self._is_anonymous):
+            return next(iter(found), None)
+        best = found[0]
+        rivals = [(each.is_exact, each.is_latest) for each in found if each.origin != best.origin]
+        return best if all(best.is_exact and rival < (True, best.is_latest) for rival in rivals) else None
 
     def _marks(self, harness_id: str, point: Point) -> Marks:
         asked = point.answers if self._sender.chat else point.dialogue

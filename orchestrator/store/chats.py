@@ -21,6 +21,7 @@ class Marks(NamedTuple):
 
 class Earlier(NamedTuple):
     response_id: str
+    origin: str
     is_exact: bool
     is_latest: bool  # In its session.
     is_running: bool
@@ -30,26 +31,29 @@ class Earlier(NamedTuple):
 def earlier(tx: Transaction, reach: Reach, marks: Marks, answer: str | None, *, limit: int) -> list[Earlier]:
     """The likeliest first."""
     is_exact, is_latest = col(ChatRow.exact) == marks.exact, col(ResponseRow.number) == SessionRow.turns
-    query = select(ChatRow.response_id, is_exact, is_latest, ResponseRow.status).where(
+    query = select(ChatRow, is_exact, is_latest, ResponseRow.status).where(
         ChatRow.asked == marks.asked, ChatRow.answer == answer, ChatRow.response_id == ResponseRow.id, _IS_KEPT
     )
     query = query.where(within(reach, "continue"))
     found = tx.exec(query.order_by(is_exact.desc(), is_latest.desc(), col(ChatRow.saved_at_ns).desc()).limit(limit))
     return [
-        Earlier(id, exact, latest, status == "in_progress", _question(tx, id) if status == "incomplete" else None)
-        for id, exact, latest, status in found.all()
+        Earlier(row.response_id, row.origin, exact, latest, status == "in_progress", _question(tx, row, status))
+        for row, exact, latest, status in found.all()
     ]
 
 
-def remember(tx: Transaction, response_id: str, marks: Marks, answer: str | None) -> None:
+def remember(tx: Transaction, response_id: str, origin: str, marks: Marks, answer: str | None) -> None:
     """Unless it has been deleted meanwhile. A repeat keeps the first request's marks, and any whole answer."""
     values = {"saved_at_ns": time.time_ns()} | ({"answer": answer} if answer else {})
     if rows.update(tx, ChatRow, response_id, **values):
         return
     if session_id := tx.exec(select(SessionRow.id).where(ResponseRow.id == response_id, _IS_KEPT)).first():
-        rows.insert(tx, ChatRow, response_id=response_id, session_id=session_id, **marks._asdict(), **values)
+        ids = {"response_id": response_id, "session_id": session_id, "origin": origin}
+        rows.insert(tx, ChatRow, **ids, **marks._asdict(), **values)
 
 
-def _question(tx: Transaction, response_id: str) -> Json | None:
-    output: list[Json] = tx.exec(select(ResponseRow.body).where(ResponseRow.id == response_id)).one()["output"]
+def _question(tx: Transaction, chat: ChatRow, status: str) -> Json | None:
+    if status != "incomplete":
+        return None
+    output: list[Json] = tx.exec(select(ResponseRow.body).where(ResponseRow.id == chat.response_id)).one()["output"]
     return next((item for item in output if item["type"] == "input_request"), None)

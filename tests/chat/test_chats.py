@@ -3,7 +3,10 @@
 import base64
 
 import pytest
+from openai.types.chat import ChatCompletionChunk
+from pydantic import TypeAdapter
 
+from orchestrator.protocol.answers.chat import ChatChunk
 from tests.chat.talk import PATH, Talk, response_id, text_in, unique, user
 from tests.support.client import eventually, ok, refusal
 
@@ -20,6 +23,8 @@ def test_a_chat_keeps_its_workspace_and_an_edit_branches(client, harness):
     first, session = talk.response, talk.session
     assert chunks[0]["choices"][0]["delta"]["role"] == "assistant" and chunks[-1] == {"done": True}
     assert [each["choices"][0]["finish_reason"] for each in chunks[:-1]] == [None] * (len(chunks) - 2) + ["stop"]
+    for chunk in chunks[:-1]:
+        assert ChatCompletionChunk.model_validate(chunk) and TypeAdapter(ChatChunk).validate_python(chunk) == chunk
     assert {response_id(each) for each in chunks[:-1]} == {first["id"]}
     assert text_in(chunks).startswith(
         f"Writing.\n\nDone.\n\nFiles in the session `{session}`:\n- `` 'a`![x](y).txt' ``"
@@ -62,18 +67,27 @@ def test_chats_that_look_alike_never_meet_and_deleting_forgets(client, server):
     assert not known()
 
 
-def test_nameless_chats_are_told_apart_by_their_instructions_or_not_at_all(client):
+@pytest.mark.slow
+def test_nameless_chats_that_look_alike_are_continued_only_if_one_fits_best(client):
     opening = unique() + "say Hello."
-    talks = [Talk(client, messages=[{"role": "system", "content": name}]) for name in ("dev-1", "dev-2")]
+    talks = [Talk(client, messages=[{"role": "system", "content": name}]) for name in ("a", "b", "b")]
     for talk in talks:
         talk.say(opening)
-    unknown, session = talks[0].fork(), talks[0].session
-    unknown.messages[0] = {"role": "system", "content": "dev-3"}
-    unknown.say("say a")
-    talks[0].say("say a")
-    assert unknown.response["previous_response_id"] is None and talks[0].session == session
+    own, twin, _ = talks
+    session, unknown = own.session, own.fork()
+    unknown.messages[0] = {"role": "system", "content": "c"}
+    for talk in (unknown, twin):
+        talk.say("say another")
+        assert talk.response["previous_response_id"] is None
+    own.say("say a")
+    assert own.session == session
+    regenerated = own.fork(keep=-2)
+    regenerated.say("say a")
+    branch = regenerated.session
+    assert regenerated.say("say b") and regenerated.session == branch != session
 
 
+@pytest.mark.slow
 def test_a_named_chat_survives_rewriting_a_stop_a_question_and_a_failure(client):
     talk = Talk(client, headers={"x-openwebui-chat-id": unique().strip()})
     file = {"filename": "in.txt", "file_data": "data:text/plain;base64," + base64.b64encode(b"kept").decode()}

@@ -7,9 +7,13 @@ import pytest
 from openai.types.chat import ChatCompletion
 from pydantic import BaseModel
 
-from tests.chat.talk import Talk, unique, user
+from tests.chat.talk import Talk, text_in, unique, user
 from tests.support.client import eventually, ok, refusal
 
+# The SDK's own types cause these, as it dumps a parsed answer or our metadata.
+pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+
+MODEL = "claude-code"
 SCRIPT = "think hm\nwrite a.txt kept\nsay Done."
 
 
@@ -21,31 +25,31 @@ def runs(server, text):
     return [status for (status,) in server.query("SELECT status FROM responses WHERE user_text = ?", text)]
 
 
-def test_create_stream_and_parse_hold_a_chat(sdk, harness):
+def test_create_stream_and_parse_hold_a_chat(sdk):
     messages = [user(unique() + SCRIPT)]
-    first = sdk.chat.completions.create(model=harness, messages=messages)
+    first = sdk.chat.completions.create(model=MODEL, messages=messages)
     ChatCompletion.model_validate(first.to_dict())
     messages += [first.choices[0].message, user("read a.txt")]
-    with sdk.chat.completions.stream(model=harness, messages=messages) as stream:
+    with sdk.chat.completions.stream(model=MODEL, messages=messages) as stream:
         second = stream.get_final_completion().choices[0].message
     assert (second.role, second.content, second.tool_calls) == ("assistant", "kept", None)
     messages += [{"role": "assistant", "content": second.content}, user('say So.\nwrite b 1\nsay {"count": 3}')]
-    third = sdk.chat.completions.parse(model=harness, messages=messages, response_format=Count)
+    third = sdk.chat.completions.parse(model=MODEL, messages=messages, response_format=Count)
     assert third.choices[0].message.parsed == Count(count=3)
     messages += [third.choices[0].message, user('say {"count": 4}')]
-    with sdk.chat.completions.stream(model=harness, messages=messages, response_format=Count) as stream:
+    with sdk.chat.completions.stream(model=MODEL, messages=messages, response_format=Count) as stream:
         assert stream.get_final_completion().choices[0].message.parsed == Count(count=4)
     with pytest.raises(openai.APIStatusError) as caught:
-        sdk.chat.completions.parse(model=harness, messages=[*messages[:-1], user("say prose")], response_format=Count)
+        sdk.chat.completions.parse(model=MODEL, messages=[*messages[:-1], user("say prose")], response_format=Count)
     assert caught.value.code == "fumehood_invalid_answer"
     assert third.fumehood_response["metadata"]["session_id"] == first.fumehood_response["metadata"]["session_id"]
 
 
-def test_create_stream_and_parse_on_responses_and_output_as_input(sdk, client, harness):
-    first = sdk.responses.create(model=harness, input=SCRIPT)
+def test_create_stream_and_parse_on_responses_and_output_as_input(sdk, client):
+    first = sdk.responses.create(model=MODEL, input=SCRIPT)
     assert "function_call" in [item.type for item in first.output]
     only = {"fumehood_output": "answer"}
-    with sdk.responses.stream(model=harness, input=SCRIPT, previous_response_id=first.id, extra_body=only) as stream:
+    with sdk.responses.stream(model=MODEL, input=SCRIPT, previous_response_id=first.id, extra_body=only) as stream:
         events = list(stream)
         second = stream.get_final_response()
     assert [item.type for item in second.output] == ["reasoning", "message"] and second.output_text == "Done."
@@ -58,8 +62,8 @@ def test_create_stream_and_parse_on_responses_and_output_as_input(sdk, client, h
     calls = [item for item in first.output if item.type.startswith("function_call")]
     history = [user(SCRIPT), *first.output, user("write again.txt no"), *calls]
     with pytest.raises(openai.BadRequestError, match="last message"):
-        sdk.responses.create(model=harness, input=history)
-    fourth = sdk.responses.create(model=harness, input=[*history, user("recall")])
+        sdk.responses.create(model=MODEL, input=history)
+    fourth = sdk.responses.create(model=MODEL, input=[*history, user("recall")])
     assert "Done." in fourth.output_text and not client.files(fourth.to_dict())
     assert fourth.metadata["ignored_fields"] == ["input.reasoning", "input.function_call", "input.function_call_output"]
 
@@ -68,10 +72,10 @@ def test_create_stream_and_parse_on_responses_and_output_as_input(sdk, client, h
 def test_the_retry_of_a_timeout_gets_the_first_task(sdk, server, route):
     text, hasty = unique() + "stall 2\nsay once", sdk.with_options(timeout=1, max_retries=8)
     if route == "chat":
-        answer = hasty.chat.completions.with_raw_response.create(model="claude-code", messages=[user(text)])
+        answer = hasty.chat.completions.with_raw_response.create(model=MODEL, messages=[user(text)])
         assert answer.parse().choices[0].message.content == "once"
     else:
-        answer = hasty.responses.with_raw_response.create(model="claude-code", input=text)
+        answer = hasty.responses.with_raw_response.create(model=MODEL, input=text)
         assert answer.parse().output_text == "once"
     assert answer.retries_taken and runs(server, text) == ["completed"]
 
@@ -95,7 +99,7 @@ def test_a_retry_is_told_from_an_equal_request_and_from_a_refused_one(client, se
 def test_long_silences_are_filled_and_only_a_client_that_stays_away_cancels(sdk, client, server):
     def late_failure():
         with pytest.raises(openai.APIStatusError) as caught:
-            sdk.chat.completions.create(model="claude-code", messages=[user(failing)])
+            sdk.chat.completions.create(model=MODEL, messages=[user(failing)])
         return caught.value.code
 
     def give_up():
@@ -122,8 +126,8 @@ def test_a_chat_and_a_retry_outlive_the_server(start_server):
     http = openai.DefaultHttpxClient(trust_env=False)
     sdk = openai.OpenAI(base_url=f"{server.url}/v1", api_key=server.key, http_client=http, max_retries=8)
     with ThreadPoolExecutor(1) as threads, talk.streaming(long := "write a kept\ncount 200 slowly") as chunks:
-        start = next(text for each in chunks if (text := each["choices"][0]["delta"].get("content")))
-        answer = threads.submit(sdk.chat.completions.create, model="claude-code", messages=[user(text)])
+        start = next(filter(None, (text_in([each]) for each in chunks)))
+        answer = threads.submit(sdk.chat.completions.create, model=MODEL, messages=[user(text)])
         eventually(lambda: runs(server, text))
         server.stop()
         assert list(chunks)[-1]["error"]["code"] == "harness_unavailable"

@@ -14,6 +14,7 @@ class ChatRow(SQLModel, table=True):
 
     response_id: str = Field(primary_key=True)
     session_id: str = Field(index=True)
+    origin: str  # The session in which its chat began.
     asked: str  # Whose chat it is, its harness, and its messages until then.
     exact: str  # All that was sent, to choose between chats that look alike.
     answer: str | None = None  # None unless its client was given the whole of one.

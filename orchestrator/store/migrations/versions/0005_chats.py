@@ -12,6 +12,7 @@ def upgrade() -> None:
         "chats",
         sa.Column("response_id", sa.String(), primary_key=True),
         sa.Column("session_id", sa.String(), nullable=False, index=True),
+        sa.Column("origin", sa.String(), nullable=False),
         sa.Column("asked", sa.String(), nullable=False),
         sa.Column("exact", sa.String(), nullable=False),
         sa.Column("answer", sa.String(), nullable=True),
