@@ -1,0 +1,85 @@
+"""Runs in an environment of its own, as `use_clients.py LIBRARY URL KEY MODEL`. Prints what the library answered."""
+
+import asyncio
+import json
+import sys
+
+from pydantic import BaseModel
+
+library, url, key, model = sys.argv[1:]
+FIRST = f"This is {library}.\nthink hm\nwrite a.txt kept\nsay Done."
+TYPED = 'say {"count": 3}'
+
+
+class Count(BaseModel):
+    count: int
+
+
+def langchain():
+    from langchain_core.messages import HumanMessage
+    from langchain_openai import ChatOpenAI
+
+    chat = ChatOpenAI(model=model, base_url=url, api_key=key, max_tokens=5000, use_responses_api=False)
+    messages = [HumanMessage(FIRST)]
+    messages += [first := chat.invoke(messages), HumanMessage("read a.txt")]
+    streamed = "".join(chunk.text for chunk in chat.stream(messages))
+    return first.text, streamed, chat.with_structured_output(Count).invoke(TYPED).count
+
+
+def langchain_by_name():
+    """It takes a name with `codex` in it to /v1/responses."""
+    from langchain_openai import ChatOpenAI
+
+    chat = ChatOpenAI(model="codex", base_url=url, api_key=key)
+    messages = [("user", FIRST)]
+    messages += [first := chat.bind_tools([Count]).invoke(messages), ("user", "recall")]
+    assert not first.tool_calls and "Done." in chat.invoke(messages).text
+    after = chat.stream("read a.txt", previous_response_id=first.response_metadata["id"])
+    streamed = "".join(chunk.text for chunk in after)
+    return first.text, streamed, chat.with_structured_output(Count).invoke(TYPED).count
+
+
+def litellm():
+    from litellm import completion
+
+    def ask(messages, **options):
+        return completion(f"openai/{model}", messages, base_url=url, api_key=key, **options)
+
+    messages = [{"role": "user", "content": FIRST}]
+    messages += [first := ask(messages).choices[0].message, {"role": "user", "content": "read a.txt"}]
+    streamed = "".join(chunk.choices[0].delta.content or "" for chunk in ask(messages, stream=True))
+    typed = ask([{"role": "user", "content": TYPED}], response_format=Count).choices[0].message.content
+    return first.content, streamed, json.loads(typed)["count"]
+
+
+def agents(route="responses"):
+    from agents import Agent, OpenAIChatCompletionsModel, OpenAIResponsesModel, Runner, set_tracing_disabled
+    from openai import AsyncOpenAI
+
+    async def run():
+        kind = OpenAIResponsesModel if route == "responses" else OpenAIChatCompletionsModel
+        agent = Agent(name="Tester", model=kind(model, AsyncOpenAI(base_url=url, api_key=key)))
+        first = await Runner.run(agent, FIRST)
+
+        def history(text):
+            return [*first.to_input_list(), {"role": "user", "content": text}]
+
+        if route == "responses":
+            assert "Done." in (await Runner.run(agent, history("recall"))).final_output
+            second = Runner.run_streamed(agent, "read a.txt", previous_response_id=first.last_response_id)
+        else:
+            second = Runner.run_streamed(agent, history("read a.txt"))
+        async for _ in second.stream_events():
+            pass
+        typed = await Runner.run(agent.clone(output_type=Count), TYPED)
+        return first.final_output, second.final_output, typed.final_output.count
+
+    set_tracing_disabled(True)
+    return asyncio.run(run())
+
+
+def agents_on_chat():
+    return agents("chat")
+
+
+print(json.dumps(globals()[library]()))
