@@ -183,3 +183,16 @@ def test_the_command_waits_its_turn_and_ctrl_c_cancels(small):
             ok(client.post(f"/v1/responses/{task['id']}/cancel"))
     assert text_of(json.loads(patient.communicate(timeout=60)[0])) == "at last"
     assert patient.returncode == 0
+
+
+@pytest.mark.slow
+def test_a_refused_task_gets_the_hosts_next_place(start_server):
+    server = start_server(capacity__sandboxes=1, capacity__wait_seconds=5)
+    client = server.client()
+    with full(server) as running:
+        queued = client.start("say behind")
+        refusal(client.post_task("say early"), 503, "harness_unavailable")
+    client.finished(running)
+    assert read(client, queued)["metadata"][POSITION] == 1
+    assert text_of(client.run("say in between")) == "in between"
+    assert text_of(client.finished(queued)) == "behind"
