@@ -24,7 +24,7 @@ class Prices:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._providers = settings.all_providers()  # These change only with a restart.
+        self._providers = settings.all_providers()
 
     def of(self, offer: Offer) -> "Tariff | None":
         rates, listing, own, provider = self._source(offer)
@@ -40,7 +40,8 @@ class Prices:
         return tariff.at_list(listing, own, not _CHOOSES_TIER.isdisjoint(provider.extra_fields))
 
     async def prepare(self, offer: Offer) -> None:
-        """The lists take half a second to read, which would otherwise hold up every turn's stream."""
+        """Before each call. The lists take half a second to read, which would otherwise hold up every stream."""
+        self._providers |= self._settings.all_providers()  # One that was withdrawn may still have a call open.
         rates, listing, *_ = self._source(offer)
         if listing and not rates:
             from orchestrator.gateway import tariff

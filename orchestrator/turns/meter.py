@@ -86,6 +86,7 @@ class Meter:
     async def reserve(self, input: Input, asked: int | None, least: int) -> Reservation:
         """Waits while other calls hold what this one needs. Raises `Exhausted`."""
         async with self._reserving:
+            await self._prices.prepare(self._offers[input.helper or self._plan.model])
             while True:
                 self._settled.clear()
                 hold = self._try_hold(input, asked, least)
