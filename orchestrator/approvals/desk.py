@@ -19,12 +19,13 @@ from orchestrator.approvals import views
 from orchestrator.approvals.ledger import Ledger, signal_of
 from orchestrator.approvals.life import UNUSED, USED, Event, State
 from orchestrator.gateway.interface import Held, Outcome, Refusal, Verdict
+from orchestrator.harnesses.config import config_of
 from orchestrator.protocol.assembler import Assembler
 from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.response import CANCELLED, Ending, failed
 from orchestrator.settings.approvals import ApprovalRule, ApprovalSettings
 from orchestrator.settings.server import Settings
-from orchestrator.store import approvals, deliveries
+from orchestrator.store import approvals, deliveries, harnesses
 from orchestrator.store.database import StoreUnavailable, Transaction
 from orchestrator.store.signals import Alarm
 from orchestrator.store.tables.approvals import ApprovalRow
@@ -91,6 +92,8 @@ class Desk:
         self._alarm = Alarm()
         self._worker: asyncio.Task[None] | None = None
         self._is_closed = False
+        self._etag = ""
+        self._added: list[ApprovalRule] = []  # What its harness has gained since the turn began, as of that etag.
         self._take(journal.approvals)
 
     @property
@@ -100,13 +103,19 @@ class Desk:
     @property
     def rules(self) -> Sequence[ApprovalRule]:
         tenant = self._settings.tenants.get(self._plan.tenant)
-        return (*self.settings.rules, *(tenant.approvals.rules if tenant else ()), *self._plan.approval_rules)
+        return (
+            *self.settings.rules,
+            *(tenant.approvals.rules if tenant else ()),
+            *self._plan.approval_rules,
+            *self._added,
+        )
 
     @property
     def replies(self) -> Sequence[str]:
         return [self._store.unseal(row.sealed_reply)["reply"] for row in self._rows.values() if row.sealed_reply]
 
     async def ask(self, held: Held) -> Verdict:
+        rules = self.rules
         await self._output.catch_up()  # So that what led to it is shown first.
         if not self.is_open:
             raise Refusal(_NOBODY)
@@ -115,7 +124,7 @@ class Desk:
         request_hash = hmac.digest(key, f"{self._plan.id} {held.digest}".encode(), "sha256").hex()
         found: str | Refusal | None = self._unused(request_hash)
         if found is None:
-            found = await self._do(partial(self._request, held, request_hash))
+            found = await self._do(partial(self._request, held, request_hash, rules))
         if isinstance(found, Refusal):
             raise found
         while not (row := self._rows[found]).decision:
@@ -262,6 +271,9 @@ class Desk:
     def _standing(self, tx: Transaction) -> tuple[str, str]:
         """Why the turn may have no approval, if so, and a digest of its configuration."""
         standing = approvals.standing(tx, self._plan.id, self._plan.harness_id)
+        if standing.harness_etag != self._etag and (harness := harnesses.get(tx, self._plan.harness_id)):
+            added = [rule for rule in config_of(harness).approvals if rule not in self._plan.approval_rules]
+            self._added, self._etag = added, harness.etag
         objections = {
             "the task was cancelled": standing.is_cancelled,
             "the response was deleted": standing.is_deleted,
@@ -271,12 +283,14 @@ class Desk:
         objection = next((reason for reason, holds in objections.items() if holds), "")
         return objection, hashlib.sha256(configuration.encode()).hexdigest()
 
-    def _request(self, held: Held, request_hash: str, tx: Transaction) -> str | Refusal:
+    def _request(self, held: Held, request_hash: str, rules: Sequence[ApprovalRule], tx: Transaction) -> str | Refusal:
         """Returns its id."""
         plan, limits, redact = self._plan, self.settings, self._output.redact
         objection, configuration = self._standing(tx)
         if objection:
             return Refusal(objection)
+        if rules != self.rules:  # By which it was judged.
+            return Refusal("the approval rules have just changed, so repeat the request")
         if found := self._unused(request_hash):  # Another caller has just asked the same.
             return found
         if len(self._rows) >= limits.per_turn:

@@ -7,7 +7,7 @@ from orchestrator.approvals import views
 from orchestrator.approvals.life import TRANSITIONS, USED, Event, State
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.redaction import Redactor
-from orchestrator.store import approvals, sessions, steering
+from orchestrator.store import approvals, guests, sessions, steering
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables.approvals import ApprovalRow
@@ -86,7 +86,17 @@ def _started(row: ApprovalRow) -> int:
 def _require_right(tx: Transaction, action: Action, row: ApprovalRow, approves: bool) -> None:
     if not row.other_person:
         sessions.find_session(tx, action.reach, row.session_id, "continue")
-    elif approves and action.user in (None, row.user, *steering.senders(tx, row.response_id)):
-        # Whoever sent the task may well hold a key that has no user.
-        who = "you sent or steered the task" if action.user else "this key has no user"
+    elif approves and (who := _hand_in(tx, action.user, row)):
         raise UhpError("fumehood_other_person_required", f"Another person has to approve this request, and {who}.")
+
+
+def _hand_in(tx: Transaction, user: str | None, row: ApprovalRow) -> str | None:
+    """Why the request may be their own."""
+    if not user:  # Whoever sent the task may well hold such a key.
+        return "this key has no user"
+    if user in (row.user, *steering.senders(tx, row.response_id)):
+        return "you sent or steered the task"
+    # The gateway cannot tell their processes from the agent's.
+    if guests.was_inside(tx, row.session_id, user, row.created_at_ns // 10**6 + 1):
+        return "you had been inside its sandbox"
+    return None

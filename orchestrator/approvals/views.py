@@ -43,7 +43,7 @@ def verdict(row: ApprovalRow) -> Verdict:
         return Verdict(row.id, True)
     if row.decision != State.DENIED:
         return Verdict(row.id, False, row.reason)
-    denial = f"{row.decider_user or 'a person'} denied it"
+    denial = "a person denied it"  # The provider and a share link would see a name.
     return Verdict(row.id, False, f"{denial}: {row.reason}" if row.reason else denial)
 
 

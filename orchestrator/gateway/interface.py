@@ -191,7 +191,7 @@ class Held:
 class Verdict:
     id: str
     allowed: bool
-    reason: str = ""  # For the agent: who denied it and why, or that it expired.
+    reason: str = ""  # For the agent: why it was denied, or that it expired.
 
 
 class Approvals(Protocol):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from orchestrator.gateway.holds.rules import Rules
 from orchestrator.gateway.interface import Offer
 from orchestrator.gateway.prices import Prices, paid_tools
 from orchestrator.harnesses.policies import require_enforceable
@@ -13,9 +14,15 @@ from orchestrator.settings.server import Settings
 from orchestrator.tenants.budgets import Account
 
 
-def require_enforceable_rules(settings: Settings, own: Sequence[ApprovalRule], blueprint: Blueprint) -> None:
+def require_enforceable_rules(
+    settings: Settings, own: Sequence[ApprovalRule], blueprint: Blueprint, check: str
+) -> None:
     operators = (*settings.approvals.rules, *settings.tenants[blueprint.tenant].approvals.rules)
-    require_enforceable((*operators, *own), blueprint.grant)
+    require_enforceable(rules := (*operators, *own), blueprint.grant)
+    # Sending it is the sender's own yes.
+    if check and (need := Rules(rules, blueprint.grant).for_command(check)) and need.other_person:
+        message = f"The check needs another person's approval ({need.rule}): have the agent run it instead."
+        raise UhpError("fumehood_other_person_required", message, param="fumehood_check")
 
 
 async def require(

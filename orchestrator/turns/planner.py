@@ -71,7 +71,7 @@ class Planner:
         build = partial(PendingTurn, self.settings.limits, task, session, blueprint, given, self.scripted)
         pending = await compute(len(task.text) + sum(map(len, task.instructions)), build)
         await schemas.require_usable(self.settings.limits, session.tenant, pending.answer_format)
-        funds.require_enforceable_rules(self.settings, pending.approval_rules, blueprint)
+        funds.require_enforceable_rules(self.settings, pending.approval_rules, blueprint, request.fumehood_check or "")
         pending.left_out = found.previous.body["metadata"].get(LEFT_OUT, []) if found.previous else []
         if source := request.fumehood_repository:
             upload = found.files.get(source.file_id or "")

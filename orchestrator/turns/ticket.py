@@ -74,7 +74,7 @@ class Ticket:
                 return policy.stop(_waited_too_long(self.settings.queue.wait_seconds))
             if not policy.offers:
                 raise UhpError("harness_unavailable", "Its harness or its model is no longer available.")
-            funds.require_enforceable_rules(self.settings, plan.approval_rules, seat.blueprint)
+            funds.require_enforceable_rules(self.settings, plan.approval_rules, seat.blueprint, plan.check)
             await funds.require(self.settings, account, plan.user, seat.blueprint, policy.offers, plan.max_cost_usd)
             await account.require_storage(0)
         except UhpError as error:

@@ -208,8 +208,11 @@ class Turn:
         live = self._seat.live
         assert live and live.cli
         running = check.Check(self._journal.plan.check, self._settings.limits.check_output_bytes)
+        recorder, content = self._policy.recorder, {"command": self._journal.plan.check}
+        await self._journal.write(lambda tx: recorder.append(tx, "command_start", check=True, content=content))
         await self._unless_stopped(running.run(live.sandbox, self._seat.blueprint.setup.env))
-        self._progress.metadata[check.KEY] = running.result(live.access.redactor)
+        result = self._progress.metadata[check.KEY] = running.result(live.access.redactor)
+        recorder.record("command_end", exit_code=result["exit_code"])
         await self._output.store(live.cli)
         return Event.STEERED if await self._steering.is_due() else Event.FINISHED
 

@@ -91,7 +91,7 @@ def test_a_denial_and_an_expiry_run_nothing_and_reach_the_agent(team, base, prov
     assert (response["status"], team.files(task)) == ("completed", [])
     assert team.fates(task) == [("denied", "not_started"), ("expired", "not_started")]
     for told in (json.dumps(calls_about(provider, mark)[-1]), tool_output(response)):
-        assert "dev-1 denied it: Not on a Friday" in told and "nobody decided within 1 s" in told
+        assert "a person denied it: Not on a Friday" in told and "nobody decided within 1 s" in told
     refusal(decide(team.dev, team.records(task)[1]), 410, "fumehood_approval_expired")
 
 

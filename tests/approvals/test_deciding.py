@@ -33,7 +33,7 @@ def test_a_collaborator_decides_only_if_they_may_continue(team):
     refusal(decide(team.colleague, request, "deny"), 403, "insufficient_scope")
     ok(team.dev.put(path, json={"access": "continue"}))
     ok(decide(team.colleague, request, "deny"))
-    assert "dev-2 denied it" in tool_output(team.dev.finished(task))
+    assert "a person denied it" in tool_output(team.dev.finished(task))
 
 
 @pytest.mark.slow

@@ -87,7 +87,13 @@ class Rules:
                 shell = script.commands(shells)
         elif _is_shell(self._grant, call):
             shell = commands.of_call(call.arguments)
+        return self._for_tools(names, shell, any_tool)
 
+    def for_command(self, command: str) -> Need | None:
+        """As if the agent gave it to its shell."""
+        return self._for_tools(self._grant.shell_tools, commands.Commands([command]), any_tool=False)
+
+    def _for_tools(self, names: Sequence[str], shell: commands.Commands | None, any_tool: bool) -> Need | None:
         def matches(rule: ApprovalRule) -> Iterable[str]:
             for name in rule.tools:
                 if any(map(self._meaning(name), names)):
