@@ -11,6 +11,7 @@ from tests.benchmarks import timing
 from tests.benchmarks.appends import appends
 from tests.benchmarks.baseline import timed_shell
 from tests.benchmarks.bystander import bystander
+from tests.benchmarks.chat import chat
 from tests.benchmarks.keystrokes import keystrokes
 from tests.benchmarks.large_site import large_site
 from tests.benchmarks.model_calls import model_calls
@@ -202,5 +203,5 @@ def _multiply(server, response, count):
 
 
 _ARMS = (turns, parked, cold, burst, deltas, events, streaming, appends, writes, checkpoints, memory, size)
-_ARMS += (gateway, diff, model_calls, large_site, keystrokes, bystander)
+_ARMS += (gateway, diff, model_calls, large_site, keystrokes, chat, bystander)
 ARMS = {arm.__name__: arm for arm in _ARMS}

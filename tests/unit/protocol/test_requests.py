@@ -34,7 +34,7 @@ def file(data):
         ({"input": ["text"]}, "input.0"),
         ({"input": [{"role": "tool", "content": "a"}]}, "input.0.role"),
         ({"input": [{"role": "user"}]}, "input.0.content"),
-        ({"input": [{"type": "function_call_output"}]}, "input.0.type"),
+        ({"input": [{"type": "item_reference"}]}, "input.0.type"),
         ({"input": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]}, "input"),
         (user({"type": "input_audio"}), "input.0.content.0.type"),
         (user({"type": "input_text"}), "input.0.content.0.text"),
