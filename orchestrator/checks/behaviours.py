@@ -213,6 +213,18 @@ def _cancel(subject: Subject) -> None:
 
 
 _behaviour("steering")(steering.joined_or_returned)
+
+
+@_behaviour("typed answer")
+def _typed_answer(subject: Subject) -> None:
+    wanted = {"format": {"type": "json_schema", "schema": {"required": ["told-schema"]}}}
+    answer = '{"told\\u002dschema": 1}'  # Escaped, so that `find` sees the word only in the schema.
+    done = subject.run(f"find told-\ncorrected say {answer}", text=wanted)
+    expect(text(done) == answer, f"the answer is {text(done)!r}")
+    drafts = [item["summary"][0]["text"].strip() for item in done["output"] if item.get("fumehood_draft")]
+    expect(drafts[:1] == ["told-schema"], f"the schema did not reach the model, which said {drafts}")
+
+
 _behaviour("attached rules")(instructions.attached_file)
 _behaviour("written rules")(instructions.written)
 _behaviour("planted settings")(planted.in_workspace)

@@ -29,6 +29,7 @@ class Witness:
         self.container_of = {}  # By prompt.
         self.gave_up = set()  # Prompts whose retries ran out.
         self.ignores_interrupts = False
+        self.declines_steers = False  # So that they have to come as prompts, as on most bases.
         self.on_tool = lambda command: None
 
     async def run_cli(self, container, argv, stdin, write):
@@ -59,6 +60,8 @@ class Claude:
                 if message["type"] == "user" and "uuid" in message:
                     self._queued[message["uuid"]] = message["message"]["content"][0]["text"]
                     self._print(type="command_lifecycle", command_uuid=message["uuid"], state="queued")
+                    if self._witness.declines_steers:
+                        self._take_queued("cancelled")
                     self._start_for_queued()
                 elif message["type"] == "user":
                     self._take_prompt(message["message"])

@@ -24,6 +24,7 @@ class Steerers:
         self._random = world.random_for("steerers")
         self._share = self._random.choice((0, 0, 0.5, 1))
         self._sent = {}  # By task.
+        world.witness.declines_steers = self._random.random() < 0.5
 
     def notice(self, task, spawn):
         if self._random.random() < self._share:
