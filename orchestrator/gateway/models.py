@@ -115,7 +115,7 @@ class ModelRelay:
             Target(provider, offer.model, turn.wire, route, exchange.headers, bool(body.get("stream")))
         )
         hold = None
-        if generates and (rules := Rules(turn.approvals.rules, grant)).patterns:
+        if generates and ((rules := Rules(turn.approvals.rules, grant)).patterns or not turn.has_tools):
             is_streamed = bool(body.get("stream")) or "alt=sse" in route.target
             hold = ReplyHold(exchange, turn, self.memories[exchange.sandbox], body, is_streamed)
             hold.before_call(rules, screen.offered)

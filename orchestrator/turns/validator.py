@@ -39,10 +39,13 @@ def main() -> None:
     for kind, most in limits.items():
         resource.setrlimit(kind, (most, most))
     schema, _, answer = sys.stdin.buffer.read().decode().partition("\n")
-    found = [
-        {"path": _ends(_pointer(error.instance_path)), "message": _ends(error.message)}
-        for error in violations(_exactly(schema), answer)
-    ]
+    try:
+        found = [
+            {"path": _ends(_pointer(error.instance_path)), "message": _ends(error.message)}
+            for error in violations(_exactly(schema), answer)
+        ]
+    except (ArithmeticError, ValueError, RecursionError):
+        found = [{"path": "", "message": "it holds a number, a text or a nesting that cannot be checked"}]
     print(json.dumps(found))
 
 

@@ -114,3 +114,9 @@ def test_codex_asks_for_reasoning_summaries(client, provider, model):
     first = client.run(f"say {marks[0]}", harness=client.ready_made("codex"), model=model)
     client.run(f"say {marks[1]}", after=first, model=model)
     assert [calls_about(provider, mark)[0]["reasoning"]["summary"] for mark in marks] == ["auto", "auto"]
+
+
+def test_a_task_with_no_tools_runs_none_that_the_model_calls_all_the_same(client):
+    script = 'force Bash {"command": "echo ran-$((1+1))"}'
+    output = tool_output(client.run(script, harness=client.ready_made("claude-code"), fumehood_tools=False))
+    assert "this task has no tools" in output and "ran-2" not in output

@@ -115,3 +115,10 @@ def test_run_prints_only_the_json(server, tmp_path):
     for text, problem in [("{'a': 1}", "is not JSON"), (json.dumps(TYPED["format"]), "only the schema")]:
         file.write_text(text)
         assert problem in server.command("run", "--schema", file, "say {}").stderr
+
+
+def test_an_answer_that_cannot_be_checked_is_corrected(client):
+    script = f'say {{"failed": 1e-9999999999999999999999}}\ncorrected say {GOOD}'
+    response = client.run(script, text=TYPED)
+    [correction] = items_of(response, "fumehood_correction")
+    assert text_of(response) == GOOD and "cannot be checked" in correction["violations"][0]["message"]

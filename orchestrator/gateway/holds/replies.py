@@ -94,6 +94,8 @@ class ReplyHold:
         return is_changed
 
     def _requests(self, rules: Rules, found: list[Call]) -> list[Held | Verdict | None]:
+        if not self.turn.has_tools:  # A model may call one that it was not offered.
+            return [Verdict("", False, "this task has no tools")] * len(found)
         requests, seen = [], Counter[tuple[str, str]]()
         for call in found:
             requests.append(_request(self.exchange, rules, call, seen[key := (call.full_name, call.arguments)]))
