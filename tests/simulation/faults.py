@@ -5,7 +5,7 @@ import time
 
 AT_WORK = ["sandbox: BUSY", *(f"turn: {name}" for name in ("RUNNING", "INTERRUPTING", "CHECKING", "CONCLUDING"))]
 HOLDING = ["turn: WAITING", *(f"approval: {name}" for name in ("APPROVED", "DENIED", "STARTED"))]
-QUEUEING = ["turn: PREPARING", "turn: LEFT", "sandbox: PARKING", "sandbox: BUSY", "sandbox: GONE"]
+QUEUEING = [*["turn: QUEUED"] * 3, "turn: PREPARING", "turn: LEFT", "sandbox: PARKING", "sandbox: BUSY"]
 STATES = [
     *AT_WORK,
     *["a reader gets text"] * 3,

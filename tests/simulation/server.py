@@ -50,6 +50,11 @@ def simulated(world):
     def older(folder, moment, listed=blobs._older):
         return sorted(name for name in listed(folder, float("inf")) if written_at.get(name, 0) < moment)
 
+    def present(*arguments, present=Ticket.present):
+        """No transition leads to this state, so the faults have to be told."""
+        world.faults.entered("turn: QUEUED", _SERVER.get())
+        return present(*arguments)
+
     def fallible(work):
         def attempt(*arguments):
             if (server := _SERVER.get()).mistakes:
@@ -69,6 +74,7 @@ def simulated(world):
         (wiring, "create_engine"): lambda *_: world.engine,
         (asyncio, "open_connection"): world.connect_to_provider,
         (Conclusion, "store"): fallible(Conclusion.store),
+        (Ticket, "present"): present,
         (Ticket, "_leave"): fallible(Ticket._leave),
         (turn, "give_up"): fallible(turn.give_up),
         (schemas, "_run"): lambda *_: [],  # It starts a process. Prose is refused before it.
