@@ -1,7 +1,7 @@
 """Accepts a task or refuses it. A refused task leaves nothing behind; an accepted one is stored first."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
@@ -21,10 +21,13 @@ from orchestrator.tenants.budgets import Account
 from orchestrator.tenants.contest import NoRoom
 from orchestrator.turns import funds
 from orchestrator.turns.journal import Journal
+from orchestrator.turns.plan import Plan
 from orchestrator.turns.planner import Planner
 from orchestrator.turns.queue import Queue
 from orchestrator.turns.runner import Runner
 from orchestrator.turns.seat import Seat
+
+Also = Callable[[Transaction, Plan], None]
 
 
 @dataclass(frozen=True)
@@ -39,34 +42,37 @@ class Admission:
     queue: Queue
     _key_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
-    async def admit(self, action: Action, task: Task, key: str | None) -> tuple[str, str]:
-        """Returns the ids of the response and its session: those of the first request, if `key` is a repeat."""
+    async def admit(self, action: Action, task: Task, key: str | None, also: Also | None = None) -> tuple[str, str]:
+        """Returns the ids of the response and its session: those of the first request, if `key` is a repeat.
+
+        `also` is stored with a new task.
+        """
         if key is None:
-            return await self._admit(action, task, None)
+            return await self._admit(action, task, None, also)
         key = responses.own_key(action.user, key)
         async with self._key_locks.setdefault((action.tenant, key), asyncio.Lock()):
             if first := await self.store.db.read(lambda tx: _first(tx, action.reach, key)):
                 return first
             try:
-                return await self._admit(action, task, key)
+                return await self._admit(action, task, key, also)
             except UhpError:
                 # The refusal may only mean that another replica has just admitted the same request.
                 if first := await self.store.db.read(lambda tx: _first(tx, action.reach, key)):
                     return first
                 raise
 
-    async def _admit(self, action: Action, task: Task, key: str | None) -> tuple[str, str]:
+    async def _admit(self, action: Action, task: Task, key: str | None, also: Also | None) -> tuple[str, str]:
         may_wait = bool(task.request.background) and self.queue.is_open
         try:
-            return await self._try(action, task, key, may_wait=may_wait)
+            return await self._try(action, task, key, also, may_wait=may_wait)
         except NoRoom as refusal:  # The room that it counted on went to another.
             if not may_wait:
                 raise
             refusal.contest.forget_refusal()
-        return await self._try(action, task, key, may_wait=True, must_wait=True)
+        return await self._try(action, task, key, also, may_wait=True, must_wait=True)
 
     async def _try(
-        self, action: Action, task: Task, key: str | None, *, may_wait: bool, must_wait: bool = False
+        self, action: Action, task: Task, key: str | None, also: Also | None, *, may_wait: bool, must_wait: bool = False
     ) -> tuple[str, str]:
         store, account = self.store, self.accounts[action.tenant]
         previous_id = None if task.request.branch else task.request.previous_response_id
@@ -87,10 +93,8 @@ class Admission:
             await funds.require(self.planner.settings, account, action.user, pending.blueprint, pending.offers, max_usd)
             await store.check(just_read=True)
             await account.require_storage(sum(len(attachment.data or b"") for attachment in task.attachments))
-            line, position, live = Line(action.tenant, action.user or ""), None, None
-            if may_wait:
-                position = await self.queue.position_for(line, session_id, must_wait=must_wait)
-            if not position:
+            line, live = Line(action.tenant, action.user or ""), None
+            if not (may_wait and await self.queue.has_to_wait(line, session_id, must_wait=must_wait)):
                 account.start_task(self.pool.fair_share)
                 counted.callback(account.end_task)  # The runner counts it from then on.
                 with self.queue.promise() if may_wait else nullcontext():
@@ -106,22 +110,25 @@ class Admission:
             if live:
                 await live.started()
             journal = Journal(store, account, plan := pending.plan(action, is_queued=not live), claim.epoch)
-            if position:  # For its first event alone, since it is soon out of date.
-                plan.response["metadata"][POSITION] = position
 
             def record(tx: Transaction) -> None:
-                if position:
+                if plan.is_queued:
                     plan.response["metadata"].pop(POSITION, None)
                     self.queue.add(tx, plan)
                 else:
                     account.require_room_in(tx)
                 pending.record(tx, store, plan, key, is_new=not continued)
+                if also:
+                    also(tx, plan)
                 account.require_storage_in(tx)
                 action.session_id = session_id
                 action.append(tx, plan.id)
                 action.audit.of_turn(plan).append(tx, "task_start", model=plan.model, key=action.key)
 
-            await journal.begin(record)
+            async with nullcontext(None) if live else self.queue.joining(line) as position:
+                if position:  # For its first event alone, since it is soon out of date.
+                    plan.response["metadata"][POSITION] = position
+                await journal.begin(record)
             undo.pop_all()
         if not live:
             self.claims.release(claim)

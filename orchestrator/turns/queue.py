@@ -8,9 +8,10 @@ import asyncio
 import itertools
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
+from weakref import WeakValueDictionary
 
 from orchestrator.pool.pool import Pool
 from orchestrator.protocol.errors import rate_limited
@@ -59,18 +60,25 @@ class Queue:
         self._last_call: dict[Line | str, int] = {}  # Of each line and each tenant.
         self._calls = itertools.count(1)
         self._may_call = asyncio.Event()
+        self._joining: WeakValueDictionary[Line, asyncio.Lock] = WeakValueDictionary()
 
     @property
     def is_open(self) -> bool:
         return bool(self._settings.queue.tasks_per_tenant and self._settings.queue.tasks_per_user)
 
-    async def position_for(self, line: Line, session_id: str, *, must_wait: bool) -> int | None:
-        """Where a new background task would stand, or None if it can start. Take its place before the next await."""
+    async def has_to_wait(self, line: Line, session_id: str, *, must_wait: bool) -> bool:
+        """For a new background task. If it does not, take its place before the next await."""
         own, of_tenant = await self._store.db.read(lambda tx: queue.lengths(tx, line))
         if not (must_wait or of_tenant) and self._has_room(line.tenant, session_id, self._pool.waiting):
-            return None
+            return False
         self._require_length(own, of_tenant)
-        return own + 1
+        return True
+
+    @asynccontextmanager
+    async def joining(self, line: Line) -> AsyncIterator[int]:
+        """Gives the position of a task that is added within. One at a time, or a crowd would all be told the same."""
+        async with self._joining.setdefault(line, asyncio.Lock()):
+            yield 1 + (await self._store.db.read(lambda tx: queue.lengths(tx, line)))[0]
 
     def add(self, tx: Transaction, plan: Plan) -> None:
         line = Line(plan.tenant, plan.user or "")

@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -62,7 +63,10 @@ def test_a_waiting_task_has_a_place_and_can_be_withdrawn(small):
     (key_id, key), admin = add_key(small, "dev-1"), small.client()
     own, neighbour = small.client(key), small.client(add_key(small, "dev-2")[1])
     with full(small):
-        tasks = [own.start(f"say never-{number}") for number in range(6)]
+        with ThreadPoolExecutor(6) as threads:
+            tasks = sorted(threads.map(own.start, ["say never"] * 6), key=lambda each: each["metadata"][POSITION])
+        for task in tasks:
+            assert own.wait_for(task, "response.created")["response"]["metadata"] == task["metadata"]
         assert [(each["status"], each["metadata"][POSITION]) for each in tasks] == [
             ("in_progress", number) for number in range(1, 7)
         ]
@@ -78,9 +82,7 @@ def test_a_waiting_task_has_a_place_and_can_be_withdrawn(small):
         ok(own.post(f"/v1/responses/{tasks[0]['id']}/cancel"))
         ok(own.post(f"/v1/sessions/{session_of(tasks[1])}/cancel"))
         ok(own.delete(f"/v1/responses/{tasks[2]['id']}"))
-        with own.following(tasks[3]) as events:
-            assert next(events)["response"]["metadata"][POSITION] == 4
-            ok(own.delete(f"/v1/sessions/{session_of(tasks[3])}"))
+        ok(own.delete(f"/v1/sessions/{session_of(tasks[3])}"))
         eventually(lambda: read(own, tasks[5])["metadata"][POSITION] == 2)
         for cancelled in map(own.finished, tasks[:2]):
             assert (cancelled["status"], cancelled["output"]) == ("cancelled", [])
