@@ -132,6 +132,13 @@ def test_the_command_waits_for_the_fate(server, client):
     late = server.command("sessions", "steer", session_of(task), "say more")
     assert late.returncode == 1 and "fumehood run --session" in late.stderr
 
+    hidden = client.start("count 2000 slowly", after=task, store=False)
+    assert "response's id" in server.command("sessions", "steer", session_of(task), "say enough").stderr
+    record = json.loads(server.command("sessions", "steer", hidden["id"], "say enough", "--json").stdout)
+    assert record["state"] == "joined"
+    client.finished(hidden)
+    assert ok(client.get(f"/v1/responses/{hidden['id']}/steers/{record['id']}"))["input"] is None
+
 
 @pytest.fixture(scope="module", params=[1, 2], ids=["one server", "two replicas"])
 def team(request, tmp_path_factory, provider):

@@ -22,12 +22,12 @@ class Steerers:
     def __init__(self, world):
         self._world = world
         self._random = world.random_for("steerers")
-        self._share = self._random.choice((0, 0, 0.5, 1))
+        self.share = self._random.choice((0, 0, 0.5, 1))
         self._sent = {}  # By task.
         world.witness.declines_steers = self._random.random() < 0.5
 
     def notice(self, task, spawn):
-        if self._random.random() < self._share:
+        if self._random.random() < self.share:
             count = self._random.choice((1, 1, 2, 3))
             self._sent[task] = [Message(f"{STEER}{task.script.name}-{number}!") for number in range(count)]
             for message in self._sent[task]:

@@ -210,7 +210,7 @@ def steer(
     config: Config = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Give a session's running task a new message."""
+    """Give a session's running task a new message. A response's id may stand for the session."""
     from orchestrator.cli.client import steering
 
     text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if message == "-" else message

@@ -13,12 +13,11 @@ from orchestrator.cli.terminal import Failure
 LOOK_SECONDS = 0.5
 
 
-def send(api: Api, session: str, text: str) -> Json:
+def send(api: Api, target: str, text: str) -> Json:
+    """To a response, or to the running task of a session."""
     api.require("fumehood_steering", "take messages to running tasks")
-    turns = api.call("GET", v1("sessions", session, "turns"))["turns"]
-    if not turns or turns[-1]["status"] != "in_progress":
-        raise Failure(f"The session has no running task to steer. {advice(session)}")
-    path, headers = v1("responses", turns[-1]["id"], "steers"), {"idempotency-key": str(uuid.uuid4())}
+    response_id = target if target.startswith("resp_") else _running_in(api, target)
+    path, headers = v1("responses", response_id, "steers"), {"idempotency-key": str(uuid.uuid4())}
     return _insist(api, "POST", path, json={"input": text}, headers=headers)
 
 
@@ -29,8 +28,18 @@ def fate(api: Api, record: Json) -> Json:
     return record
 
 
-def advice(session: str) -> str:
+def advice(target: str) -> str:
+    session = "SESSION" if target.startswith("resp_") else target
     return f"Send it as the next task, with `fumehood run --session {session}`."
+
+
+def _running_in(api: Api, session: str) -> str:
+    turns = api.call("GET", v1("sessions", session, "turns"))["turns"]
+    if turns and turns[-1]["status"] == "in_progress":
+        return str(turns[-1]["id"])
+    if api.call("GET", v1("sessions", session))["status"] == "in_progress":
+        raise Failure("The session does not list its running task, as with `store: false`. Give the response's id.")
+    raise Failure(f"The session has no running task to steer. {advice(session)}")
 
 
 def _insist(api: Api, method: str, path: str, **options: Any) -> Json:
