@@ -6,6 +6,7 @@ import time
 AT_WORK = ["sandbox: BUSY", *(f"turn: {name}" for name in ("RUNNING", "INTERRUPTING", "CHECKING", "CONCLUDING"))]
 HOLDING = ["turn: WAITING", *(f"approval: {name}" for name in ("APPROVED", "DENIED", "STARTED"))]
 QUEUEING = [*["turn: QUEUED"] * 3, "turn: PREPARING", "turn: LEFT", "sandbox: PARKING", "sandbox: BUSY"]
+SELDOM = [f"turn: {name}" for name in ("QUEUED", "STEERING", "VALIDATING")]
 STATES = [
     *AT_WORK,
     *["a reader gets text"] * 3,
@@ -35,6 +36,8 @@ class Faults:
         self._aimed_at = [(state, None) for state in self._random.choices(states, k=self._random.choice((0, 2, 4)))]
         if self._random.random() < 0.25 * self._world.replicas:
             self._aimed_at = self._random.choice(self._plots())
+        if self._world.replicas > 1 and self._random.random() < 0.5:
+            self._aimed_at += [(state, self.evict) for state in SELDOM]
         self._plan_next()
 
     def entered(self, state, server):
