@@ -58,6 +58,12 @@ class Faults:
         loss = self.evict if self._world.replicas > 1 else self.kill
         if self._world.holding:
             return [[(state, fault)] * 2 for state in HOLDING for fault in (loss, loss, self.kill_container)]
+        if self._world.steerers.share == 1 and self._world.witness.declines_steers:
+            return [
+                [("turn: STEERING", loss)] * 2,
+                [("turn: JUDGING", loss)] * 2,
+                [("turn: RUNNING", self.own_mistake)],
+            ]
         if self._world.is_queueing:
             faults = (loss, loss, self.fail_start, self.store_outage, self.own_mistake)
             return [[(state, fault)] * 3 for state in QUEUEING for fault in faults]

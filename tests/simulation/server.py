@@ -24,6 +24,7 @@ from orchestrator.store.database import StoreOutage
 from orchestrator.store.writer import after_commit
 from orchestrator.turns import answers, schemas, turn
 from orchestrator.turns.conclusion import Conclusion
+from orchestrator.turns.steering import Steering
 from orchestrator.turns.ticket import Ticket
 from tests.simulation import fencing
 from tests.simulation.clock import Loop
@@ -79,6 +80,7 @@ def simulated(world):
         (turn, "give_up"): fallible(turn.give_up),
         (schemas, "_run"): lambda *_: [],  # It starts a process. Prose is refused before it.
         (answers, "judge"): fallible(answers.judge),
+        (Steering, "send_next"): fallible(Steering.send_next),
         (blobs.Draft, "write"): write_draft,
         (blobs, "_older"): older,
         # These three only save each start from work that an earlier one has done.

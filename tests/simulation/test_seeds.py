@@ -14,8 +14,7 @@ from tests.simulation.world import simulate
 QUICK_SEEDS, AT_ONCE, ALL_SEEDS = 200, 20, 10_000
 REPLAYED = range(8)
 # Only recovery discards a sandbox without using it first, and no fault leaves one unsaved in the middle of that.
-# Steering only writes to the store, and waits out its outages.
-NOT_TAKEN = {"sandbox: UNSAVED on DISCARD", "turn: STEERING on FAILED"}
+NOT_TAKEN = {"sandbox: UNSAVED on DISCARD"}
 
 
 def assert_all_hold(outcomes):

@@ -1,6 +1,8 @@
 """An endpoint that hears of everything. Its address is not allowed, so each call is owed, fails, and dials nothing."""
 
+import asyncio
 from collections import Counter
+from contextlib import suppress
 
 from orchestrator.settings.webhooks import WebhookSettings
 from tests.simulation.server import query
@@ -16,9 +18,14 @@ _CALLS = f"SELECT type, object_id FROM deliveries WHERE {_KEPT}"
 
 
 async def register(world):
-    """Before any fault."""
-    status, answer = await world.clients.call("POST", "/v1/webhook_endpoints", {"url": "http://127.0.0.1:2"})
-    assert status == 200, answer
+    """Before any fault, though a replica may have lost its short lease while it started."""
+    while True:
+        with suppress(ConnectionError):
+            status, answer = await world.clients.call("POST", "/v1/webhook_endpoints", {"url": "http://127.0.0.1:2"})
+            assert status in (200, 503), answer
+        if query(world.folder, "SELECT 1 FROM webhooks"):
+            return
+        await asyncio.sleep(0.1)
 
 
 def check_webhooks(world):
