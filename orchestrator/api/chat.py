@@ -55,7 +55,7 @@ async def create_chat_completion(
         name = name._replace(is_side=name.is_side or chat.is_about_a_chat)
         async with attempt.keyed(caller, sender) as key:
             session_id, turn = await Thread(store, runner, caller, caller.read, chat, sender).join(
-                harnesses, name, lambda task: admission.admit(caller, task, key), attempt.size
+                harnesses, name, lambda task, also: admission.admit(caller, task, key, also), attempt.size
             )
         caller.session_id, caller.object_id, caller.task_id = session_id, turn.response_id, turn.response_id
         heading: Heading = {
@@ -69,10 +69,10 @@ async def create_chat_completion(
 
     async def afterwards(*, has_heard: bool) -> None:
         """To leave is to press stop, unless the client is coming back for the answer."""
-        if not answer.is_whole:
-            await turn.save(is_whole=False)
+        if has_heard and (streams or (answer.has_ended and not caller.visit.ended_by)):
+            await attempt.close(caller)
         if not answer.has_ended and not attempt.given_key:
-            if may_return and not (streams and has_heard):
+            if may_return and not ((streams and has_heard) or caller.visit.ended_by):
                 await asyncio.wait([runner.closed], timeout=BACK_OFF_SECONDS)
             if not (runner.closed.done() or await attempt.is_superseded(caller)):
                 await cancel(caller, claims, session_id, turn.response_id)
@@ -99,7 +99,6 @@ class _Answer:
     heading: Heading
     with_usage: bool
     has_ended: bool = False
-    is_whole: bool = False
 
     async def whole(self) -> AsyncIterator[bytes]:
         def encoded() -> bytes:
@@ -120,7 +119,7 @@ class _Answer:
         reason, text = view.finish_reason(response), view.whole_text(response)
         await caller.allowance.answers.take(caller.visit, len(text))
         whole = await compute(len(text), encoded)
-        await self._remember()
+        await self.turn.save()
         yield whole
 
     async def chunks(self) -> AsyncIterator[bytes]:
@@ -131,25 +130,19 @@ class _Answer:
 
         shown = view.View()
         yield self.chunk({"role": "assistant", "content": ""})
-        await self.turn.save(is_whole=False)  # While the model thinks. The client may keep any part of what follows.
         async for part in Reader(self.caller, self.runner).view(self.turn.response_id, encoded):
             yield part
         if not (response := shown.final):
             raise stopped_waiting(self.turn.response_id)
         self.has_ended = True
         last = self.chunk({}, view.finish_reason(response), fumehood_response=view.facts_of(response))
-        await self._remember()
+        await self.turn.save()
         usage = self.chunk({}, choices=[], usage=view.usage_of(response)) if self.with_usage else b""
         yield last + usage + b"data: [DONE]\n\n"
 
     def chunk(self, delta: Json, reason: FinishReason | None = None, **more: Any) -> bytes:
         choices = [{"index": 0, "delta": delta, "finish_reason": reason}]
         return _frame({**self.heading, "object": "chat.completion.chunk", "choices": choices, **more})
-
-    async def _remember(self) -> None:
-        """Before the client has the end, since its next message may come at once."""
-        await self.turn.save(is_whole=True)
-        self.is_whole = True
 
 
 def _sender(request: Request, body: ChatRequest) -> Sender:

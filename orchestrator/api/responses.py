@@ -61,11 +61,14 @@ async def create_response(
     journal = runner.journals.get(response_id)
     if journal is None:
         await _find(caller, response_id)
+    final = await wait_for_end(caller, runner, response_id) if waits and not streams else None
+    if attempt.number is not None and not await request.is_disconnected():
+        await attempt.close(caller)
     if streams:
         return Reader(caller, runner).response_events(response_id, last_event_id + 1 if attempt.given_key else 0, form)
     if journal and not (waits or journal.events.final):
         return JsonResponse(cast(Response, journal.plan.response))
-    if waits and (final := await wait_for_end(caller, runner, response_id)):
+    if final:
         return JsonStream(caller, lambda: _in_form(final, form))
     return await _current(caller, runner, response_id, form)
 

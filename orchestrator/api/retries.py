@@ -4,6 +4,7 @@ They do number their attempts. So each of their requests is given a key here, an
 """
 
 import hmac
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
@@ -30,6 +31,7 @@ BACK_OFF_SECONDS = 10  # They wait for up to 8, unless they are told how long.
 class Attempt:
     given_key: str | None
     number: int | None  # Only if the client retries with no key.
+    _timeout: float
     _digest: hmac.HMAC
     size: int = 0  # Of its body.
     _stored_key: str = ""
@@ -54,7 +56,9 @@ class Attempt:
             return
         self._digest.update(dumps([caller.tenant, caller.user, caller.key, caller.name, *context]).encode())
         request, new_key = self._digest.hexdigest()[:32], responses.own_key(caller.user, new_id("attempt"))
-        key = await caller.db.write(lambda tx: attempts.note(tx, caller.tenant, request, number, new_key))
+        key = await caller.db.write(
+            lambda tx: attempts.note(tx, caller.tenant, request, number, new_key, self._timeout)
+        )
         self._stored_key = key
         try:
             yield key.removeprefix(responses.own_key(caller.user, ""))
@@ -65,6 +69,12 @@ class Attempt:
                     await caller.db.write(lambda tx: attempts.note_refusal(tx, key, seconds))
             raise
 
+    async def close(self, caller: Caller) -> None:
+        """Its client is there for the answer, so a retry from now on may be another request's."""
+        if self._stored_key:
+            with suppress(StoreUnavailable):
+                await caller.db.write(lambda tx: attempts.note_answer(tx, self._stored_key))
+
     async def is_superseded(self, caller: Caller) -> bool:
         """Whether a retry has come, to any replica."""
         if self.number is None:
@@ -73,11 +83,15 @@ class Attempt:
 
 
 async def _attempt(
+    request: Request,
     store: uses.Store,
     key: IdempotencyKey,
     x_stainless_retry_count: Annotated[int | None, Header(ge=0, lt=2**31)] = None,
 ) -> Attempt:
-    return Attempt(key, None if key else x_stainless_retry_count, hmac.new(store.key_for("attempts"), None, "sha256"))
+    timeout = request.headers.get("x-stainless-read-timeout") or request.headers.get("x-stainless-timeout", "")
+    seconds = float(timeout) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?", timeout) else 0
+    digest = hmac.new(store.key_for("attempts"), None, "sha256")
+    return Attempt(key, None if key else x_stainless_retry_count, seconds, digest)
 
 
 ThisAttempt = Annotated[Attempt, Depends(_attempt)]

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from orchestrator.protocol.encoding import dumps
@@ -34,21 +35,23 @@ class History:
     @staticmethod
     def of(messages: list[Message], instructions: list[Message]) -> "History":
         """The last of the messages is the user's."""
+        answers, dialogue, before, last_answer = hashlib.sha256(), hashlib.sha256(), None, b""
 
-        def point(end: int) -> Point:
-            answers = [said for is_answer, said in turns[:end] if is_answer]
-            dialogue = _digest([said for _, said in turns[:end]])
-            return Point(_digest(answers), dialogue, _digest([dialogue.encode(), _exactly(instructions)]))
+        def point() -> Point:
+            whole = hashlib.sha256(dialogue.digest() + _exactly(instructions))
+            return Point(answers.hexdigest(), dialogue.hexdigest(), whole.hexdigest())
 
-        runs = [list(run) for _, run in groupby(messages, lambda message: message.role)]
-        turns = [
-            (True, essence("".join(map(text_of, run)))) if run[0].role == "assistant" else (False, _exactly(run))
-            for run in runs
-        ]
-        is_first = len(runs) == 1
-        return History(
-            messages, runs[-1], point(len(turns)), None if is_first else point(-2), b"" if is_first else turns[-2][1]
-        )
+        runs = [list(run) for _, run in groupby(messages, attrgetter("role"))]
+        for left, run in enumerate(runs, -len(runs)):
+            if left == -2:
+                before = point()
+            if run[0].role == "user":
+                dialogue.update(_exactly(run))
+            else:
+                last_answer = essence("".join(map(text_of, run)))
+                for digest in (answers, dialogue):
+                    digest.update(_framed(last_answer))
+        return History(messages, runs[-1], point(), before, last_answer)
 
 
 def text_of(message: Message) -> str:
@@ -56,17 +59,21 @@ def text_of(message: Message) -> str:
     return content if isinstance(content, str) else "\n\n".join(part["text"] for part in content if "text" in part)
 
 
+def files_in(messages: list[Message]) -> list[Json]:
+    return [part for each in messages if isinstance(each.content, list) for part in each.content if "text" not in part]
+
+
 def essence(answer: str) -> bytes:
     """Applications trim an answer and join its parts in their own ways. UTF-16 lets a delta end within a character."""
     return "".join(answer.split()).encode("utf-16-le", "surrogatepass")
 
 
-def _digest(parts: list[bytes]) -> str:
-    return hashlib.sha256(b"".join(len(part).to_bytes(8) + part for part in parts)).hexdigest()
-
-
 def _exactly(messages: list[Message]) -> bytes:
     """A text is the same as a string and as a part."""
-    files = [part for each in messages if isinstance(each.content, list) for part in each.content if "text" not in part]
-    text = "\n\n".join(text_of(each).strip() for each in messages)
-    return (dumps(text) + (dumps(files) if files else "")).encode()
+    text = "\n\n".join([text_of(each).strip() for each in messages]).encode(errors="surrogatepass")
+    files = files_in(messages)
+    return _framed(text) + _framed(dumps(files).encode() if files else b"")
+
+
+def _framed(part: bytes) -> bytes:
+    return len(part).to_bytes(8) + part

@@ -3,33 +3,37 @@
 import asyncio
 import hashlib
 import hmac
+import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from orchestrator.chat.history import Point, essence, text_of
+from orchestrator.chat.history import Message, Point, essence, files_in, text_of
 from orchestrator.chat.names import Name
 from orchestrator.chat.request import Chat, in_chat_terms
-from orchestrator.chat.view import View
+from orchestrator.chat.view import WITHHELD, View
 from orchestrator.gateway.documents import compute
 from orchestrator.harnesses.registry import Harnesses
 from orchestrator.protocol.encoding import dumps
 from orchestrator.protocol.errors import UhpError
-from orchestrator.protocol.task import Task
+from orchestrator.protocol.task import Json, Task
 from orchestrator.store import chats
 from orchestrator.store.chats import Earlier, Marks
 from orchestrator.store.database import StoreUnavailable, Transaction
 from orchestrator.store.site import Store
 from orchestrator.tenants.actors import Action
+from orchestrator.turns.plan import Plan
 from orchestrator.turns.runner import Runner, new_events
 
 T = TypeVar("T")
-Admit = Callable[[Task], Awaitable[tuple[str, str]]]
+Ids = tuple[str, str]  # Of a response and its session.
+Admit = Callable[[Task, Callable[[Transaction, Plan], None]], Awaitable[Ids]]
 
 STOPPING_SECONDS = 5  # For a turn whose user has pressed stop, and has typed on.
 CANDIDATES = 10
+_WITHHELD = Message(0, "user", "My latest message was withheld, since it may hold a secret. Carry on without it.")
 
 
 class Sender(NamedTuple):
@@ -45,12 +49,10 @@ class Read(Protocol):
 
 @dataclass(frozen=True)
 class Remembered:
-    """What will find a turn again. It holds none of the chat, since the turn may be long."""
+    """The answer by which a turn will be found again. It holds none of the chat, since the turn may be long."""
 
     store: Store
     response_id: str
-    origin: str
-    marks: Marks
     seal: Callable[[str], str]
     _said: "hashlib._Hash" = field(default_factory=hashlib.sha256)
 
@@ -58,11 +60,11 @@ class Remembered:
         """More of the answer, as its client is given it."""
         self._said.update(essence(text))
 
-    async def save(self, *, is_whole: bool) -> None:
-        """Without it, the next message costs only the workspace, so a full disk does not fail the answer."""
-        answer = self.seal(self._said.hexdigest()) if is_whole else None
+    async def save(self) -> None:
+        """Call it before the client has the end. Without it, the turn is found as one whose client stopped reading."""
+        answer = self.seal(self._said.hexdigest())
         with suppress(StoreUnavailable):
-            await self.store.db.write(lambda tx: chats.remember(tx, self.response_id, self.origin, self.marks, answer))
+            await self.store.db.write(lambda tx: chats.set_answer(tx, self.response_id, answer))
 
 
 class Thread:
@@ -75,57 +77,78 @@ class Thread:
         self._read = read
         self._chat = chat
         self._sender = sender
-        self._is_anonymous = not (sender.chat or any(sender.people))
         owner = [action.tenant, action.user, None if action.user else action.key_id]
         self._seal = partial(_sealed, hmac.digest(store.key_for("chats"), dumps([owner, sender]).encode(), "sha256"))
 
     async def join(self, harnesses: Harnesses, name: Name, admit: Admit, size: int) -> tuple[str, Remembered]:
         """Has its task admitted. Also returns the session's id. `size` is the request's."""
 
-        def look_up(tx: Transaction) -> tuple[str, Earlier | None]:
+        def look_up(tx: Transaction) -> tuple[str, list[Earlier]]:
             given = None if name.harness else chat.request.metadata and chat.request.metadata.harness_id
-            harness_id = given or name.harness_id(tx, harnesses, reach.tenant)
+            harness_id = given or name.harness_id(tx, harnesses, self._action.tenant)
             if name.is_side or not history.before:
-                return harness_id, None
-            return harness_id, self._choose(self._candidates(tx, self._marks(harness_id, history.before)))
+                return harness_id, []
+            return harness_id, self._candidates(tx, self._marks(harness_id, history.before))
 
-        async def send(*before: Any, is_new: bool = False, **fields: Any) -> tuple[str, str]:
-            messages = history.messages if is_new else [] if before else history.new
-            task = await compute(size, partial(chat.task, messages, *before, **fields))
+        async def send(messages: list[Message], *items: Json, **fields: Any) -> Ids:
+            def record(tx: Transaction, plan: Plan) -> None:
+                marks, origin = self._marks(harness_id, history.now), plan.session_id
+                if earlier and task.request.previous_response_id:
+                    marks, origin = marks._replace(setup=earlier.setup), earlier.origin
+                if not name.is_side:
+                    chats.add(tx, plan.id, plan.session_id, origin, marks)
+
+            task = await compute(size, partial(chat.task, messages, *items, **fields))
             name.apply(task, harness_id)
-            task.follows_latest = True
+            if _WITHHELD in messages:
+                task.ignored.append(WITHHELD)
+            else:
+                task.follows_latest = True
             try:
-                return await admit(task)
+                return await admit(task, record)
             except UhpError as error:
                 raise in_chat_terms(error, [*chat.instructions, *messages]) from None
 
-        chat, history, reach = self._chat, self._chat.history, self._action.reach
-        harness_id, earlier = await self._read(look_up)
-        ids = await self._go_on(earlier, send) if earlier else None
-        response_id, session_id = ids or await send(is_new=True)
-        origin, marks = earlier.origin if earlier and ids else session_id, self._marks(harness_id, history.now)
-        return session_id, Remembered(self._store, response_id, origin, marks, self._seal)
+        chat, history = self._chat, self._chat.history
+        harness_id, found = await self._read(look_up)
+        earlier = self._choose(found)
+        ids = await self._go_on(earlier, partial(send, fumehood_repository=None)) if earlier else None
+        new = [_WITHHELD] if any(map(_asks_for_a_secret, found)) else history.new
+        response_id, session_id = ids or await send([*history.messages[: -len(history.new)], *new])
+        return session_id, Remembered(self._store, response_id, self._seal)
 
-    async def _go_on(self, earlier: Earlier, send: Callable[..., Awaitable[tuple[str, str]]]) -> tuple[str, str] | None:
+    async def _go_on(self, earlier: Earlier, send: Callable[..., Awaitable[Ids]]) -> Ids | None:
         """Continues its session, or branches if that has gone on without this chat. None if neither can be done."""
-        send = partial(send, previous_response_id=earlier.response_id, fumehood_repository=None)
-        question, new = earlier.question, self._chat.history.new
-        is_secret = bool(question and question["kind"] == "secret")
+
+        def answer(question: Json, messages: list[Message]) -> Awaitable[Ids]:
+            text = "\n\n".join(map(text_of, messages))
+            return send([], {"type": "input_response", "input_request_id": question["id"], "answer": text})
+
+        send, new = partial(send, previous_response_id=earlier.response_id), self._chat.history.new
+        if earlier.question and _asks_for_a_secret(earlier):
+            if ids := await _unless(answer(earlier.question, new[-1:]), "input_not_pending"):
+                return ids
+            # It has been answered, and these messages may hold it again. A branch would not know it.
+            latest = await self._read(lambda tx: chats.latest_beside(tx, earlier.response_id))
+            await self._let_stop(latest)
+            return await send([_WITHHELD], previous_response_id=latest)
         if earlier.is_running:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._runner.wait_for_end(earlier.response_id), STOPPING_SECONDS)
-        has_files = any("text" not in part for each in new if isinstance(each.content, list) for part in each.content)
-        if question and (is_secret or (earlier.is_latest and not has_files)):
-            answer = "\n\n".join(map(text_of, new))
-            sent = send({"type": "input_response", "input_request_id": question["id"], "answer": answer})
-            # Other words pass the question over. A secret must never go to the model as words.
-            if ids := await _unless(sent, *(() if is_secret else ("input_response_invalid", "input_not_pending"))):
-                return ids
+            await self._let_stop(earlier.response_id)
         if earlier.is_latest:
-            busy = () if earlier.is_running else ("session_busy",)
-            if ids := await _unless(send(), *busy):
+            misfits = "input_response_invalid", "input_not_pending"  # Other words pass the question over.
+            if (
+                earlier.question
+                and not files_in(new)
+                and (ids := await _unless(answer(earlier.question, new), *misfits))
+            ):
                 return ids
-        return await _unless(send(branch=True), "branch_unavailable")
+            if ids := await _unless(send(new), *(() if earlier.is_running else ("session_busy",))):
+                return ids
+        return await _unless(send(new, branch=True), "branch_unavailable")
+
+    async def _let_stop(self, response_id: str) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._runner.wait_for_end(response_id), STOPPING_SECONDS)
 
     def _candidates(self, tx: Transaction, marks: Marks) -> list[Earlier]:
         kept = self._chat.history.last_answer
@@ -136,16 +159,30 @@ class Thread:
         return [each for each in answered(None) if _began_with(tx, each.response_id, kept)]
 
     def _choose(self, found: list[Earlier]) -> Earlier | None:
-        """Chats that look alike may be strangers', so of those that nobody has named, one has to fit best."""
-        if not (found and self._is_anonymous):
+        """Chats that look alike may be strangers', so of those that have no id, one has to fit best."""
+        if self._sender.chat or not found:
             return next(iter(found), None)
         best = found[0]
-        rivals = [(each.is_exact, each.is_latest) for each in found if each.origin != best.origin]
-        return best if all(best.is_exact and rival < (True, best.is_latest) for rival in rivals) else None
+        rivals = [each for each in found if each.origin != best.origin]
+        is_clear = all(
+            best.is_exact and each.setup == best.setup and (each.is_exact, each.is_latest) < (True, best.is_latest)
+            for each in rivals
+        )
+        return best if is_clear else None
 
     def _marks(self, harness_id: str, point: Point) -> Marks:
-        asked = point.answers if self._sender.chat else point.dialogue
-        return Marks(self._seal(harness_id + asked), self._seal(point.whole))
+        fields, asked = self._chat.fields, point.answers if self._sender.chat else point.dialogue
+        environment = fields.get("metadata", {}).get("environment", fields.get("environment"))
+        setup = [fields.get("fumehood_repository"), environment]
+        return Marks(
+            self._seal(harness_id + asked),
+            self._seal(point.whole + dumps(fields.get("fumehood_check"))),
+            None if setup == [None, None] else self._seal(json.dumps(setup, sort_keys=True)),
+        )
+
+
+def _asks_for_a_secret(turn: Earlier) -> bool:
+    return bool(turn.question and turn.question["kind"] == "secret")
 
 
 def _sealed(key: bytes, digest: str) -> str:

@@ -15,6 +15,7 @@ Field = Literal["content", "reasoning_content"]
 
 ARGUMENTS_SHOWN = 200
 WITHDRAWN = "[The model's reply was cut off. Disregard the text above, back to the last break.]"
+WITHHELD = "messages.withheld"  # Among the ignored fields.
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 _DELTAS: dict[str, Field] = {
     "response.output_text.delta": "content",
@@ -121,6 +122,8 @@ def _closing(response: Json) -> str:
     reason, metadata, notes = _reason(response), response["metadata"], []
     if _is_typed(response) or response["status"] not in ("completed", "incomplete"):
         return ""
+    if WITHHELD in metadata.get("ignored_fields", ()):
+        notes.append("[Your last message was kept from the agent, since it may hold the secret that was asked for.]")
     if reason and reason not in (*_PLAIN, "input_required"):
         notes.append(f"[The task stopped early: {reason}.]")
     if names := [_code(citation["filename"]) for citation in citations_of(response)]:

@@ -14,7 +14,7 @@ STATUS_BY_CODE = {
         409: "harness_mismatch session_busy idempotency_key_reused input_not_pending resume_not_pending "
         "branch_unavailable plugin_conflict environment_not_ready environment_busy environment_exists "
         "fumehood_diff_unavailable fumehood_repository_missing fumehood_approval_not_pending "
-        "fumehood_approval_changed fumehood_task_ended fumehood_too_many_steers",
+        "fumehood_approval_changed fumehood_task_ended fumehood_too_many_steers fumehood_retry_unclear",
         410: "fumehood_approval_expired",
         412: "precondition_failed",
         413: "file_too_large",

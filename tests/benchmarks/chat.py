@@ -23,8 +23,9 @@ class Chat:
         """Returns the seconds to its first text."""
         messages, texts, first_text = self._body["messages"], [], None
         messages.append({"role": "user", "content": MESSAGE})
+        body = json.dumps(self._body).encode()
         start = time.perf_counter()
-        with self._client.stream("POST", "/v1/chat/completions", json=self._body) as reply:
+        with self._client.stream("POST", "/v1/chat/completions", content=body) as reply:
             assert reply.status_code == 200, reply.read()
             for chunk in (json.loads(line[5:]) for line in reply.iter_lines() if line.startswith("data: {")):
                 if text := chunk["choices"][0]["delta"].get("content"):

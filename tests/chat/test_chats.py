@@ -1,6 +1,7 @@
 """Chat Completions from outside: what an answer holds, and how a chat finds its session."""
 
 import base64
+import subprocess
 
 import pytest
 from openai.types.chat import ChatCompletionChunk
@@ -68,9 +69,9 @@ def test_chats_that_look_alike_never_meet_and_deleting_forgets(client, server):
 
 
 @pytest.mark.slow
-def test_nameless_chats_that_look_alike_are_continued_only_if_one_fits_best(client):
+def test_chats_with_no_id_that_look_alike_are_continued_only_if_one_fits_best(client):
     opening = unique() + "say Hello."
-    talks = [Talk(client, messages=[{"role": "system", "content": name}]) for name in ("a", "b", "b")]
+    talks = [Talk(client, user="ci", messages=[{"role": "system", "content": name}]) for name in ("a", "b", "b")]
     for talk in talks:
         talk.say(opening)
     own, twin, _ = talks
@@ -102,11 +103,6 @@ def test_a_named_chat_survives_rewriting_a_stop_a_question_and_a_failure(client)
     assert talk.say(" Yes ") == "ANSWERED yes"
     talk.say('call ask_user {"kind": "confirm", "prompt": "Again?"}')
     assert talk.say("say Neither.") == "Neither." and talk.response["metadata"]["voided_input_requests"]
-    talk.say('call ask_user {"kind": "secret", "prompt": "Token?"}')
-    again = talk.fork()
-    assert talk.say("hunter-2-secret") == "RECEIVED"
-    refusal(again.post("hunter-2-secret"), 409, "input_not_pending")
-    assert "hunter-2" not in client.get(f"/v1/sessions/{session}/turns").text
 
     chunks = talk.stream("say one two three four\ncut", stream_options={"include_usage": True})
     assert text_in(chunks).endswith("back to the last break.]\n\none two three four")
@@ -119,6 +115,42 @@ def test_a_named_chat_survives_rewriting_a_stop_a_question_and_a_failure(client)
     error = refusal(failed, 424, "provider_error")
     assert failed.headers["x-should-retry"] == "false"
     assert ok(client.get(f"/v1/responses/{error['detail']['response_id']}"))["metadata"]["session_id"] == session
+
+
+def test_a_secret_never_reaches_the_model_as_words_and_blocks_no_chat(client, provider):
+    secret, ask = "hunter-" + unique().split()[-1], unique() + 'call ask_user {"kind": "secret", "prompt": "Token?"}'
+    (talk := Talk(client)).say(ask)
+    stopped, session = talk.fork(), talk.session
+    assert talk.say(secret) == "RECEIVED"
+    stopped.messages.append(user(secret))  # Its application has kept nothing of that turn.
+    assert "kept from the agent" in stopped.say("Are you there?") and stopped.session == session
+    assert stopped.say("say Yes.") == "Yes." and stopped.session == session
+    twins = Talk(client), Talk(client)
+    for twin in twins:
+        twin.say(ask)
+    assert "kept from the agent" in twins[0].say(secret) and not twins[0].response["previous_response_id"]
+    assert secret not in client.get(f"/v1/sessions/{session}/turns").text + str(list(provider.requests)[-12:])
+
+
+@pytest.mark.slow
+def test_chats_on_other_repositories_never_meet(client, tmp_path):
+    def repository(name):
+        (folder := tmp_path / name).mkdir()
+        (folder / name).touch()
+        git = ["git", "-C", folder, "-c", "user.name=ci", "-c", "user.email=ci@example.com"]
+        for command in ("init -q", "add .", "commit -qm first", "bundle create -q bundle --all"):
+            subprocess.run([*git, *command.split()], check=True)
+        return {"file_id": ok(client.post("/v1/files", files={"file": (folder / "bundle").read_bytes()}))["id"]}
+
+    opening = unique() + "say Hello."
+    first, second = (Talk(client, user="ci", fumehood_repository=repository(name)) for name in ("one", "two"))
+    first.say(opening)
+    assert first.fork(fumehood_repository=None).say("run ls").strip() == "one"
+    second.say(opening)
+    assert (unclear := first.fork(fumehood_repository=None)).say("say a") and not unclear.response[
+        "previous_response_id"
+    ]
+    assert [talk.say("run ls").strip() for talk in (first, second)] == ["one", "two"]
 
 
 def test_a_stream_tells_of_an_approval(client):

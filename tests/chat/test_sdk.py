@@ -7,7 +7,7 @@ import pytest
 from openai.types.chat import ChatCompletion
 from pydantic import BaseModel
 
-from tests.chat.talk import Talk, text_in, unique, user
+from tests.chat.talk import Talk, response_id, text_in, unique, user
 from tests.support.client import eventually, ok, refusal
 
 # The SDK's own types cause these, as it dumps a parsed answer or our metadata.
@@ -80,14 +80,27 @@ def test_the_retry_of_a_timeout_gets_the_first_task(sdk, server, route):
     assert answer.retries_taken and runs(server, text) == ["completed"]
 
 
-def test_a_retry_is_told_from_an_equal_request_and_from_a_refused_one(client, server):
+@pytest.mark.parametrize("route", ["chat", "responses"])
+def test_a_retry_never_gets_an_answer_that_has_been_given(client, server, route):
+    def send(number):
+        headers = {"x-stainless-retry-count": str(number)}
+        return Talk(client, headers=headers).post(text) if route == "chat" else client.post_task(text, headers=headers)
+
+    text = unique() + "say a"
+    first = ok(send(0))
+    eventually(lambda: server.query("SELECT answered_at FROM attempts ORDER BY sent_at DESC")[0][0])
+    error = refusal(unclear := send(1), 409, "fumehood_retry_unclear")
+    assert error["detail"]["response_id"] == response_id(first) and unclear.headers["x-should-retry"] == "false"
+    assert runs(server, text) == ["completed"]
+
+
+def test_the_retry_of_a_refused_request_runs_it(client, server):
     first, text = client.run("say a"), unique() + "say b"
 
     def send(number):
         return client.post_task(text, after=first, headers={"x-stainless-retry-count": str(number)})
 
-    ids = [ok(send(number))["id"] for number in (0, 0)]
-    assert [ok(send(number))["id"] for number in (1, 2)] == [ids[1]] * 2 != ids
+    ids = [ok(send(0))["id"] for _ in range(2)]
     running = client.start("stall 60", after=first)
     refusal(send(0), 409, "session_busy")
     ok(client.post(f"/v1/responses/{running['id']}/cancel"))

@@ -17,8 +17,9 @@ class ChatRow(SQLModel, table=True):
     origin: str  # The session in which its chat began.
     asked: str  # Whose chat it is, its harness, and its messages until then.
     exact: str  # All that was sent, to choose between chats that look alike.
+    setup: str | None = None  # The repository and the environment that its chat began with.
     answer: str | None = None  # None unless its client was given the whole of one.
-    saved_at_ns: int = big()
+    created_at_ns: int = big()
 
 
 class AttemptRow(SQLModel, table=True):
@@ -32,3 +33,4 @@ class AttemptRow(SQLModel, table=True):
     number: int  # Of its latest attempt.
     sent_at: float = Field(index=True)
     due_by: float = 0  # If that was refused, its client will have come back by then.
+    answered_at: float | None = None  # To a client that was still connected.

@@ -15,8 +15,9 @@ def upgrade() -> None:
         sa.Column("origin", sa.String(), nullable=False),
         sa.Column("asked", sa.String(), nullable=False),
         sa.Column("exact", sa.String(), nullable=False),
+        sa.Column("setup", sa.String(), nullable=True),
         sa.Column("answer", sa.String(), nullable=True),
-        sa.Column("saved_at_ns", sa.BigInteger(), nullable=False),
+        sa.Column("created_at_ns", sa.BigInteger(), nullable=False),
     )
     op.create_index("chats_by_history", "chats", ["asked", "answer"])
     op.create_table(
@@ -27,4 +28,5 @@ def upgrade() -> None:
         sa.Column("number", sa.Integer(), nullable=False),
         sa.Column("sent_at", sa.Float(), nullable=False, index=True),
         sa.Column("due_by", sa.Float(), nullable=False),
+        sa.Column("answered_at", sa.Float(), nullable=True),
     )
