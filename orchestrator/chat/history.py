@@ -9,6 +9,9 @@ from typing import NamedTuple
 from orchestrator.protocol.encoding import dumps
 from orchestrator.protocol.task import Json
 
+# It ends a question for a secret, and so marks the answer wherever the chat is sent or quoted later.
+SECRET_FOLLOWS = "[Your next message is taken as a secret, and kept from the model.]"
+
 
 class Message(NamedTuple):
     place: int  # In the request.
@@ -52,6 +55,19 @@ class History:
                 for digest in (answers, dialogue):
                     digest.update(_framed(last_answer))
         return History(messages, runs[-1], point(), before, last_answer)
+
+
+def without_secrets(messages: list[Message]) -> list[Message]:
+    """For a new session, which does not know them and so cannot mask them."""
+    kept, is_secret = [], False
+    for message in messages:
+        before, mark, _ = text_of(message).partition(SECRET_FOLLOWS)
+        if message.role != "user":
+            is_secret = bool(mark)
+        elif is_secret or mark:
+            message = message._replace(content=("" if is_secret else before) + "[A secret was withheld here.]")
+        kept.append(message)
+    return kept
 
 
 def text_of(message: Message) -> str:

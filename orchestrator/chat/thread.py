@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from orchestrator.chat.history import Message, Point, essence, files_in, text_of
+from orchestrator.chat.history import Message, Point, essence, files_in, text_of, without_secrets
 from orchestrator.chat.names import Name
 from orchestrator.chat.request import Chat, in_chat_terms
 from orchestrator.chat.view import WITHHELD, View
@@ -113,8 +113,12 @@ class Thread:
         harness_id, found = await self._read(look_up)
         earlier = self._choose(found)
         ids = await self._go_on(earlier, partial(send, fumehood_repository=None)) if earlier else None
-        new = [_WITHHELD] if any(map(_asks_for_a_secret, found)) else history.new
-        response_id, session_id = ids or await send([*history.messages[: -len(history.new)], *new])
+        if not ids:
+            messages = await compute(size, partial(without_secrets, history.messages))
+            if any(map(_asks_for_a_secret, found)):
+                messages[-len(history.new) :] = [_WITHHELD]
+            ids = await send(messages)
+        response_id, session_id = ids
         return session_id, Remembered(self._store, response_id, self._seal)
 
     async def _go_on(self, earlier: Earlier, send: Callable[..., Awaitable[Ids]]) -> Ids | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Literal
 
+from orchestrator.chat.history import SECRET_FOLLOWS
 from orchestrator.protocol.answers.chat import ChatUsage, FinishReason, TaskFacts
 from orchestrator.protocol.assembler import APPROVAL, WAIT, event_type, message_text
 from orchestrator.protocol.errors import UhpError
@@ -129,6 +130,8 @@ def _closing(response: Json) -> str:
     if names := [_code(citation["filename"]) for citation in citations_of(response)]:
         more = [f"and {count} more"] if (count := metadata.get("fumehood_uncited_files")) else []
         notes.append("\n- ".join([f"Files in the session `{metadata['session_id']}`:", *names, *more]))
+    if any(item["type"] == "input_request" and item["kind"] == "secret" for item in response["output"]):
+        notes.append(SECRET_FOLLOWS)
     return "\n\n".join(notes)
 
 

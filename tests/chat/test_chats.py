@@ -129,7 +129,10 @@ def test_a_secret_never_reaches_the_model_as_words_and_blocks_no_chat(client, pr
     for twin in twins:
         twin.say(ask)
     assert "kept from the agent" in twins[0].say(secret) and not twins[0].response["previous_response_id"]
-    assert secret not in client.get(f"/v1/sessions/{session}/turns").text + str(list(provider.requests)[-12:])
+    talk.messages[-1]["content"] = "An edited answer."
+    assert talk.say("say Imported.") == "Imported." and talk.session != session
+    Talk(client, "side:claude-code").say("say A title.\n" + "\n".join(each["content"] for each in talk.messages[1:]))
+    assert secret not in client.get(f"/v1/sessions/{session}/turns").text + str(list(provider.requests)[-16:])
 
 
 @pytest.mark.slow
