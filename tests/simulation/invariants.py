@@ -168,19 +168,22 @@ async def check_nothing_is_left(world):
         for server in world.servers:
             found |= server.held() if server.app else {"a server": "not up"}
         if sessions_too:
-            found |= {table: query(world.folder, f"SELECT count(*) FROM {table}")[0][0] for table in SESSION_TABLES}
+            counts = " UNION ALL ".join(f"SELECT '{table}', count(*) FROM {table}" for table in SESSION_TABLES)
+            found |= dict(query(world.folder, counts))
             containers, used = world.engine.containers, world.witness.container_of.values()
             found["containers"] = [name for name in containers if name in used or not containers[name].running]
             found["more containers than the pool"] = max(0, len(containers) - world.most_warm_sandboxes)
         return {name: each for name, each in found.items() if each}
 
+    async def expect_none(**which):
+        if not await _eventually(lambda: not left(**which), 0.3, world.clock):
+            world.expect(not (found := left(**which)), "nothing leaks", found)
+
     world.clock.wall_offset += AN_HOUR
-    await _eventually(lambda: not left(sessions_too=False), 0.3, world.clock)
-    world.expect(not (found := left(sessions_too=False)), "nothing leaks", found)
+    await expect_none(sessions_too=False)
     for (session,) in query(world.folder, "SELECT id FROM sessions ORDER BY id"):
         await world.clients.delete_session(session)
-    await _eventually(lambda: not left(sessions_too=True), 0.3, world.clock)
-    world.expect(not (found := left(sessions_too=True)), "nothing leaks", found)
+    await expect_none(sessions_too=True)
 
 
 async def _eventually(check, pause, clock=None):

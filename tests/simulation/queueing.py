@@ -30,7 +30,8 @@ def check_log(world, task, events):
 
 
 def never_started(task):
-    return "fumehood_queued_seconds" in task.final["metadata"] and not task.final["output"]
+    has_work = any(item["type"] != "fumehood_steer" for item in task.final["output"])
+    return "fumehood_queued_seconds" in task.final["metadata"] and not has_work
 
 
 def waited_too_long(world, task):
