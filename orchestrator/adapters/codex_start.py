@@ -13,7 +13,10 @@ _MODEL_FIELDS: dict[str, object] = {
 }
 _SET_FIELDS = """import json, sys
 fields, catalogue = json.loads(sys.argv[1]), sys.argv[2]
-models = [model | fields for model in json.load(sys.stdin.buffer)["models"]]
+try:
+    models = [model | fields for model in json.load(sys.stdin.buffer)["models"]]
+except ValueError:
+    sys.exit("It gave no model catalogue.")
 with open(catalogue, "w") as file:
     file.write(json.dumps({"models": models}))
 """
