@@ -80,7 +80,7 @@ def test_a_key_is_stored_as_a_hash_and_revoked_at_once(shared):
         refusal(api.get("/v1/harnesses"), 401, "invalid_credential")
         ok(colleague.get("/v1/harnesses"))
     listing = shared.command("keys", "list", check=True).stdout
-    assert re.search(rf"{made['id']} +acme +ci +\S+ \S+Z +\S+ \S+Z", listing) and made["key"] not in listing
+    assert re.search(rf"{made['id']} +acme +ci +admin +\S+ \S+Z +\S+ \S+Z", listing) and made["key"] not in listing
     assert not [path for path in shared.data.glob("fumehood.db*") if made["key"].encode() in path.read_bytes()]
 
 

@@ -46,7 +46,7 @@ async def test_each_filter_alone_and_with_others(record):
         ({"host": "[0:0::1]"}, "e"),
         ({"host": "ample.com"}, ""),
         ({"kind": ["Egress"]}, "ca"),
-        ({"kind": ["tool_call, user_disabled", "nothing"]}, "eb"),
+        ({"kind": ["tool_call, user_disabled", "signed_in"]}, "eb"),
         ({"since": "2027-01-31", "until": "2027-01-31"}, "ecb"),
         ({"until": "2027-01-31T12:00:00Z"}, "a"),
         ({"since": "2027-01-31t13:00:00.001 01:00"}, "e"),
@@ -84,13 +84,13 @@ async def test_text_is_found_as_it_was_typed(record):
         assert [entry["n"] for entry in record.find(text=text)] == expected, text
 
 
-@pytest.mark.parametrize("filters", [{}, {"text": "odd"}, {"session": "s1"}, {"user": "dev-1", "kind": ["odd"]}])
+@pytest.mark.parametrize("filters", [{}, {"text": "egress"}, {"session": "s1"}, {"user": "dev-1", "kind": ["egress"]}])
 async def test_pages_have_each_entry_once_however_the_steps_fall(record, monkeypatch, filters):
     with at(NOON):
         recorders = record.turn(), record.turn("r2", "s2")
     for number in range(60):
         with at(NOON + number // 11):
-            recorders[number % 3 == 0].record("odd" if number % 2 else "even")
+            recorders[number % 3 == 0].record("egress" if number % 2 else "api")
     await record.audit.flush()
     whole = record.find(**filters)
     places = [(entry["at"], entry["chain"], entry["number"]) for entry in whole]
@@ -115,9 +115,9 @@ async def test_sqlite_goes_by_the_index_of_the_filter(open_site):
         plans.append(str(cursor.connection.execute(f"EXPLAIN QUERY PLAN {statement}", values).fetchall()))
 
     for index, filters in (
-        ("audit_by_time", {"text": "a", "kind": ["a", "b"]}),
-        ("audit_by_kind", {"kind": ["a"]}),
-        ("audit_by_actor", {"user": "a", "kind": ["a"], "since": "1d"}),
+        ("audit_by_time", {"text": "a", "kind": ["api", "egress"]}),
+        ("audit_by_kind", {"kind": ["api"]}),
+        ("audit_by_actor", {"user": "a", "kind": ["api"], "since": "1d"}),
         ("audit_by_host", {"user": "a", "host": "a"}),
         ("audit_by_owner", {"owner": "a", "host": "a"}),
         ("sqlite_autoindex_audit_1", {"session": "a", "user": "a"}),
@@ -129,7 +129,7 @@ async def test_sqlite_goes_by_the_index_of_the_filter(open_site):
 
 async def test_a_filter_that_makes_no_sense_is_refused(open_site):
     store = open_site({})
-    bad = {"user": "é", "since": "yesterday", "until": "20270131", "kind": [""], "session": "\0", "text": " "}
+    bad = {"user": "é", "since": "yesterday", "until": "20270131", "kind": ["tool_cal"], "session": "\0", "text": " "}
     for name, value in (*bad.items(), ("host", "https://example.com/"), ("cursor", "1~"), ("since", "2027-02-30")):
         with pytest.raises(UhpError, match=f"^{name}: "):
             Search(store, "default", **{name: value})

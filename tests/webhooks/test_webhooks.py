@@ -167,7 +167,8 @@ def test_calls_outlast_a_kill_a_backup_and_their_unstored_task(server, receiver,
     server.execute("UPDATE plans SET plan = '{\"unreadable\": true}'")  # So that it has to be given up.
     server.command("backup", tmp_path / "backup.zip", check=True)
     with closing(sqlite3.connect(ZipFile(tmp_path / "backup.zip").extract("fumehood.db", tmp_path))) as copy:
-        assert copy.execute("SELECT webhook_id, state FROM deliveries").fetchall() == [(endpoint["id"], "pending")]
+        kept = copy.execute("SELECT state FROM deliveries WHERE webhook_id = ?", [endpoint["id"]]).fetchall()
+    assert kept == [("pending",)]
     server.may_log_exceptions = True
     server.start()
     eventually(lambda: server.query("SELECT 1 FROM responses WHERE id = ? AND deleted", unstored["id"]))

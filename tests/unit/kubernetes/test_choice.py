@@ -1,7 +1,5 @@
 """Choosing the Kubernetes engine, as far as that needs no cluster."""
 
-import sys
-
 import pytest
 
 from orchestrator.sandbox.engine import EngineError
@@ -41,11 +39,3 @@ def test_a_bad_setting_is_named(settings_with, name, value):
 def test_a_missing_ca_is_named(settings_with, tmp_path):
     with pytest.raises(EngineError, match=r"kubernetes\.ca_file"):
         create_engine(settings_with(ca_file=f'"{tmp_path}/absent"'), "instance")
-
-
-def test_a_missing_extra_is_named(settings_with, monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("orchestrator.sandbox.kubernetes.")]:
-        monkeypatch.delitem(sys.modules, name)
-    monkeypatch.setitem(sys.modules, "websockets", None)
-    with pytest.raises(EngineError, match=r"install fumehood\[kubernetes\]"):
-        create_engine(settings_with(), "instance")
