@@ -115,6 +115,7 @@ def facts_of(response: Json) -> TaskFacts:
         "previous_response_id": response["previous_response_id"],
         "model": response["model"],
         "metadata": response["metadata"],
+        "fumehood_cost": response.get("fumehood_cost"),
     }
 
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 from orchestrator.protocol.answers.responses import Cost
 from orchestrator.settings.money import BILLION
 
-COST = "fumehood_cost"
+COST = "fumehood_cost"  # Not in `metadata`, where OpenAI's clients expect only strings.
 MAX_COST = "fumehood_max_cost_usd"
 UNKNOWN_PRICE = "fumehood_price_unknown"
 

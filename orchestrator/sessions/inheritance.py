@@ -112,7 +112,7 @@ def branched(store: Store, session: SessionRow, point: ResponseRow) -> Inheritan
     previous_id = None
     for turn in turns:
         body: Json = copy.deepcopy(turn.body) | {"previous_response_id": previous_id, "usage": None}
-        body["metadata"].pop(COST, None)  # It was spent once, by the original.
+        body.pop(COST, None)  # It was spent once, by the original.
         for citation in citations_of(body):
             if file := copies.get(citation["file_id"]):
                 place = {"container_id": container_of(session.id), "file_id": file.id}

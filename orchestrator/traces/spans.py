@@ -122,7 +122,7 @@ class _Turn:
             "gen_ai.output.messages": self._messages("assistant", answer_text(body), finish_reason=body["status"]),
             "fumehood.tenant": plan.tenant,
             "fumehood.status": body["status"],
-            "fumehood.cost_usd": body["metadata"][COST]["usd"],
+            "fumehood.cost_usd": body[COST]["usd"],
             **{name: usage.get(key) for key, name in _TOKENS.items()},
         }
         error = body["error"] and body["error"]["code"]

@@ -175,7 +175,7 @@ class Conclusion:
         if applied := state.spending.effort:
             body["reasoning"] = body["reasoning"] | {"applied": applied}
         cost = cost_json(state.spending.cost, state.spending.unpriced_calls, state.spending.estimated_calls)
-        body["metadata"] = body["metadata"] | self._metadata | {COST: cost}
+        body |= {"metadata": body["metadata"] | self._metadata, COST: cost}
         journal.assembler.announce(ending.event, body)
         return body
 
@@ -203,7 +203,7 @@ async def give_up(store: Store, audit: Audit, response_id: str, epoch: int, jour
         if not turns.is_running(tx, response_id):
             return None
         body, assembler = turns.opening_body(tx, response_id) | ending.fields(), Assembler()
-        body["metadata"] = body["metadata"] | {COST: {"usd": None, "estimated": False}}
+        body[COST] = {"usd": None, "estimated": False}
         session = sessions.get(tx, body["metadata"]["session_id"])
         progress.require_lease(tx, session.id, epoch)
         Ledger(store, audit).close(tx, response_id)
@@ -236,7 +236,7 @@ def _announce(store: Store, audit: Audit, session: SessionRow, facts: Json, garb
 
 
 def _end_facts(body: Json, ending: Ending) -> Json:
-    cost = {"cost_usd": body["metadata"][COST]["usd"], "estimated": body["metadata"][COST]["estimated"]}
+    cost = {"cost_usd": body[COST]["usd"], "estimated": body[COST]["estimated"]}
     return {"response": body["id"], "status": ending.status, "reason": ending.reason, **cost}
 
 

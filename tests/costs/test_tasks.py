@@ -97,7 +97,7 @@ def key_of(server, user, role="member"):
 
 
 def cost_of(response):
-    return response["metadata"]["fumehood_cost"]
+    return response["fumehood_cost"]
 
 
 def usage(client, **query):
@@ -257,4 +257,4 @@ def test_a_call_that_is_cut_is_charged_once_however_that_happens(start_server):
     eventually(lambda: usage(client)["total"]["estimated_calls"] == 3)
     branch = client.run("say a", after=cut, branch=True)
     copied = ok(client.get(f"/v1/responses/{branch['previous_response_id']}"))
-    assert copied["id"] == cut["id"] or "fumehood_cost" not in copied["metadata"]
+    assert copied["id"] == cut["id"] or "fumehood_cost" not in copied

@@ -13,7 +13,7 @@ def check_spending(world):
         world.folder, "SELECT (SELECT coalesce(sum(cost), 0) FROM tokens), (SELECT coalesce(sum(cost), 0) FROM usage)"
     )
     # A deleted turn's end may not have been seen, and one that was given up has no cost.
-    costs = [task.final and task.final["metadata"]["fumehood_cost"]["usd"] for task in world.clients.tasks if task.id]
+    costs = [task.final and task.final["fumehood_cost"]["usd"] for task in world.clients.tasks if task.id]
     is_all = None not in costs and not any(task.may_exist and not task.id for task in world.clients.tasks)
     charged = sum(round(usd * 10**9) for usd in costs if usd)
     agrees = by_day == in_usage and (charged == in_usage if is_all else charged <= in_usage)

@@ -97,7 +97,7 @@ def verdict(response: Json) -> int:
     facts = [f"session {metadata['session_id']}", response["model"]]
     facts += ["scripted model"] if metadata.get("fumehood_scripted_model") else []
     facts += [f"{response['usage']['total_tokens']:,} tokens"] if response.get("usage") else []
-    facts += [f"cost {cost_text(metadata['fumehood_cost'])}"] if "fumehood_cost" in metadata else []
+    facts += [f"cost {cost_text(response['fumehood_cost'])}"] if "fumehood_cost" in response else []
     complain(one_line(f"[{', '.join(facts)}]"))
     if status == "completed":
         return CHECK_FAILED if check and check["status"] != "passed" else 0

@@ -98,7 +98,7 @@ class SessionPage {
       turn.imported ? "Copied turn" : response.model,
       response.metadata.fumehood_scripted_model && "scripted model",
       response.usage && `${count(response.usage.total_tokens)} tokens`,
-      response.metadata.fumehood_cost && cost(response.metadata.fumehood_cost),
+      response.fumehood_cost && cost(response.fumehood_cost),
     ];
     const branch = this.mayContinue && turn.branchable && button("Branch from here", () => this.chooseBranch(response), "link");
     fill(view.footer, notes(response), h("p.facts", facts.filter(Boolean).map((fact) => h("span", fact)), branch));

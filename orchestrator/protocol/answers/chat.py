@@ -6,7 +6,7 @@ from pydantic import Field, Json
 from typing_extensions import TypedDict
 
 from orchestrator.protocol.answers.common import Count, Error, Seconds, Status
-from orchestrator.protocol.answers.responses import IncompleteDetails, OutputTokens, ResponseMetadata
+from orchestrator.protocol.answers.responses import Cost, IncompleteDetails, OutputTokens, ResponseMetadata
 
 FinishReason = Literal["stop", "length", "content_filter"]
 
@@ -20,6 +20,7 @@ class TaskFacts(TypedDict):
     previous_response_id: str | None
     model: str
     metadata: ResponseMetadata
+    fumehood_cost: Cost | None
 
 
 class PromptTokens(TypedDict):

@@ -59,7 +59,6 @@ class ResponseMetadata(TypedDict, total=False):
     voided_input_requests: list[str]
     fumehood_scripted_model: bool
     fumehood_limit: Annotated[str, Field(description="The setting that stopped the task.")]
-    fumehood_cost: Annotated[Cost, Field(description="Once it has ended. If it is absent then, the cost is unknown.")]
     fumehood_queue_position: Annotated[Count, Field(description="While it waits for room. 1 is its sender's next.")]
     fumehood_queued_seconds: Annotated[float, Field(description="How long it waited for room, if it had to.")]
     fumehood_denials: list[Denial]
@@ -117,6 +116,7 @@ class Response(TypedDict):
     reasoning: NotRequired[AppliedReasoning]
     text: NotRequired[Annotated[dict[str, Any], Field(description="Holds the task's `format`, if it asked for JSON.")]]
     metadata: ResponseMetadata
+    fumehood_cost: NotRequired[Annotated[Cost, Field(description="Once it has ended. Absent then, it is unknown.")]]
     parallel_tool_calls: NotRequired[bool]
     tool_choice: NotRequired[str]
     tools: NotRequired[Empty]
