@@ -10,7 +10,7 @@ from pathlib import Path
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 LOOK_SECONDS = 0.25
 STEP_BYTES = 16 << 20
-AGAIN_AFTER_LOOKS = (0, 4, 16, 64)  # What was still in use becomes garbage with no change in size.
+AGAIN_AFTER_LOOKS = (0, 1, 4, 16, 64)  # What was still in use becomes garbage with no change in size.
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
@@ -41,6 +41,7 @@ async def give_back() -> None:
         looks = 0 if abs(_resident_bytes() - settled) > STEP_BYTES else looks + 1
         if looks in AGAIN_AFTER_LOOKS:
             gc.collect()
+        if looks <= max(AGAIN_AFTER_LOOKS):
             await asyncio.to_thread(_glibc.malloc_trim, 0)
             settled = _resident_bytes()
 

@@ -18,6 +18,7 @@ DRAFT = "fumehood_draft"
 WAIT = "fumehood_wait"
 APPROVAL = "fumehood_approval_request"
 STEER = "fumehood_steer"
+PIECE_CHARACTERS = 4096
 
 
 def event_type(line: str) -> str:
@@ -162,7 +163,10 @@ class Assembler:
             if len(self.open_blocks) >= MAX_OPEN_BLOCKS:
                 self._close(next(iter(self.open_blocks)), "incomplete")
             index = self._open(kind, key)
-        self._streamed[index].append(text)
+        (pieces := self._streamed[index]).append(text)
+        # Each small string that outlives another request's peak keeps a whole arena of memory from being given back.
+        if len(pieces) > 1 and len(pieces[-2]) < PIECE_CHARACTERS:
+            pieces[-2:] = [pieces[-2] + text]
         if kind == "message":
             # Nearly every event is one of these, and a template is several times quicker than the encoder.
             self._add_line(

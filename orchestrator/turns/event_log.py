@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-TAIL_BYTES = 512 * 1024
+TAIL_BYTES, TAIL_BATCHES = 512 * 1024, 32
 
 
 class EventLog:
@@ -27,7 +27,7 @@ class EventLog:
         self._tail.append((self.count, lines, size))
         self._tail_bytes += size
         self.count += len(lines)
-        while self._tail_bytes > TAIL_BYTES and len(self._tail) > 1:
+        while len(self._tail) > (1 if self._tail_bytes > TAIL_BYTES else TAIL_BATCHES):
             self._tail_bytes -= self._tail.popleft()[2]
         self._wake()
         if self.watcher:
