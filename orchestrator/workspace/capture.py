@@ -2,11 +2,12 @@
 
 import asyncio
 import hashlib
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from orchestrator.protocol.redaction import Redactor
 from orchestrator.sandbox.client import Sandbox
@@ -24,12 +25,26 @@ class Source(Protocol):
     def read(self, count: int) -> bytes: ...
 
 
+class Listing(NamedTuple):
+    """What a container listed, against which changes are found. It is kept for as long as the session is live."""
+
+    digest: bytes
+    packed: bytes
+
+    @staticmethod
+    def of(listed: bytes) -> "Listing":
+        return Listing(hashlib.sha256(listed).digest(), zlib.compress(listed, 1))
+
+
+_NO_LISTING = Listing.of(b"")
+
+
 @dataclass(frozen=True, slots=True)
 class Captured:
     """A snapshot, and what is remembered of taking it."""
 
     snapshot: Snapshot
-    listing: bytes = b""  # What this container listed at the time, against which changes are found.
+    listing: Listing = _NO_LISTING
     packs: frozenset[str] | None = None  # All that the snapshot needs.
     blocks: Mapping[bytes, bytes] = field(default_factory=dict)  # From a transcript's digest to those of its blocks.
 
@@ -49,7 +64,7 @@ class Capture:
         self._transcripts = tuple(f"{root}/".encode() for root in tree.transcripts)
         self._blocks = dict(self._last.blocks)
         self._before: dict[bytes, Entry] = {}
-        self._listed = b""
+        self._listed = _NO_LISTING
         self._entries: list[Entry] = []
         self._asked = bytearray()  # For each entry, whether its content is asked for.
         self._leaving: set[str] = set()
@@ -57,7 +72,7 @@ class Capture:
 
     async def take(self, sandbox: Sandbox) -> Captured:
         listed = await scan(sandbox, self._tree)
-        if listed == self._last.listing and (listed or not self._last.snapshot.packs):
+        if hashlib.sha256(listed).digest() == self._last.listing.digest and (listed or not self._last.snapshot.packs):
             return self._last
         request = await asyncio.to_thread(self.plan, listed)
         async with sandbox.calling("read", base=self._tree.base) as stream:
@@ -69,11 +84,11 @@ class Capture:
 
     def plan(self, listed: bytes) -> bytes:
         """Keeps what has not changed, and returns the request for the rest."""
-        self._listed = listed
+        self._listed = Listing.of(listed)
         self._before = {
             entry.path: entry for entry in manifest.load(self._blobs, self._session_id, self._last.snapshot)
         }
-        unchanged = set(listing.split(self._last.listing))
+        unchanged = set(listing.split(zlib.decompress(self._last.listing.packed)))
         request = bytearray()
         for entry, record in listing.check(self._tree, listed):
             before, asked = self._before.get(entry.path), entry.kind == records.FILE
