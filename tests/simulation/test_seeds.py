@@ -11,7 +11,7 @@ import pytest
 from tests.simulation import transitions
 from tests.simulation.world import simulate
 
-QUICK_SEEDS, AT_ONCE, ALL_SEEDS = 200, 20, 10_000
+QUICK_SEEDS, ALL_SEEDS = 200, 10_000
 REPLAYED = range(8)
 # Only recovery discards a sandbox without using it first, and no fault leaves one unsaved in the middle of that.
 NOT_TAKEN = {"sandbox: UNSAVED on DISCARD"}
@@ -22,19 +22,23 @@ def assert_all_hold(outcomes):
     assert not failed, "\n".join([*failed[:20], "To see one: python -m tests.simulation SEED"])
 
 
-@pytest.mark.parametrize("first", range(0, QUICK_SEEDS, AT_ONCE))
-def test_the_invariants_hold(first):
-    outcomes = [simulate(seed) for seed in range(first, first + AT_ONCE)]
+def simulate_all(count):
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as processes:
+        outcomes = list(processes.map(simulate, range(count), chunksize=10))
     assert_all_hold(outcomes)
-    assert any(outcome.faults and "completed" in outcome.statuses for outcome in outcomes)
+    return outcomes
+
+
+@pytest.mark.timeout(900)
+def test_the_invariants_hold():
+    outcomes = simulate_all(QUICK_SEEDS)
+    assert sum(bool(outcome.faults) and "completed" in outcome.statuses for outcome in outcomes) > QUICK_SEEDS / 4
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(3 * 3600)
 def test_the_invariants_hold_on_ten_thousand_seeds_that_take_every_transition():
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as processes:
-        outcomes = list(processes.map(simulate, range(ALL_SEEDS), chunksize=50))
-    assert_all_hold(outcomes)
+    outcomes = simulate_all(ALL_SEEDS)
     assert transitions.every() - NOT_TAKEN <= set().union(*(outcome.transitions for outcome in outcomes))
 
 
