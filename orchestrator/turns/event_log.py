@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-TAIL_BYTES, TAIL_BATCHES = 512 * 1024, 32
+TAIL_BYTES, TAIL_BATCHES = 512 * 1024, 64
 
 
 class EventLog:
