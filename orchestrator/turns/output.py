@@ -14,6 +14,7 @@ from orchestrator.protocol.events import (
     Joined,
     McpUnavailable,
     TextAbandoned,
+    TextDelta,
     ToolCall,
     ToolResult,
     TurnEnded,
@@ -39,6 +40,7 @@ class Output:
         self._max_bytes = max_bytes
         self._on_tool_result = on_tool_result
         self._allowed: Cli | None = None
+        self._kept_cut_text = False
         self._shown_calls: set[str] = set()  # A request that is tried again holds the same refusals.
 
     @property
@@ -99,6 +101,9 @@ class Output:
         for event in events:
             if progress.cli_result:
                 return
+            if self._kept_cut_text and isinstance(event, TextDelta):  # The call had been made again before the stop.
+                self._kept_cut_text = False
+                self._show(TextAbandoned())
             match event:
                 case TurnEnded():
                     progress.cli_result = event
@@ -107,12 +112,11 @@ class Output:
                 case McpUnavailable(server, reason):
                     access.mcp_unavailable(server, reason)
                 case TextAbandoned() if progress.stop:
-                    pass  # We cut it ourselves, and partial output is kept.
+                    self._kept_cut_text = True  # We cut it ourselves, and partial output is kept.
                 case _ if self.last_words and not self.last_words.admits(event):
                     pass
                 case _:
-                    for redacted in access.redactor.event(event):
-                        assembler.feed(redacted)
+                    self._show(event)
                     if isinstance(event, ToolCall):
                         progress.used_tools = True
                         self._shown_calls.add(event.call_id)
@@ -120,6 +124,10 @@ class Output:
                         self._on_tool_result()
             if assembler.size > self._max_bytes:
                 raise CliError(f"The turn gave more than {self._max_bytes} bytes of events (limits.turn_event_bytes).")
+
+    def _show(self, event: AgentEvent) -> None:
+        for redacted in self._live.access.redactor.event(event):
+            self._journal.assembler.feed(redacted)
 
     def show_steer(self, steer_id: str, *, has_joined: bool) -> None:
         row = self._journal.steers[steer_id]

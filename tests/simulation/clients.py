@@ -183,6 +183,8 @@ class Clients:
         """Without a key, a request whose answer was lost is not sent again."""
         await asyncio.sleep(after)
         for _ in range(40):
+            if task.id and task.session in self.doomed_sessions:  # Its key goes with it, so this would be a new task.
+                return
             try:
                 status = await self._post(task)
             except ConnectionRefusedError:
