@@ -15,6 +15,7 @@ from orchestrator.protocol.events import (
     McpUnavailable,
     TextAbandoned,
     TextDelta,
+    TextDone,
     ToolCall,
     ToolResult,
     TurnEnded,
@@ -125,7 +126,7 @@ class Output:
             if assembler.size > self._max_bytes:
                 raise CliError(f"The turn gave more than {self._max_bytes} bytes of events (limits.turn_event_bytes).")
 
-    def _show(self, event: AgentEvent) -> None:
+    def _show(self, event: TextDelta | TextDone | TextAbandoned | ToolCall | ToolResult) -> None:
         for redacted in self._live.access.redactor.event(event):
             self._journal.assembler.feed(redacted)
 
