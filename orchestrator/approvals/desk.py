@@ -102,13 +102,7 @@ class Desk:
 
     @property
     def rules(self) -> Sequence[ApprovalRule]:
-        tenant = self._settings.tenants.get(self._plan.tenant)
-        return (
-            *self.settings.rules,
-            *(tenant.approvals.rules if tenant else ()),
-            *self._plan.approval_rules,
-            *self._added,
-        )
+        return (*self._settings.approval_rules(self._plan.tenant), *self._plan.approval_rules, *self._added)
 
     @property
     def replies(self) -> Sequence[str]:

@@ -148,7 +148,7 @@ class Jobs:
         settings, name, image = self.settings, self.policy(tenant, policy), self.image(base)
         egress = _Egress(
             settings.limits.turn_decisions,
-            (*settings.approvals.rules, *settings.tenants[tenant].approvals.rules),
+            settings.approval_rules(tenant),
             recorder,
         )
         authority = self.authority.for_policy(settings.egress[name])

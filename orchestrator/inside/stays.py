@@ -117,8 +117,7 @@ class Stays:
         session = find_session(tx, action.reach, session_id, "continue")
         harness = find_harness(tx, session.tenant, session.harness_id)
         if acts:
-            tenant, live = self.settings.tenants.get(session.tenant), self.pool.of(session_id)
-            rules = [*self.settings.approvals.rules, *(tenant.approvals.rules if tenant else ())]
+            rules, live = self.settings.approval_rules(session.tenant), self.pool.of(session_id)
             of_task = turn.approvals.rules if live and (turn := live.access.turn) else ()
             require_no_second_person([*rules, *config_of(harness).approvals, *of_task], session.base)
         return session, harness

@@ -20,7 +20,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSetti
 from pydantic_settings import SettingsError as SourceError
 
 from orchestrator.settings import variables
-from orchestrator.settings.approvals import ApprovalSettings
+from orchestrator.settings.approvals import ApprovalRule, ApprovalSettings
 from orchestrator.settings.audit import AuditSettings
 from orchestrator.settings.bases import Profile, shipped_profiles
 from orchestrator.settings.build import BuildSettings
@@ -144,6 +144,11 @@ class Settings(BaseSettings):
     def link_base(self) -> str:
         """The protocol reads a relative link against the caller's base URL, which has the base path already."""
         return self.public_url.rstrip("/") + self.base_path if self.public_url else ""
+
+    def approval_rules(self, tenant: str) -> tuple[ApprovalRule, ...]:
+        """The operator's, for the site and for that tenant."""
+        own = self.tenants.get(tenant)
+        return (*self.approvals.rules, *(own.approvals.rules if own else ()))
 
     def all_providers(self) -> dict[str, Provider]:
         """The operator's own first, so that they win a model name that a vendor has too."""

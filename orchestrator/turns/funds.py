@@ -17,8 +17,7 @@ from orchestrator.tenants.budgets import Account
 def require_enforceable_rules(
     settings: Settings, own: Sequence[ApprovalRule], blueprint: Blueprint, check: str
 ) -> None:
-    operators = (*settings.approvals.rules, *settings.tenants[blueprint.tenant].approvals.rules)
-    require_enforceable(rules := (*operators, *own), blueprint.grant)
+    require_enforceable(rules := (*settings.approval_rules(blueprint.tenant), *own), blueprint.grant)
     # Sending it is the sender's own yes.
     if check and (need := Rules(rules, blueprint.grant).for_command(check)) and need.other_person:
         message = f"The check needs another person's approval ({need.rule}): have the agent run it instead."
