@@ -8,7 +8,7 @@ from typing import Literal
 
 from orchestrator.chat.history import SECRET_FOLLOWS
 from orchestrator.protocol.answers.chat import ChatUsage, FinishReason, TaskFacts
-from orchestrator.protocol.assembler import APPROVAL, WAIT, event_type, message_text
+from orchestrator.protocol.assembler import APPROVAL, TERMINAL, WAIT, event_type, message_text
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.response import Json, answer_text, citations_of
 
@@ -17,12 +17,11 @@ Field = Literal["content", "reasoning_content"]
 ARGUMENTS_SHOWN = 200
 WITHDRAWN = "[The model's reply was cut off. Disregard the text above, back to the last break.]"
 WITHHELD = "messages.withheld"  # Among the ignored fields.
-_ENDS = ("response.completed", "response.incomplete", "response.failed")
 _DELTAS: dict[str, Field] = {
     "response.output_text.delta": "content",
     "response.reasoning_summary_text.delta": "reasoning_content",
 }
-_READ = {*_ENDS, *_DELTAS, "response.created", "response.output_item.added", "response.output_item.done"}
+_READ = {*TERMINAL, *_DELTAS, "response.created", "response.output_item.added", "response.output_item.done"}
 # The incomplete endings that the format has a word for.
 _PLAIN: dict[str, FinishReason] = {"max_output_tokens": "length", "content_filter": "content_filter"}
 
@@ -47,7 +46,7 @@ class View:
             yield self._piece(field, event["item_id"], event["delta"])
         elif kind == "response.created":
             self._is_typed = _is_typed(event["response"])
-        elif kind in _ENDS:
+        elif kind in TERMINAL:
             self.final = event["response"]
             if closing := _closing(event["response"]):
                 yield self._piece("content", "closing", closing)

@@ -18,6 +18,7 @@ DRAFT = "fumehood_draft"
 WAIT = "fumehood_wait"
 APPROVAL = "fumehood_approval_request"
 STEER = "fumehood_steer"
+TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 PIECE_CHARACTERS = 4096
 
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 
-from orchestrator.protocol.assembler import event_type
+from orchestrator.protocol.assembler import TERMINAL, event_type
 from orchestrator.store import events, sessions, turns
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
@@ -15,7 +15,6 @@ from orchestrator.turns.runner import Read, new_events
 
 # A reader that falls this many turns behind is dropped, which bounds what it costs.
 MAX_TURNS_BEHIND = 1000
-_TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 
 
 @dataclass(slots=True)
@@ -72,7 +71,7 @@ async def harness_feed(
                 del unread[response_id := next(iter(unread))]
                 place = places[response_id]
                 lines = await read(partial(visible_events, response_id=response_id, place=place))
-                if lines == [] or (lines and event_type(lines[-1]) in _TERMINAL):
+                if lines == [] or (lines and event_type(lines[-1]) in TERMINAL):
                     del places[response_id]
                     unread.pop(response_id, None)
                     ended.append(response_id)

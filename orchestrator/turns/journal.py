@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from orchestrator.protocol.assembler import Assembler, event_type
+from orchestrator.protocol.assembler import TERMINAL, Assembler, event_type
 from orchestrator.store import approvals, charges, events, progress, steering
 from orchestrator.store.appender import Append
 from orchestrator.store.budgets import Amount
@@ -28,7 +28,6 @@ CHARGE_STEP_BYTES = 64 * 1024
 STREAMING = frozenset({"cli", "open_blocks", "held_back"})
 DELTA_BYTES = 1024
 COMPACT_AFTER_APPENDS = 16
-_TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -132,7 +131,7 @@ class Journal:
         """
         lines, calls = self._take()
         result = await self._commit(lines, calls, change)
-        if lines and event_type(lines[-1]) in _TERMINAL and (self.recovered or self._appends > COMPACT_AFTER_APPENDS):
+        if lines and event_type(lines[-1]) in TERMINAL and (self.recovered or self._appends > COMPACT_AFTER_APPENDS):
             self._store.appender.compact_later(self.plan.id)
         return result
 
