@@ -16,6 +16,7 @@ from websockets.asyncio.client import ClientConnection
 from orchestrator.cli.client import sockets
 from orchestrator.cli.client.connection import Api, Json
 from orchestrator.cli.terminal import Failure, complain, inert
+from orchestrator.protocol.inside import MAX_MESSAGE_BYTES
 
 LEAVE = b"\r~."
 # Undoes what a program may have left on: the other screen, mouse, focus and paste reports, key modes, colours, margins.
@@ -25,7 +26,7 @@ _RESET = "\x18\x1b7\x1b[?1047l\x1b[r\x1b8\x1b[?1;9;1000;1002;1003;1004;1006;2004
 def on_pipes(api: Api, session: str, command: list[str]) -> int:
     async def run() -> Json:
         async with sockets.opened(api, session, "exec") as socket:
-            await socket.send(json.dumps({"type": "start", "command": command}))
+            await _start(socket, command=command)
             if sys.stdin is None or sys.stdin.isatty():
                 await socket.send(sockets.EOF)
             else:
@@ -46,7 +47,7 @@ def in_terminal(api: Api, session: str, command: list[str]) -> int:
                 asyncio.run_coroutine_threadsafe(socket.send(json.dumps({"type": "resize", **_size()})), loop)
 
             with _raw_terminal():
-                await socket.send(json.dumps({"type": "start", "command": command, "terminal": _size()}))
+                await _start(socket, command=command, terminal=_size())
                 loop.add_signal_handler(signal.SIGWINCH, resize)
                 for number in (signal.SIGTERM, signal.SIGHUP):
                     loop.add_signal_handler(number, task.cancel)
@@ -57,6 +58,13 @@ def in_terminal(api: Api, session: str, command: list[str]) -> int:
         return _code_of(asyncio.run(run()))
     except asyncio.CancelledError:
         raise Failure("\nYou left the sandbox, and the shell was ended.") from None
+
+
+async def _start(socket: ClientConnection, **fields: object) -> None:
+    # The server hangs up in the middle of such a message, and the reset may overtake its reason.
+    if len(message := json.dumps({"type": "start", **fields})) > MAX_MESSAGE_BYTES:
+        raise Failure("The command is too long: give it its data on standard input.")
+    await socket.send(message)
 
 
 async def _until_exit(socket: ClientConnection, *writers: Callable[[bytes], object]) -> Json:

@@ -19,10 +19,6 @@ CHUNK_BYTES = 64 * 1024
 EOF = json.dumps({"type": "eof"})
 # Each try may reach another replica, and only one of them holds the sandbox.
 REPLICA_TRIES, REPLICA_PAUSE_SECONDS = 60, 0.02
-_CLOSED: dict[object, str] = {
-    CloseCode.MESSAGE_TOO_BIG: "The command is too long: give it its data on standard input.",
-    CloseCode.SERVICE_RESTART: "The server is stopping.",
-}
 
 
 class Ended(Failure):
@@ -37,7 +33,8 @@ async def opened(api: Api, session: str, *route: str) -> AsyncIterator[ClientCon
     try:
         yield socket
     except ConnectionClosed as closed:
-        raise Failure(_CLOSED.get(closed.rcvd and closed.rcvd.code, "The connection to the server was lost.")) from None
+        is_stopping = closed.rcvd and closed.rcvd.code == CloseCode.SERVICE_RESTART
+        raise Failure("The server is stopping." if is_stopping else "The connection to the server was lost.") from None
     finally:
         await socket.close()
 
