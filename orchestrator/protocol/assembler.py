@@ -18,6 +18,7 @@ DRAFT = "fumehood_draft"
 WAIT = "fumehood_wait"
 APPROVAL = "fumehood_approval_request"
 STEER = "fumehood_steer"
+DENIALS = "fumehood_denials"
 TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 PIECE_CHARACTERS = 4096
 
@@ -86,7 +87,8 @@ class Assembler:
     def announce(self, kind: str, response: Json) -> None:
         self._emit(kind, response=response)
 
-    def feed(self, event: Output) -> None:
+    def feed(self, event: Output, now: float = 0, denials: Sequence[Json] = ()) -> None:
+        """A tool's call and result say when they came. A result takes those of the turn's `denials` that are new."""
         match event:
             case TextDelta(kind, key, text):
                 self._append(self._shown_as(kind), f"{kind}:{key[:200]}", text)
@@ -96,14 +98,17 @@ class Assembler:
                 for key in [key for key in self.open_blocks if key != _CONFIRMED and not key.startswith(WAIT)]:
                     self._abandon(key)
             case ToolCall(call_id, name, arguments):
-                item = {"id": new_id("fc"), "type": "function_call", "call_id": call_id, "name": name}
+                item: Json = {"id": new_id("fc"), "type": "function_call", "call_id": call_id, "name": name}
+                item |= _stamp(now)
                 index = self._add(item | {"arguments": ""})
                 self._emit_in(index, "function_call_arguments.delta", delta=arguments)
                 self._emit_in(index, "function_call_arguments.done", name=name, arguments=arguments)
                 self._done(index, item | {"arguments": arguments})
-            case ToolResult(call_id, output):
-                item = {"id": new_id("fco"), "type": "function_call_output", "call_id": call_id}
-                self._done(self._add(item | {"output": ""}), item | {"output": output})
+            case ToolResult(call_id, output, failed):
+                item = {"id": new_id("fco"), "type": "function_call_output", "call_id": call_id} | _stamp(now)
+                facts = {"fumehood_failed": failed, DENIALS: self._unplaced(denials)}
+                ending = {"output": output} | {name: fact for name, fact in facts.items() if fact}
+                self._done(self._add(item | {"output": ""}), item | ending)
 
     def go_on(self, text: str) -> None:
         """Adds to the last message if that is still open, and else begins one."""
@@ -152,6 +157,12 @@ class Assembler:
             self._close(key, "completed" if key == _CONFIRMED else "incomplete", citations if index == cited else ())
         if question:
             self.add_whole(question)
+
+    def _unplaced(self, denials: Sequence[Json]) -> list[Json]:
+        """What was taken out of a model request is no tool's doing."""
+        if not (caused := [denial for denial in denials if denial["kind"] != "provider"]):
+            return []
+        return caused[sum(len(item.get(DENIALS, ())) for item in self._items) :]
 
     def _shown_as(self, kind: TextKind) -> TextKind:
         return "draft" if self.drafts and kind == "message" else kind
@@ -263,6 +274,10 @@ class Assembler:
         self._lines.append(line)
         self.count += 1
         self.size += len(line)
+
+
+def _stamp(now: float) -> Json:
+    return {"fumehood_at": int(now * 1000)} if now else {}
 
 
 def _with_text(item: Json, text: str) -> Json:

@@ -38,6 +38,7 @@ class ToolCall:
 class ToolResult:
     call_id: str
     output: str
+    failed: bool = False  # As the CLI reports it.
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,8 +39,8 @@ class Redactor:
                 return [replace(event, text=self.text(text))]
             case ToolCall(call_id, name, arguments):
                 return [ToolCall(call_id, self.text(name), self.text(arguments))]
-            case ToolResult(call_id, output):
-                return [ToolResult(call_id, self.text(output))]
+            case ToolResult(_, output):
+                return [replace(event, output=self.text(output))]
             case TextAbandoned():
                 self.held.clear()
         return [event]

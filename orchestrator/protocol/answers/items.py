@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal, NotRequired
 
-from pydantic import Discriminator
+from pydantic import Discriminator, Field
 from typing_extensions import TypeAliasType, TypedDict
 
 from orchestrator.protocol.answers.approvals import ApprovalFacts
-from orchestrator.protocol.answers.common import Count, Page, Seconds
+from orchestrator.protocol.answers.common import Count, Milliseconds, Page, Seconds
 
 
 class StoredPart(TypedDict):
@@ -78,17 +78,28 @@ class ReasoningItem(_Item):
     fumehood_draft: NotRequired[bool]
 
 
+class Denial(TypedDict, total=False):
+    kind: str
+    target: str
+    reason: str
+    allow_with: str
+
+
 class CallItem(_Item):
     type: Literal["function_call"]
     call_id: str
     name: str
     arguments: str
+    fumehood_at: NotRequired[Milliseconds]
 
 
 class CallOutputItem(_Item):
     type: Literal["function_call_output"]
     call_id: str
     output: str
+    fumehood_at: NotRequired[Milliseconds]
+    fumehood_failed: NotRequired[Annotated[bool, Field(description="The CLI reported an error.")]]
+    fumehood_denials: NotRequired[Annotated[list[Denial], Field(description="The turn's, since the last result.")]]
 
 
 class WaitItem(_Item):
