@@ -1,9 +1,9 @@
 """What counts in `stored_bytes` besides blobs and responses: records, names, audit content, room for a save."""
 
 import json
-from typing import Literal
+from typing import Any, Literal
 
-from sqlalchemy import delete
+from sqlalchemy import Select, delete
 from sqlmodel import Session as Transaction
 from sqlmodel import col, func, select, text
 
@@ -38,6 +38,10 @@ def put(tx: Transaction, tenant: str, owner: str, purpose: Purpose, size: int) -
 def add(tx: Transaction, tenant: str, owner: str, purpose: Purpose, size: int) -> None:
     if size:
         tx.connection().execute(_ADD, {"owner": owner, "purpose": purpose, "tenant": tenant, "size": size})
+
+
+def drop_each(tx: Transaction, owners: list[str] | Select[Any]) -> None:
+    tx.connection().execute(delete(ChargeRow).where(col(ChargeRow.owner).in_(owners)))
 
 
 def drop(tx: Transaction, owner: str, *purposes: Purpose) -> None:

@@ -8,11 +8,13 @@ import asyncio
 from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, String, delete, literal_column, tuple_, update
-from sqlmodel import SQLModel, col, func, select
+from sqlalchemy import ColumnElement, String, delete, literal_column, update
+from sqlmodel import col, func, select
 
-from orchestrator.store import audit_content, charges, deliveries, tables
-from orchestrator.store.database import Database, Transaction
+from orchestrator.store import audit_content, charges, deliveries, memories, memory_erasure, tables
+from orchestrator.store.database import Transaction
+from orchestrator.store.parts import ROWS_AT_ONCE
+from orchestrator.store.parts import delete_in_parts as delete_in_parts
 from orchestrator.store.responses import listed_turns
 from orchestrator.store.sessions import TITLE_SOURCE_LENGTH, title_of
 from orchestrator.store.site import Store
@@ -36,21 +38,24 @@ from orchestrator.store.tables import (
 from orchestrator.store.tables.approvals import ApprovalRow
 from orchestrator.store.tables.audit import AuditContentRow, AuditKeepingRow, AuditUnsentRow
 from orchestrator.store.tables.chats import AttemptRow, ChatRow
+from orchestrator.store.tables.memories import HarnessMemoryRow, MemoryRow, MemoryWriteRow, VersionRow
 from orchestrator.store.tables.queue import QueueRow
 from orchestrator.store.tables.sign_in import IdentityRow, SignInRow
 from orchestrator.store.tables.spending import UsageRow
 from orchestrator.store.tables.steering import SteerRow
 from orchestrator.store.tables.webhooks import DeliveryRow, WebhookRow
 
-ROWS_AT_ONCE, LARGE_ROWS_AT_ONCE = 500, 5
+LARGE_ROWS_AT_ONCE = 5
 BYTES_AT_ONCE = 4 << 20
 _BLANK_RESPONSE = {"deleted": True, "body": {}, "input_items": [], "user_text": "", "size": 0}
 _BLANK_RESPONSE |= dict.fromkeys(("workspace", "workspace_before", "agent_home"))
-_COUNTED = (SessionRow, tables.HarnessRow, EnvironmentRow, FileRow, KeyRow, tables.UserRow, AuditRow)
+_COUNTED = (SessionRow, tables.HarnessRow, EnvironmentRow, MemoryRow, FileRow, KeyRow, tables.UserRow, AuditRow)
 _OF_A_TENANT = (
     FileRow,
     tables.HarnessRow,
     EnvironmentRow,
+    HarnessMemoryRow,
+    MemoryWriteRow,
     AttemptRow,
     WebhookRow,
     DeliveryRow,
@@ -97,7 +102,9 @@ def hide_response(tx: Transaction, row: ResponseRow) -> list[str]:
     row.deleted, session.erasure = True, "responses"
     if row.number == session.turns:
         session.question = session.resumable_id = None
-    _retitle(tx, session)
+    if row.number <= (session.named_after or 0):  # The name may quote it.
+        session.named_after = None
+    retitle(tx, session)
     audit_content.note_deletion(tx, session.id, row.id)
     tx.connection().execute(delete(ChatRow).where(col(ChatRow.response_id) == row.id))
     if row.status == "in_progress":
@@ -120,7 +127,7 @@ def hide_session(tx: Transaction, session_id: str, erasure: Erasure) -> None:
     audit_content.note_deletion(tx, session.id)
     files = ("workspace", "home", "agent_home", "turn_workspace", "repository")
     link = ("share_id", "share_key", "share_expires_at")
-    gone = (*files, *link, "conversation", "question", "resumable_id", "unstored_since")
+    gone = (*files, *link, "conversation", "question", "resumable_id", "unstored_since", "memory", "named_after")
     session.sqlmodel_update(dict.fromkeys(gone) | {"title": "", "sealed_answers": ""})
     session.expired, session.erasure = True, erasure
 
@@ -151,6 +158,7 @@ async def finish_session(store: Store, session_id: str) -> None:
     await delete_in_parts(db, EventsRow, col(EventsRow.response_id).in_(_responses_of(session_id)))
     await delete_in_parts(db, SteerRow, col(SteerRow.response_id).in_(_responses_of(session_id)), LARGE_ROWS_AT_ONCE)
     await delete_in_parts(db, ApprovalRow, col(ApprovalRow.session_id) == session_id, LARGE_ROWS_AT_ONCE)
+    await memory_erasure.erase_versions(store, col(VersionRow.session_id) == session_id)
     await deliveries.forget(db, deliveries.finished_if_deleted(session_id))
     await audit_content.erase_due(store, session_id)
     while await db.erase(partial(_erase_some_responses, session_id=session_id)):
@@ -177,7 +185,8 @@ async def erase_unstored(store: Store, session_id: str) -> None:
 
 
 async def erase_events(store: Store, session_id: str) -> None:
-    """Of its deleted responses that have ended, with their approvals and messages; and of any, the audit's content."""
+    """Of its deleted responses: episodes and audit content, and once they end, events, approvals and messages."""
+    await memory_erasure.erase_versions(store, _episodes_of_deleted(session_id))
     ended = _deleted_and_ended(session_id)
     await delete_in_parts(store.db, ApprovalRow, col(ApprovalRow.response_id).in_(ended), LARGE_ROWS_AT_ONCE)
     await delete_in_parts(store.db, SteerRow, col(SteerRow.response_id).in_(ended), LARGE_ROWS_AT_ONCE)
@@ -191,8 +200,10 @@ def finish_responses(tx: Transaction, session_id: str) -> bool:
         left = select(kind.response_id).where(col(kind.response_id).in_(_deleted_and_ended(session_id)))
         if tx.exec(left.limit(1)).first():
             return False
+    if tx.exec(select(VersionRow.written_at).where(_episodes_of_deleted(session_id)).limit(1)).first():
+        return False
     session = tx.get_one(SessionRow, session_id)
-    _retitle(tx, session)
+    retitle(tx, session)
     session.erasure = None
     return True
 
@@ -212,6 +223,9 @@ def revoke_keys(tx: Transaction, tenant: str, now: int) -> None:
 async def finish_tenant(store: Store, tenant: str) -> None:
     """For one whose sessions are gone."""
     db = store.db
+    await db.erase(lambda tx: memories.hide(tx, tenant, None))
+    await memory_erasure.finish_memories(store, tenant)
+    await memory_erasure.renew_index(store)
     for owner in await db.read(lambda tx: set(tx.exec(select(BlobRow.owner).where(BlobRow.tenant == tenant)))):
         await delete_in_parts(db, BlobRow, col(BlobRow.owner) == owner)
         await asyncio.to_thread(store.blobs.remove_owner, owner)
@@ -231,22 +245,17 @@ async def erase_audit(store: Store, tenant: str) -> None:
         await delete_in_parts(store.db, kind, col(kind.tenant) == tenant)
 
 
-async def delete_in_parts(
-    db: Database, kind: type[SQLModel], which: ColumnElement[bool], at_once: int = ROWS_AT_ONCE
-) -> None:
-    table = SQLModel.metadata.tables[str(kind.__tablename__)]
-    some = table.select().with_only_columns(*table.primary_key).where(which).limit(at_once).correlate(None)
-    statement = table.delete().where(tuple_(*table.primary_key).in_(some))
-    while await db.erase(lambda tx: tx.connection().execute(statement).rowcount) == at_once:
-        pass
-
-
 def _responses_of(session_id: str) -> Any:
     return select(ResponseRow.id).where(ResponseRow.session_id == session_id)
 
 
 def _deleted_and_ended(session_id: str) -> Any:
     return _responses_of(session_id).where(col(ResponseRow.deleted), ResponseRow.status != "in_progress")
+
+
+def _episodes_of_deleted(session_id: str) -> ColumnElement[bool]:
+    deleted = _responses_of(session_id).where(col(ResponseRow.deleted))
+    return (col(VersionRow.session_id) == session_id) & col(VersionRow.response_id).in_(deleted)
 
 
 def _erase_some_responses(tx: Transaction, session_id: str) -> bool:
@@ -263,8 +272,10 @@ def _erase_some_responses(tx: Transaction, session_id: str) -> bool:
     return bool(ids)
 
 
-def _retitle(tx: Transaction, session: SessionRow) -> None:
-    """A title lasts only while a turn that it could have come from does."""
+def retitle(tx: Transaction, session: SessionRow) -> None:
+    """A title that no person gave lasts only while a turn that it could have come from does."""
+    if session.named_after is not None:
+        return
     start = literal_column(f"substr(user_text, 1, {TITLE_SOURCE_LENGTH})", String)
     texts = tx.exec(select(start).where(listed_turns(session.id)).order_by(col(ResponseRow.number)))
     if session.title not in (titles := [title for text in texts if (title := title_of(text))]):

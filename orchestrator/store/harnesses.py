@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from sqlalchemy import delete
 from sqlmodel import col, select
 
-from orchestrator.store import charges
+from orchestrator.store import charges, memories
 from orchestrator.store.database import Transaction
 from orchestrator.store.tables import BlobRow, HarnessRow
 
@@ -41,7 +41,10 @@ def etags(tx: Transaction, ids: Collection[str]) -> dict[str, str]:
 
 def save(tx: Transaction, row: HarnessRow) -> HarnessRow:
     """Stores a copy, so `row` can be saved again after a rollback."""
-    return tx.merge(row)
+    access = memories.access_of(tx, row.tenant, row.id)  # `row` may be older than a grant.
+    stored = tx.merge(row)
+    stored.memory_access = access
+    return stored
 
 
 def remove(tx: Transaction, row: HarnessRow, *, keep_id: bool) -> None:
@@ -51,6 +54,7 @@ def remove(tx: Transaction, row: HarnessRow, *, keep_id: bool) -> None:
         tx.delete(row)
     tx.connection().execute(delete(BlobRow).where(col(BlobRow.owner) == row.id))
     charges.drop(tx, row.id)
+    memories.forget_harness(tx, row.tenant, row.id)
 
 
 def bundle_size(tx: Transaction, tenant: str, harness_id: str, name: str) -> int | None:

@@ -19,7 +19,7 @@ def insert_all(tx: Transaction, kind: type[SQLModel], rows: list[dict[str, Any]]
     tx.connection().execute(_statements(kind)["insert"], rows)
 
 
-def update(tx: Transaction, kind: type[SQLModel], key: str, **values: Any) -> bool:
+def update(tx: Transaction, kind: type[SQLModel], key: str | int, **values: Any) -> bool:
     """Whether the row exists."""
     return bool(tx.connection().execute(_statements(kind)["update"], {"the_key": key, **values}).rowcount)
 

@@ -28,7 +28,9 @@ SCHEMA = {
 def test_the_migrations_give_exactly_the_schema_of_the_tables(store):
     def schema():
         rows = connection.execute(sqlalchemy.text(SCHEMA[connection.dialect.name]))
-        return {tuple(row) for row in rows if row[0] not in ("alembic_version", "receipts")}
+        # The full-text index is each database's own.
+        own = ("alembic_version", "receipts", "fts", "CREATE INDEX fts")
+        return {tuple(row) for row in rows if not row[0].startswith(own) and not row[1].startswith(own)}
 
     with store.db.transaction() as tx:
         connection = tx.connection()

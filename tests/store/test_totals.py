@@ -85,8 +85,8 @@ def test_an_interrupted_migration_runs_again_and_counts_what_was_there(store):
 
     with store.db.transaction() as tx:
         run, chance = tx.connection().exec_driver_sql, random.Random(3)
-        for table in ("alembic_version", *SQLModel.metadata.tables):
-            run(f"DROP TABLE {table}")
+        for table in ("alembic_version", *SQLModel.metadata.tables, "fts_0", "fts_1", "fts_turns"):
+            run(f"DROP TABLE IF EXISTS {table}")
         migrate_to("0002")
         for number in range(100):
             change_something(tx, chance, number)

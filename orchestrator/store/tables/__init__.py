@@ -7,6 +7,7 @@ from sqlmodel import Field, SQLModel
 
 from orchestrator.store.tables import approvals as approvals
 from orchestrator.store.tables import chats as chats
+from orchestrator.store.tables import memories as memories
 from orchestrator.store.tables import queue as queue
 from orchestrator.store.tables import sign_in as sign_in
 from orchestrator.store.tables import steering as steering
@@ -48,6 +49,8 @@ class HarnessRow(SQLModel, table=True):
     etag: str = ""
     idempotency_key: str | None = None
     request_digest: str = ""
+    # The most that a grant gives its agent, "read" or "write", so that a task with no memory need not look.
+    memory_access: str = Field(default="", sa_column_kwargs={"server_default": ""})
 
 
 class SessionRow(SQLModel, table=True):
@@ -92,6 +95,8 @@ class SessionRow(SQLModel, table=True):
     unstored_since: int | None = big(default=None, index=True)  # Set while it has a turn with `store: false`.
     user: str | None = None  # Its owner.
     share_expires_at: int | None = big(default=None)
+    memory: Json | None = json_column(default=None)  # Its default memory, and what it has been shown of any.
+    named_after: int | None = None  # How many turns it had when a person gave it its title.
 
 
 class SandboxRow(SQLModel, table=True):
@@ -183,6 +188,7 @@ class FileRow(SQLModel, table=True):
     created_at: int = big()
     listed: bool = False  # The newest version of an artifact.
     user: str | None = None  # Whose upload it is. A session's files go with the session.
+    media_type: str | None = None  # As its uploader gave it.
 
     @property
     def owner(self) -> str:

@@ -1,0 +1,186 @@
+"""The full-text index of records: FTS5 in SQLite, and a GIN index of a `tsvector` in PostgreSQL.
+
+Its terms are digests, of a tenant's name with a word, a value or a memory. So no text of a user's is ever query syntax,
+and no two tenants share a list of matches. It is only asked for the newest matches, whose cost does not grow with
+the number of older ones.
+"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import bindparam, func, text, update
+from sqlmodel import col
+
+from orchestrator.store import memory_filters, memory_words
+from orchestrator.store.database import Transaction
+from orchestrator.store.memory_filters import EVERY, NONE, Terms
+from orchestrator.store.tables.memories import MemoryRow, Status, TermsRow, VersionRow
+
+MOST_TERMS = 40_000  # A `tsvector` holds 1 MiB.
+# GIN gives all matches or none, so PostgreSQL first looks for enough of them among this many of the newest rows.
+NEWEST_ROWS = 2000
+COPIED_ROWS, COPIED_BYTES = 300, 128 << 10
+ALL_ROWS = 2**63 - 1
+
+
+class TooManyWords(Exception):
+    """A record has more than `MOST_TERMS` different words and values."""
+
+
+class Which(NamedTuple):
+    """At most one version of each record: its latest, or the latest at `as_of`."""
+
+    types: Sequence[str] = ()
+    with_forgotten: bool = False
+    as_of: int | None = None
+
+
+class Match(NamedTuple):
+    written_at: int
+    memory_id: str
+    place: int
+    words: int
+    held: int  # A bit for each of the words that were asked about.
+
+
+def terms_row(row: VersionRow, words: str) -> dict[str, Any]:
+    """All but `written_at` and `place`."""
+    found = memory_words.of_record(words)
+    time = {"valid_from": row.valid_from, "valid_to": row.valid_to}
+    values = memory_filters.terms_of({"type": row.type, "attributes": row.attributes, "time": time})
+    terms = dict.fromkeys([_in(row.memory_id, "active"), _in(row.memory_id, "any"), *found, *values])
+    if len(terms) > MOST_TERMS:
+        raise TooManyWords
+    columns = {"tenant": row.tenant, "memory_id": row.memory_id, "status": "active", "words": len(found)}
+    return columns | {"terms": " ".join(_digests(row.tenant, terms))}
+
+
+def invalidate(tx: Transaction, row: VersionRow, status: Status, at: int) -> None:
+    """`row` still has its old status."""
+    old, new = _digests(row.tenant, [_in(row.memory_id, row.status), _in(row.memory_id, status)])
+    change = update(TermsRow).values(status=status, invalidated_at=at, terms=func.replace(TermsRow.terms, old, new))
+    tx.connection().execute(change.where(col(TermsRow.written_at) == row.written_at))
+
+
+class Index:
+    """Of some memories of one tenant, within one transaction."""
+
+    def __init__(self, tx: Transaction, memories: Sequence[MemoryRow], which: Which, words: Sequence[str] = ()) -> None:
+        self._connection = tx.connection()
+        self._tenant = memories[0].tenant if memories else ""
+        statuses = ["active", "forgotten"] if which.with_forgotten else ["active"]
+        memories = [memory for memory in memories if memory.versions]
+        self._end = max((memory.last_written_at for memory in memories), default=0) + 1
+        self._condition = "status IN ('active', 'forgotten')" if which.with_forgotten else "status = 'active'"
+        if which.as_of is not None:
+            self._end, statuses = min(self._end, which.as_of + 1), ["any"]
+            self._condition = f"({self._condition} OR invalidated_at > :as_of)"
+        self._scope = Terms("or", tuple(_in(memory.id, status) for memory in memories for status in statuses))
+        self._types = memory_filters.narrowing(memory_filters.Test("type", "in", which.types)) if which.types else EVERY
+        self._values = {"tenant": self._tenant, "memories": [memory.id for memory in memories], "as_of": which.as_of}
+        self._table = _live_table(tx)
+        find = "instr" if self._table else "strpos"
+        bits = (
+            f"CASE WHEN {find}(t.terms, '{digest}') > 0 THEN {1 << bit} ELSE 0 END"
+            for bit, digest in enumerate(_digests(self._tenant, words))
+        )
+        self._columns = f"written_at, memory_id, place, words, {' + '.join(bits) or 0}"
+
+    def newest(self, wanted: str | Terms, limit: int, after: float = 0, before: float = ALL_ROWS) -> list[Match]:
+        asked = _simplified(Terms("and", [self._types, wanted]))
+        if NONE in (asked, self._scope) or max(after, 0) + 1 >= (before := min(before, self._end)):
+            return []
+        values = self._values | {"limit": limit, "after": int(max(after, 0)), "before": int(before)}
+        in_scope = _simplified(Terms("and", [self._scope, asked]))
+        condition = f"memory_id IN :memories AND {self._condition}"
+        if table := self._table:
+            return self._run(
+                f"SELECT {self._columns} FROM {table} CROSS JOIN memory_terms t ON written_at = {table}.rowid "
+                f"WHERE {table} MATCH :query AND {table}.rowid > :after AND {table}.rowid < :before AND {condition} "
+                f"ORDER BY {table}.rowid DESC LIMIT :limit",
+                values | {"query": self._written(in_scope, "AND", "OR")},
+            )
+        # The planner goes by counts over all tenants, so each statement leaves it one sensible way.
+        matches, newest_first = "fts @@ CAST(:query AS tsquery)", "ORDER BY tenant DESC, written_at DESC"
+        found = self._run(
+            f"SELECT {self._columns} FROM (SELECT * FROM memory_terms WHERE (tenant, written_at) > (:tenant, :after) "
+            f"AND (tenant, written_at) < (:tenant, :before) {newest_first} LIMIT {NEWEST_ROWS}) t "
+            f"WHERE {condition} AND {'true' if asked == EVERY else matches} {newest_first} LIMIT :limit",
+            values | {"query": self._written(asked, "&", "|")},
+        )
+        if len(found) == limit:
+            return found
+        self._connection.exec_driver_sql("SET LOCAL enable_seqscan = off; SET LOCAL jit = off")
+        return self._run(
+            f"SELECT {self._columns} FROM (SELECT * FROM (SELECT written_at, memory_id, place, words, status, "
+            f"invalidated_at, terms FROM memory_terms WHERE {matches} OFFSET 0) m "
+            f"WHERE written_at > :after AND written_at < :before AND {condition} "
+            "ORDER BY written_at DESC LIMIT :limit) t ORDER BY written_at DESC",
+            values | {"query": self._written(in_scope, "&", "|")},
+        )
+
+    def _run(self, statement: str, values: dict[str, Any]) -> list[Match]:
+        rows = self._connection.execute(text(statement).bindparams(bindparam("memories", expanding=True)), values)
+        return list(map(Match._make, rows.all()))
+
+    def _written(self, terms: str | Terms, all_of: str, any_of: str) -> str:
+        if isinstance(terms, str):
+            return _digests(self._tenant, [terms])[0]
+        between = f" {all_of if terms.op == 'and' else any_of} "
+        return f"({between.join(self._written(part, all_of, any_of) for part in terms.parts)})"
+
+
+def is_stale(tx: Transaction) -> bool:
+    """Whether SQLite's index still has the terms of an erased record."""
+    return bool(_live_table(tx) and tx.connection().exec_driver_sql("SELECT max(is_stale) FROM fts_turns").scalar())
+
+
+def renew_some(tx: Transaction) -> bool:
+    """Copies some rows to the spare index, which takes over once it has all. Returns whether more are left.
+
+    FTS5 only marks what is deleted. Its `optimize` drops that, but in SQLite 3.40 the thousandth corrupts the index.
+    """
+    if not is_stale(tx):
+        return False
+    run = tx.connection().exec_driver_sql
+    (spare, start), (live, _) = run("SELECT number, up_to FROM fts_turns ORDER BY up_to").all()
+    query = f"SELECT written_at, length(terms) FROM memory_terms WHERE written_at > ? ORDER BY 1 LIMIT {COPIED_ROWS}"
+    end, total = ALL_ROWS, 0
+    with run(query, (start,)) as rows:
+        for end, size in rows:  # noqa: B007
+            if (total := total + size) > COPIED_BYTES:
+                break
+    some = "SELECT written_at, terms FROM memory_terms WHERE written_at > ? AND written_at <= ?"
+    run(f"INSERT INTO fts_{spare} (rowid, terms) {some}", (start, end))
+    run("UPDATE fts_turns SET up_to = ? WHERE number = ?", (end, spare))
+    if end == ALL_ROWS:
+        run(f"INSERT INTO fts_{live} (fts_{live}) VALUES ('delete-all')")
+        run("UPDATE fts_turns SET up_to = 0, is_stale = false WHERE number = ?", (live,))
+    return bool(end != ALL_ROWS)
+
+
+def _live_table(tx: Transaction) -> str | None:
+    """None in PostgreSQL."""
+    if (connection := tx.connection()).dialect.name != "sqlite":
+        return None
+    return f"fts_{connection.exec_driver_sql(f'SELECT number FROM fts_turns WHERE up_to = {ALL_ROWS}').scalar_one()}"
+
+
+def _in(memory_id: str, status: str) -> str:
+    return f"{memory_id} {status}"
+
+
+def _digests(tenant: str, terms: Iterable[str]) -> list[str]:
+    """Of one length, so that none is found inside another."""
+    key = hashlib.blake2s(tenant.encode()).digest()
+    return [hashlib.blake2s(key + term.encode(errors="surrogatepass"), digest_size=7).hexdigest() for term in terms]
+
+
+def _simplified(terms: str | Terms) -> str | Terms:
+    """With no `EVERY` or `NONE` inside it, since neither engine can say those."""
+    if isinstance(terms, str):
+        return terms
+    neutral, decisive = (EVERY, NONE) if terms.op == "and" else (NONE, EVERY)
+    parts = [part for part in map(_simplified, terms.parts) if part != neutral]
+    return decisive if decisive in parts else parts[0] if len(parts) == 1 else Terms(terms.op, tuple(parts))
