@@ -105,7 +105,7 @@ class Updates(BaseModel):
             if call in self.mcp_calls:
                 self.mcp_calls.remove(call)
                 output = _mcp_output(update)
-            events.append(ToolResult(call, output))
+            events.append(ToolResult(call, output, status == "failed"))
         return events
 
     def _print(self, call: str, data: str) -> None:

@@ -223,8 +223,8 @@ def _request(subtype: str, **fields: Any) -> Message:
 
 
 def _tool_result(block: Message) -> ToolResult:
-    output = turns.text_of(block.get("content"))
-    return ToolResult(block["tool_use_id"], turns.as_failure(output) if block.get("is_error") else output)
+    output, failed = turns.text_of(block.get("content")), bool(block.get("is_error"))
+    return ToolResult(block["tool_use_id"], turns.as_failure(output) if failed else output, failed)
 
 
 def _answer(message: Message) -> Message:

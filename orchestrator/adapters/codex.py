@@ -259,6 +259,7 @@ def _started(item: Message) -> list[AgentEvent]:
 
 
 def _finished(item: Message) -> list[AgentEvent]:
+    failed = item.get("status") == "failed"
     match item["type"]:
         case "agentMessage":
             return [TextDone("message", item["id"], item["text"])]
@@ -266,12 +267,12 @@ def _finished(item: Message) -> list[AgentEvent]:
             return [TextDone("reasoning", item["id"], "\n\n".join(item["summary"]))] if item["summary"] else []
         case "commandExecution":
             output, code = item.get("aggregatedOutput") or "", item.get("exitCode")
-            return [ToolResult(item["id"], f"Exit code {code}\n{output}" if code else output)]
+            return [ToolResult(item["id"], f"Exit code {code}\n{output}" if code else output, failed or bool(code))]
         case "mcpToolCall":
             error = item.get("error")
             output = error["message"] if error else turns.mcp_text(item.get("result") or {})
-            return [ToolResult(item["id"], turns.as_failure(output) if item.get("status") == "failed" else output)]
+            return [ToolResult(item["id"], turns.as_failure(output) if failed else output, failed)]
     if not (call := _call(item)):
         return []
-    result = ToolResult(item["id"], item.get("status", "completed"))
+    result = ToolResult(item["id"], item.get("status", "completed"), failed)
     return [ToolCall(item["id"], call[0], turns.to_json(call[1])), result] if item["type"] == "webSearch" else [result]

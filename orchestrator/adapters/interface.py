@@ -86,7 +86,8 @@ class Step:
         for event in self.events:
             for name in event.__slots__:
                 value = getattr(event, name)
-                if not isinstance(value, str) and not (value is None and name == "text" and type(event) is TextDone):
+                is_optional = name == "text" and type(event) is TextDone
+                if not isinstance(value, bool if name == "failed" else str) and not (value is None and is_optional):
                     raise ValueError(f"the CLI sent a malformed {name}")
 
 

@@ -78,11 +78,11 @@ def as_denied(events: list[AgentEvent], denied: list[str]) -> list[AgentEvent]:
         match event:
             case ToolCall(id, name, arguments) if denial := Denial.of(id, name, arguments, results.get(id, "")):
                 denied[:] = [*denied[-MAX_REFUSALS:], turns.identifier(id)]
-                shown += [ToolCall(id, denial.tool, denial.arguments), ToolResult(id, denial.result)]
+                shown += [ToolCall(id, denial.tool, denial.arguments), ToolResult(id, denial.result, True)]
             case ToolResult(id) if id in denied:
                 denied.remove(id)
             case ToolResult(id, output) if denial := Denial.of(id, "", "", output):
-                shown.append(ToolResult(id, denial.result))
+                shown.append(ToolResult(id, denial.result, True))
             case _:
                 shown.append(event)
     return shown
@@ -98,7 +98,7 @@ def unreported(profile: Profile, request: Message) -> list[tuple[ToolCall, ToolR
             if re.match(profile.refusal_pattern, output := _text(result)) or _NOT_RUN in output[:60]:
                 call = turns.identifier(call)
                 given = arguments if isinstance(arguments, str) else turns.to_json(arguments)
-                found.append((ToolCall(call, str(name)[:_MAX_NAME], given), ToolResult(call, output)))
+                found.append((ToolCall(call, str(name)[:_MAX_NAME], given), ToolResult(call, output, True)))
     except (LookupError, TypeError, AttributeError, ValueError):
         return []
     return found

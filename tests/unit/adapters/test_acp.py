@@ -103,7 +103,7 @@ def test_a_cut_call_is_not_shown_and_does_not_confirm_the_text_before_it(base, c
 
 def test_a_call_that_fails_before_its_arguments_for_another_reason_is_shown():
     events = ready("kilo").prompt().hear(*announced_and_failed(rawOutput="no such tool")).events
-    assert events == [ToolCall("c", "bash", "{}"), ToolResult("c", "no such tool")]
+    assert events == [ToolCall("c", "bash", "{}"), ToolResult("c", "no such tool", True)]
 
 
 def test_error_passed_off_as_text_fails_the_turn():

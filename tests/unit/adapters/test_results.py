@@ -115,7 +115,7 @@ def test_mcp_error_says_that_it_is_one():
         "claude-code": [assistant("1", type="text", text=""), {"type": "user", "message": {"content": [block]}}],
         "qwen-code": [update("tool_call", status="failed", **call)],
     }.items():
-        assert ready(base).prompt().hear(*messages).events[-1] == ToolResult("c", "Error: one")
+        assert ready(base).prompt().hear(*messages).events[-1] == ToolResult("c", "Error: one", True)
 
 
 def test_load_that_neither_replays_nor_answers_anything_has_lost_the_session():
