@@ -143,6 +143,7 @@ def test_every_route_has_its_bodies_described():
         assert answers and all(content.get("application/json") != {} for content in answers), name
     keyless = {"discover", "view_share", "download_shared_file", "check_liveness", "check_readiness"}
     keyless |= {"list_sign_in_providers", "start_browser_sign_in", "start_device_sign_in", "finish_sign_in"}
+    keyless |= {"read_shared_transcript"}
     assert {name for name, operation in operations.items() if "security" not in operation} == keyless
     schemas = document["components"]["schemas"]
     assert set(re.findall(r"#/components/schemas/([\w-]+)", json.dumps(document))) == set(schemas)

@@ -138,6 +138,7 @@ TABLE = {
     ],
     f"GET {SESSION}": Row(READ),
     f"GET {SESSION}/turns": Row(READ),
+    f"GET {SESSION}/transcript": Row(READ),
     f"GET {SESSION}/diff": Row(READ),
     f"GET {SESSION}/workspace": Row(READ),
     f"GET {SESSION}/workspace/{{path:path}}": Row(READ),
@@ -163,6 +164,7 @@ TABLE = {
     f"DELETE {SESSION}/share": Row(OWN),
     "GET /v1/shares": Row(ADMIN, lists="share_id"),
     "GET /v1/shares/{share_id}": Row(LINK),
+    "GET /v1/shares/{share_id}/transcript": Row(LINK),
     "GET /v1/shares/{share_id}/files/{file_id}/content": Row(LINK),
     # Files
     "POST /v1/files": Row(USE, {"files": {"file": ("a", b"a")}}),
