@@ -1,11 +1,9 @@
-"""The program that reads a schema and validates against it. See `schemas.py`, which runs it.
+"""The worker that reads a schema and validates against it. `turns/schemas.py` runs it.
 
-It takes its CPU seconds as an argument, and a line with the schema followed by the answer, if any, on standard input.
-It prints a list of violations.
+A job is a line with the schema followed by the answer, if any. Its result is a list of violations.
 """
 
 import json
-import resource
 import sys
 from decimal import Decimal
 from itertools import islice
@@ -13,7 +11,8 @@ from typing import Any
 
 import jsonschema_rs
 
-MEMORY_BYTES = 512 << 20
+from orchestrator.workers.serving import serve
+
 MAX_VIOLATIONS = 20
 MAX_TEXT = 300
 # They find a schema that is too costly whatever the answer, before a task is paid for.
@@ -34,11 +33,8 @@ def violations(schema: dict[str, Any], answer: str) -> list[jsonschema_rs.Valida
     return []
 
 
-def main() -> None:
-    limits = {resource.RLIMIT_CPU: int(sys.argv[1]), resource.RLIMIT_AS: MEMORY_BYTES, resource.RLIMIT_CORE: 0}
-    for kind, most in limits.items():
-        resource.setrlimit(kind, (most, most))
-    schema, _, answer = sys.stdin.buffer.read().decode().partition("\n")
+def validate(job: bytes) -> bytes:
+    schema, _, answer = job.decode().partition("\n")
     try:
         found = [
             {"path": _ends(_pointer(error.instance_path)), "message": _ends(error.message)}
@@ -46,7 +42,7 @@ def main() -> None:
         ]
     except (ArithmeticError, ValueError, RecursionError):
         found = [{"path": "", "message": "it holds a number, a text or a nesting that cannot be checked"}]
-    print(json.dumps(found))
+    return json.dumps(found).encode()
 
 
 def _exactly(text: str) -> Any:
@@ -63,4 +59,4 @@ def _ends(text: str) -> str:
 
 
 if __name__ == "__main__":
-    main()
+    serve(validate)
