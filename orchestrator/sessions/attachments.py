@@ -19,7 +19,10 @@ from orchestrator.protocol.validation import invalid
 from orchestrator.sandbox.client import file_header
 from orchestrator.sandbox.commands import Tail, run_command
 from orchestrator.settings.limits import Limits
+from orchestrator.store import sessions
+from orchestrator.store.attachments import PURPOSE, erase_if_waiting
 from orchestrator.store.blobs import Blobs
+from orchestrator.store.database import Transaction
 from orchestrator.store.tables import BlobRow, FileRow, SessionRow
 from orchestrator.workspace import manifest
 from orchestrator.workspace.checkpoint import snapshot_of
@@ -52,6 +55,10 @@ class Attached(BaseModel):
     is_executable: bool = False
     is_folder: bool = False  # It is a tar, to be unpacked. The name "." is the workspace itself.
 
+    @staticmethod
+    def of(row: FileRow, name: str = "") -> "Attached":
+        return Attached(name=name, owner=row.owner, blob=row.blob, offset=row.offset, size=row.size)
+
 
 class DeliveryError(Exception):
     """The message is fit for the client."""
@@ -63,6 +70,32 @@ def plain_name(filename: str, param: str) -> str:
     if name in ("", ".", "..") or re.search(r"[\x00-\x1f\x7f]", name) or len(name.encode()) > MAX_NAME_BYTES:
         raise invalid(param, f"{param} should be a file name of 1 to {MAX_NAME_BYTES} bytes with no control character.")
     return name
+
+
+def copy_in(blobs: Blobs, session: SessionRow, known: dict[str, FileRow]) -> dict[str, FileRow]:
+    """Blocks. The session's own copies of the uploads that were meant for one task, under the same ids."""
+    copies = {}
+    for row in known.values():
+        if row.purpose == PURPOSE:
+            with blobs.draft(session.id) as draft:
+                try:
+                    for chunk in blobs.read(row.owner, row.blob, row.offset, row.size):
+                        draft.write(chunk)
+                except FileNotFoundError:
+                    raise _gone(row.id) from None
+                draft.keep()
+            place = {"session_id": session.id, "purpose": "user_data", "blob": draft.name, "user": None}
+            copies[row.id] = FileRow.model_validate(row.model_dump() | place)
+    return copies
+
+
+def record_copies(tx: Transaction, session: SessionRow, copies: dict[str, FileRow]) -> None:
+    """Each takes the place of its upload, whose content is then garbage."""
+    for row in copies.values():
+        if not erase_if_waiting(tx, row.id):
+            raise _gone(row.id)
+        blob = BlobRow(owner=session.id, name=row.blob, tenant=session.tenant, size=row.size)
+        sessions.add_content(tx, session, [row, blob])
 
 
 def take_in(
@@ -92,7 +125,7 @@ def take_in(
                 )
                 draft.write(data)
                 rows.append(row)
-            file = Attached(name=name, owner=row.owner, blob=row.blob, offset=row.offset, size=row.size)
+            file = Attached.of(row, name)
             if attachment.is_image:
                 file.media_type = _image_type(blobs, attachment, file)
             else:
@@ -117,6 +150,11 @@ def named(blobs: Blobs, session: SessionRow, attachments: list[Attached]) -> lis
         else file.model_copy(update={"name": _unused(file.name, taken)})
         for file in attachments
     ]
+
+
+def renamed(given: list[Attached], placed: list[Attached]) -> list[dict[str, str]]:
+    pairs = zip(given, placed, strict=True)
+    return [{"filename": old.name, "path": new.name} for old, new in pairs if old.name != new.name]
 
 
 async def deliver(
@@ -170,6 +208,10 @@ async def images(blobs: Blobs, attachments: list[Attached]) -> tuple[Image, ...]
         )
 
     return tuple([await asyncio.to_thread(load, file) for file in attachments if file.media_type])
+
+
+def _gone(file_id: str) -> UhpError:
+    return UhpError("file_not_found", f"The upload {file_id} has just been deleted, or taken by another task.")
 
 
 def _image_type(blobs: Blobs, attachment: Attachment, file: Attached) -> str:

@@ -13,7 +13,7 @@ from orchestrator.pool.pool import Pool
 from orchestrator.pool.states import RESTING
 from orchestrator.sandbox.client import SandboxLost
 from orchestrator.sessions.claims import ATTENTION, Claims
-from orchestrator.store import erasure, queue, sessions, turns
+from orchestrator.store import attachments, erasure, queue, sessions, turns
 from orchestrator.store.database import StoreUnavailable, Transaction
 from orchestrator.store.responses import find_response
 from orchestrator.store.site import Store
@@ -92,9 +92,13 @@ class Eraser:
                 await self._each(erasure.unfinished())
 
     async def expire(self, days: float | None) -> None:
+        store, now = self._store, time.time()
+        for file_id in await store.db.read(lambda tx: attachments.waiting_since(tx, now - DAY_SECONDS)):
+            if await store.db.erase(partial(attachments.erase_if_waiting, file_id=file_id)):
+                await asyncio.to_thread(store.blobs.remove_owner, file_id)
         if days is None:
             return
-        store, cutoff = self._store, time.time() - days * DAY_SECONDS - 1
+        cutoff = now - days * DAY_SECONDS - 1
 
         async def hide(session_id: str) -> None:
             await store.db.erase(lambda tx: erasure.hide_session(tx, session_id, "content"))

@@ -53,7 +53,7 @@ def admit(source: RepositorySource, upload: FileRow | None, grant: Grant, limits
         message, detail = str(RepositoryError(_TOO_LARGE)), {"max_bytes": limits.workspace_bytes}
         raise UhpError("file_too_large", message, param="fumehood_repository.file_id", detail=detail)
     else:
-        planned.upload = Attached(name="", owner=upload.owner, blob=upload.blob, offset=upload.offset, size=upload.size)
+        planned.upload = Attached.of(upload)
     return planned
 
 

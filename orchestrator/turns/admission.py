@@ -130,6 +130,8 @@ class Admission:
                     plan.response["metadata"][POSITION] = position
                 await journal.begin(record)
             undo.pop_all()
+        for file_id in pending.copies:
+            self._drop_content(file_id)
         if not live:
             self.claims.release(claim)
             return plan.id, session_id
@@ -139,8 +141,8 @@ class Admission:
         self.runner.start(claim, journal, Seat(self.pool, pending.session, pending.blueprint, live), pending.offers)
         return plan.id, session_id
 
-    def _drop_content(self, session_id: str) -> None:
-        asyncio.get_running_loop().run_in_executor(None, self.store.blobs.remove_owner, session_id)
+    def _drop_content(self, owner: str) -> None:
+        asyncio.get_running_loop().run_in_executor(None, self.store.blobs.remove_owner, owner)
 
 
 def _first(tx: Transaction, reach: sessions.Reach, key: str) -> tuple[str, str] | None:

@@ -14,14 +14,14 @@ from orchestrator.protocol.redaction import Redactor
 from orchestrator.protocol.response import OWN_METADATA, new_response
 from orchestrator.protocol.task import Task
 from orchestrator.protocol.validation import invalid
-from orchestrator.sessions.attachments import Attached
+from orchestrator.sessions.attachments import Attached, record_copies
 from orchestrator.sessions.inheritance import Inheritance
 from orchestrator.sessions.repository import Repository
 from orchestrator.settings.limits import Limits
 from orchestrator.store import audit_content, leases, responses, sessions
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
-from orchestrator.store.tables import ResponseRow, SessionRow
+from orchestrator.store.tables import FileRow, ResponseRow, SessionRow
 from orchestrator.tenants.actors import Action
 from orchestrator.turns import briefing
 from orchestrator.turns.inputs import TurnInput
@@ -50,6 +50,7 @@ class PendingTurn:
         self.offers: dict[str, Offer] = {}
         self.inherited = Inheritance()
         self.attached: list[Attached] = []
+        self.copies: dict[str, FileRow] = {}  # Of the uploads that move into the session.
         self.repository: Repository | None = None
         self.left_out: list[Json] = []  # What the provider refused in earlier turns.
         self.blueprint = blueprint
@@ -171,6 +172,7 @@ class PendingTurn:
         )
         sessions.add_content(tx, session, [response])
         self.inherited.record(tx, session)
+        record_copies(tx, session, self.copies)
 
     def _metadata(self) -> Json:
         request, blueprint = self.task.request, self.blueprint

@@ -89,9 +89,14 @@ class Planner:
                 inheritance.imported, session, pending.history, pending.model, stored=task.request.store is not False
             )
         await pending.inherited.stage(store, session)
+        if found.files:
+            pending.copies = await asyncio.to_thread(attachments.copy_in, store.blobs, session, found.files)
+        files, source = found.files | pending.copies, task.request.fumehood_repository
+        if pending.repository and source and source.file_id:
+            pending.repository.upload = attachments.Attached.of(files[source.file_id])
         if task.attachments:
             pending.attached, rows = await asyncio.to_thread(
-                attachments.take_in, store.blobs, self.settings.limits, session, task.attachments, found.files
+                attachments.take_in, store.blobs, self.settings.limits, session, task.attachments, files
             )
             pending.inherited.rows += rows
 

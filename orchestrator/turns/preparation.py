@@ -61,6 +61,8 @@ class Preparation:
             await self._read_session()
         files = plan.attachments and await asyncio.to_thread(attachments.named, blobs, seat.session, plan.attachments)
         progress.attached, progress.unpacked = await attachments.deliver(blobs, live, files)
+        if renamed := attachments.renamed(plan.attachments, files):
+            progress.metadata["fumehood_renamed_files"] = renamed
         had_conversation = live.conversation is not None
         cli = await live.make_ready(seat.blueprint)
         if had_conversation and live.conversation is None:

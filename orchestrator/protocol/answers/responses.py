@@ -41,6 +41,17 @@ class Cost(TypedDict):
     counted_usd: NotRequired[Annotated[float, Field(description="If `usd` is null, the part that budgets count.")]]
 
 
+class MemoryUse(TypedDict, total=False):
+    primed: Annotated[dict[str, int], Field(description="The tokens placed before the task, by memory.")]
+    observed: Annotated[str, Field(description="The memory that holds the turn as an episode.")]
+    not_observed: Annotated[str, Field(description="Why the default memory does not.")]
+
+
+class RenamedFile(TypedDict):
+    filename: str
+    path: Annotated[str, Field(description="Its name in the workspace, where `filename` was taken.")]
+
+
 class UnavailableServer(TypedDict):
     name: str
     reason: str
@@ -64,12 +75,15 @@ class ResponseMetadata(TypedDict, total=False):
     fumehood_denials: list[Denial]
     fumehood_check: Check
     fumehood_left_out: list[LeftOut]
+    fumehood_renamed_files: list[RenamedFile]
     fumehood_unavailable_mcp_servers: list[UnavailableServer]
     fumehood_key_revoked: bool
     fumehood_checkpoint_error: str
     fumehood_uncited_files: Count
     fumehood_new_conversation: str
     fumehood_turns_left_out: Count
+    memory: str
+    fumehood_memory: MemoryUse
 
 
 class InputTokens(TypedDict, total=False):
