@@ -70,9 +70,9 @@ class Allowance:
     def __init__(self, who: str, limits: Limits, setting: str, reads: int) -> None:
         self.limits = limits
         self.reading = asyncio.Semaphore(reads)  # The store's threads serve in order, so a crowd has to queue here.
-        # Apart, so that slow transfers of files keep no task or read waiting.
-        self._buffers = [Buffer(limits.buffered_bytes) for _ in range(4)]
-        self.bodies, self.answers, self.uploads, self.downloads = self._buffers
+        # Apart, so that slow transfers of files and rendering keep no task or read waiting.
+        self._buffers = [Buffer(limits.buffered_bytes) for _ in range(5)]
+        self.bodies, self.answers, self.uploads, self.downloads, self.trees = self._buffers
         self._who = who
         self._setting = setting
         self._max_open: int = getattr(limits, setting)

@@ -61,10 +61,10 @@ class JsonBody(Generic[T]):
     optional: bool
 
     @asynccontextmanager
-    async def read(self, caller: Caller) -> AsyncIterator[T]:
+    async def read(self, caller: Caller, setting: str = "request_bytes") -> AsyncIterator[T]:
         """Off the event loop if it is large. Within the block, it counts against what the tenant may have in memory."""
         limits, body = caller.allowance.limits, io.BytesIO()
-        refusal = too_large("A request", limits.request_bytes, "request_bytes")
+        refusal = too_large("A request", most := getattr(limits, setting), setting)
 
         def parse() -> Any:
             with body:
@@ -76,9 +76,9 @@ class JsonBody(Generic[T]):
             return self.convert(parse(), limits)
 
         try:
-            async for chunk in bounded(self.request, limits.request_bytes, refusal):
+            async for chunk in bounded(self.request, most, refusal):
                 if body.tell() <= SMALL_BYTES < body.tell() + len(chunk):
-                    size = int(self.request.headers.get("content-length", limits.request_bytes))
+                    size = int(self.request.headers.get("content-length", most))
                     await caller.allowance.bodies.take(caller.visit, size * PARSED_PER_BYTE)
                     start, body = body.getvalue(), parsing.buffer_for(size)
                     body.write(start)

@@ -77,6 +77,10 @@ def memory_for(trees: Collection[Snapshot]) -> int:
     return sum(tree.manifest_bytes for tree in set(trees)) * LOADED_PER_MANIFEST_BYTE
 
 
+def media_type_of(filename: str) -> str:
+    return _TYPES.types_map[True].get("." + filename.rpartition(".")[2].lower(), "application/octet-stream")
+
+
 def attachment(
     caller: Caller,
     content: Iterator[bytes],
@@ -86,10 +90,9 @@ def attachment(
     trees: Collection[Snapshot] = (),
 ) -> Download:
     name = filename.rpartition("/")[2]
-    media_type = _TYPES.types_map[True].get("." + name.rpartition(".")[2].lower(), "application/octet-stream")
     fallback = re.sub(r"[^A-Za-z0-9._ -]", "_", name)
     disposition = f"attachment; filename=\"{fallback}\"; filename*=UTF-8''{quote(name, safe='')}"
-    headers = {"content-type": media_type, "content-disposition": disposition, **headers}
+    headers = {"content-type": media_type_of(name), "content-disposition": disposition, **headers}
     return Download(caller, content, status, headers, trees)
 
 

@@ -1,28 +1,31 @@
-"""A session's workspace as its last checkpoint has it: its patch, its tree and any one file."""
+"""A session's workspace as its last checkpoint has it: its changes, its tree and any one file."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Annotated
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter, Depends, Query
 
 from orchestrator.api import uses
-from orchestrator.api.callers import MayWork
+from orchestrator.api.callers import Caller, MayWork
 from orchestrator.api.downloads import AnyFile, Download, attachment, memory_for
-from orchestrator.api.listings import JsonStream
+from orchestrator.api.listings import JsonStream, PageSize
 from orchestrator.api.queries import refuse_unknown
-from orchestrator.api.routing import Content, Route
+from orchestrator.api.routing import JSON, Content, Route
 from orchestrator.api.sessions import session_for
-from orchestrator.protocol.answers.files import Workspace, WorkspaceEntry
+from orchestrator.protocol import encoding
+from orchestrator.protocol.answers.files import Changes, Workspace, WorkspaceEntry
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.validation import invalid
 from orchestrator.store.database import Transaction
 from orchestrator.store.responses import find_response
 from orchestrator.store.sessions import Reach, find_session
 from orchestrator.store.tables import ResponseRow, SessionRow
-from orchestrator.workspace import artifacts, changes, manifest, patch
+from orchestrator.workspace import artifacts, changes, manifest, patch, review
+from orchestrator.workspace.batches import batched
 from orchestrator.workspace.checkpoint import snapshot_of
+from orchestrator.workspace.hunks import CONTEXT_LINES
 from orchestrator.workspace.ignores import Budget, TooMuchWork
 from orchestrator.workspace.manifest import Entry, Index, Snapshot
 from sandbox_agent import records
@@ -40,25 +43,41 @@ async def read_diff(
 
     `turn`, `since` and `until` each take a response's id.
     """
-    if turn and (since or until):
-        raise invalid("turn", "turn cannot go with since or until.")
-    snapshots = await caller.read(lambda tx: _range(tx, caller.reach, session_id, turn, since, until))
-    caller.session_id = session_id
-    limits = caller.allowance.limits
-
-    def compare() -> list[changes.Change]:
-        indexes = {snapshot: Index(blobs, session_id, snapshot) for snapshot in set(snapshots)}
-        base, before, after = (indexes[snapshot] for snapshot in snapshots)
-        try:
-            return changes.between(base, before, after, Budget(limits.ignore_steps))
-        except TooMuchWork:
-            message = "The workspace's .gitignore files take too long to apply (limits.ignore_steps)."
-            raise UhpError("fumehood_diff_unavailable", message) from None
+    snapshots, compare = await _comparison(caller, blobs, session_id, turn, since, until)
+    read, limits = partial(manifest.content, blobs, session_id), caller.allowance.limits
 
     def write() -> Iterator[bytes]:
-        yield from patch.write(compare(), partial(manifest.content, blobs, session_id), limits.diff_text_bytes)
+        yield from patch.write(compare(), read, limits.diff_text_bytes)
 
     return attachment(caller, write(), f"{session_id}.patch", {}, trees=snapshots)
+
+
+@router.get("/v1/sessions/{session_id}/changes")
+async def list_changes(
+    caller: MayWork,
+    blobs: uses.Blobs,
+    session_id: str,
+    turn: str = "",
+    since: str = "",
+    until: str = "",
+    path: str = "",
+    context: Annotated[int, Query(ge=0, le=patch.MAX_TEXT_LINES)] = CONTEXT_LINES,
+    offset: Annotated[int, Query(ge=0)] = 0,
+    limit: PageSize = 300,
+) -> Annotated[Download, Content(JSON, Changes)]:
+    """The same as the patch, by file. With `path`, only that file. `context` is in lines on each side of a change."""
+    snapshots, compare = await _comparison(caller, blobs, session_id, turn, since, until)
+    read, limits = partial(manifest.content, blobs, session_id), caller.allowance.limits
+    wanted = artifacts.path_of(path)
+
+    def write() -> Iterator[bytes]:
+        found = [change for change in compare() if not path or any(side and side.path == wanted for side in change)]
+        page = found[offset : offset + limit]
+        files = review.described(page, read, limits.diff_text_bytes, context, is_brief=not path)
+        document: Changes = {"total": len(found), "files": ([file] for file in files)}
+        yield from batched(piece.encode() for piece in encoding.pieces(document))
+
+    return attachment(caller, write(), f"{session_id}.json", {}, trees=snapshots)
 
 
 @router.get("/v1/sessions/{session_id}/workspace")
@@ -96,6 +115,27 @@ async def download_workspace_file(caller: MayWork, blobs: uses.Blobs, session_id
         yield from manifest.content(blobs, session_id, entry)
 
     return attachment(caller, read(), path, {}, trees=[snapshot])
+
+
+async def _comparison(
+    caller: Caller, blobs: uses.Blobs, session_id: str, turn: str, since: str, until: str
+) -> tuple[tuple[Snapshot, ...], Callable[[], list[changes.Change]]]:
+    """The trees that it needs, and a function that blocks."""
+    if turn and (since or until):
+        raise invalid("turn", "turn cannot go with since or until.")
+    snapshots = await caller.read(lambda tx: _range(tx, caller.reach, session_id, turn, since, until))
+    caller.session_id = session_id
+
+    def compare() -> list[changes.Change]:
+        indexes = {snapshot: Index(blobs, session_id, snapshot) for snapshot in set(snapshots)}
+        base, before, after = (indexes[snapshot] for snapshot in snapshots)
+        try:
+            return changes.between(base, before, after, Budget(caller.allowance.limits.ignore_steps))
+        except TooMuchWork:
+            message = "The workspace's .gitignore files take too long to apply (limits.ignore_steps)."
+            raise UhpError("fumehood_diff_unavailable", message) from None
+
+    return snapshots, compare
 
 
 def _latest(session: SessionRow) -> Snapshot:

@@ -36,6 +36,8 @@ class Limits(Section):
     inside_connections: int = Field(default=64, ge=1, le=64)  # A sandbox's link has room for no more.
     inside_seconds: PositiveInt = 12 * 3600
     diff_text_bytes: Size = ByteSize(8 * MIB)
+    render_bytes: Size = ByteSize(512 * KIB)
+    render_seconds: PositiveInt = 4
     ignore_steps: PositiveInt = 30_000_000
     citations: PositiveInt = 100
     min_free_disk_bytes: Size = ByteSize(256 * MIB)

@@ -14,6 +14,7 @@ from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import SessionRow
 from orchestrator.workspace import manifest
+from orchestrator.workspace.batches import batched
 from orchestrator.workspace.manifest import Entry, Snapshot
 
 ARTIFACT_PURPOSE = artifacts.PURPOSE
@@ -22,7 +23,6 @@ NOT_ARTIFACTS = frozenset(
     b".git .hg .svn node_modules .venv venv __pycache__ .cache .mypy_cache .pytest_cache .ruff_cache .tox".split()
 )
 ROWS_AT_ONCE = 500
-_ARCHIVE_BATCH_BYTES = 256 * 1024
 
 
 def filename(path: bytes) -> str:
@@ -72,13 +72,7 @@ async def record_in_parts(store: Store, session: SessionRow, entries: list[Entry
 
 def archive(blobs: Blobs, session_id: str, snapshot: Snapshot) -> Iterator[bytes]:
     """A ZIP of the artifacts as they stand, made while it is read."""
-    batch = bytearray()
-    for piece in _zipped(blobs, session_id, snapshot):
-        batch += piece
-        if len(batch) >= _ARCHIVE_BATCH_BYTES:  # Each yield crosses threads, and a small file is several pieces.
-            yield bytes(batch)
-            batch.clear()
-    yield bytes(batch)
+    return batched(_zipped(blobs, session_id, snapshot))
 
 
 def _zipped(blobs: Blobs, session_id: str, snapshot: Snapshot) -> Iterator[bytes]:

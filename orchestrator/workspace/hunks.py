@@ -6,18 +6,20 @@ from difflib import Match, SequenceMatcher
 from itertools import accumulate
 
 FIRST_STEPS, STEPS_PER_LINE = 5_000_000, 50
+CONTEXT_LINES = 3
 
 
 class Differ:
     """One for a whole patch. Past its budget a hunk replaces more lines than it has to, and still applies."""
 
-    def __init__(self) -> None:
+    def __init__(self, context: int = CONTEXT_LINES) -> None:
         self.steps_left = FIRST_STEPS
+        self._context = context
 
     def hunks(self, old: bytes, new: bytes) -> Iterator[bytes]:
         before, after = io.BytesIO(old).readlines(), io.BytesIO(new).readlines()
         self.steps_left += STEPS_PER_LINE * (len(before) + len(after))
-        for group in _Matcher(self, before, after).get_grouped_opcodes():
+        for group in _Matcher(self, before, after).get_grouped_opcodes(self._context):
             yield b"@@ -%s +%s @@\n" % (_range(group[0][1], group[-1][2]), _range(group[0][3], group[-1][4]))
             for tag, start, end, new_start, new_end in group:
                 if tag == "equal":

@@ -5,7 +5,9 @@ import hashlib
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
+from orchestrator.workspace.batches import batched
 from orchestrator.workspace.changes import Change, git_mode
 from orchestrator.workspace.hunks import Differ
 from orchestrator.workspace.manifest import Entry
@@ -13,7 +15,6 @@ from orchestrator.workspace.manifest import Entry
 Reader = Callable[[Entry], Iterator[bytes]]
 
 MAX_TEXT_LINES = 200_000
-BATCH_BYTES = 256 * 1024
 _NO_OBJECT = b"0" * 40
 _LINE_BYTES = 52  # Of a binary patch, before they are encoded.
 _LENGTH_MARKS = b" ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
@@ -21,17 +22,12 @@ _LENGTH_MARKS = b" ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
 def write(changes: Iterable[Change], read: Reader, max_text_bytes: int) -> Iterator[bytes]:
     """Blocks. A file that is larger than `max_text_bytes` goes in as binary, which is streamed."""
-    batch, differ = bytearray(), Differ()
-    for change in changes:
-        for piece in _file(_Side(read, change.old), _Side(read, change.new), differ, max_text_bytes):
-            batch += piece
-            if len(batch) >= BATCH_BYTES:
-                yield bytes(batch)
-                batch.clear()
-    yield bytes(batch)
+    differ = Differ()
+    files = (_file(Side(read, old), Side(read, new), differ, max_text_bytes) for old, new in changes)
+    return batched(chain.from_iterable(files))
 
 
-class _Side:
+class Side:
     def __init__(self, read: Reader, entry: Entry | None) -> None:
         self.entry = entry
         self.size = (entry.size if entry.has_content else len(entry.target)) if entry else 0
@@ -51,7 +47,7 @@ class _Side:
         return digest.hexdigest().encode() if self.entry else _NO_OBJECT
 
 
-def _file(before: _Side, after: _Side, differ: Differ, max_text_bytes: int) -> Iterator[bytes]:
+def _file(before: Side, after: Side, differ: Differ, max_text_bytes: int) -> Iterator[bytes]:
     old, new = before.entry, after.entry
     first, last = old or new, new or old
     assert first and last
@@ -81,7 +77,7 @@ def _file(before: _Side, after: _Side, differ: Differ, max_text_bytes: int) -> I
         yield b"".join(differ.hunks(old_text, new_text))
 
 
-def _literal(side: _Side) -> Iterator[bytes]:
+def _literal(side: Side) -> Iterator[bytes]:
     yield b"literal %d\n" % side.size
     compressor, rest = zlib.compressobj(1), b""
     for chunk in side.read():

@@ -141,7 +141,7 @@ def test_every_route_has_its_bodies_described():
     for name, operation in operations.items():
         answers = [answer["content"] for answer in operation["responses"].values() if "content" in answer]
         assert answers and all(content.get("application/json") != {} for content in answers), name
-    keyless = {"discover", "view_share", "download_shared_file", "check_liveness", "check_readiness"}
+    keyless = {"discover", "view_share", "download_shared_file", "render_for_link", "check_liveness", "check_readiness"}
     keyless |= {"list_sign_in_providers", "start_browser_sign_in", "start_device_sign_in", "finish_sign_in"}
     keyless |= {"read_shared_transcript"}
     assert {name for name, operation in operations.items() if "security" not in operation} == keyless
@@ -201,6 +201,9 @@ def test_every_operation_answers_as_described(start_server):
         call("finish_sign_in", 401, json={"provider": "none", "flow": "none"})
         for name in ("exchange_token", "sign_out"):
             call(name, 400)
+        text = '# a\n2. [b](c "d") ![e](f)\n\n|g|\n|-:|\n\n```py\nif 1: pass\n```'
+        for name in ("render_texts", "render_for_link"):
+            call(name, json={"texts": [{"text": text}, {"text": "# h", "filename": "a.py"}]})
         call("write_workspace_file", json={"content": "changed"})
         chat = {"model": "claude-code", "messages": [{"role": "user", "content": "say a"}]}
         call("create_chat_completion", json=chat)

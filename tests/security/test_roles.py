@@ -140,6 +140,7 @@ TABLE = {
     f"GET {SESSION}/turns": Row(READ),
     f"GET {SESSION}/transcript": Row(READ),
     f"GET {SESSION}/diff": Row(READ),
+    f"GET {SESSION}/changes": Row(READ),
     f"GET {SESSION}/workspace": Row(READ),
     f"GET {SESSION}/workspace/{{path:path}}": Row(READ),
     f"GET {SESSION}/files": Row(READ),
@@ -166,6 +167,8 @@ TABLE = {
     "GET /v1/shares/{share_id}": Row(LINK),
     "GET /v1/shares/{share_id}/transcript": Row(LINK),
     "GET /v1/shares/{share_id}/files/{file_id}/content": Row(LINK),
+    "POST /v1/shares/{share_id}/render": Row(LINK, {"json": {"texts": []}}, spare=False),
+    "POST /v1/render": Row(ANY_ROLE, {"json": {"texts": []}}),
     # Files
     "POST /v1/files": Row(USE, {"files": {"file": ("a", b"a")}}),
     "GET /v1/files": [Row(UPLOADER, lists="upload_id"), Row(UPLOADER, {"params": {"after": "<upload_id>"}})],

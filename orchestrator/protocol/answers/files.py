@@ -1,4 +1,4 @@
-"""Uploads, artifacts and a workspace's tree."""
+"""Uploads, artifacts, and a workspace's tree and changes."""
 
 from typing import Annotated, Literal, NotRequired, Required
 
@@ -52,3 +52,28 @@ class WorkspaceEntry(TypedDict):
 
 class Workspace(TypedDict):
     entries: Many[WorkspaceEntry]
+
+
+class FileVersion(TypedDict):
+    path: str
+    mode: Annotated[str, Field(description="As git has it: 100644, 100755 for a program, or 120000 for a link.")]
+    bytes: Count
+
+
+class FileChange(TypedDict):
+    old: FileVersion | None
+    new: FileVersion | None
+    added: Count
+    removed: Count
+    hunks: Annotated[str, Field(description="Of a unified diff. A byte that is not UTF-8 is U+FFFD.")]
+    left_out: NotRequired[
+        Annotated[
+            Literal["binary", "too_large", "long"],
+            Field(description="Why it has no hunks. Those of a long one are given when it is asked for by `path`."),
+        ]
+    ]
+
+
+class Changes(TypedDict):
+    total: Annotated[Count, Field(description="Of the files on all pages.")]
+    files: Many[FileChange]
