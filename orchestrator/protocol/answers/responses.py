@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field, Json, with_config
 from typing_extensions import TypedDict
 
 from orchestrator.protocol.answers.common import Count, Problem, Seconds, Status
-from orchestrator.protocol.answers.items import Citation, OutputItem, TextPart
+from orchestrator.protocol.answers.items import Citation, Denial, OutputItem, TextPart
 from orchestrator.settings.providers import Effort
 
 Empty = Annotated[list[Any], Field(max_length=0)]
@@ -18,13 +18,6 @@ class Check(TypedDict):
     exit_code: int | None
     output: str
     output_truncated: bool
-
-
-class Denial(TypedDict, total=False):
-    kind: str
-    target: str
-    reason: str
-    allow_with: str
 
 
 class LeftOut(TypedDict, total=False):
