@@ -50,6 +50,7 @@ async def upload_file(
             user=caller.user,
             filename=upload.filename,
             purpose=upload.purpose,
+            media_type=upload.media_type,
             size=draft.size,
             blob=draft.name,
             created_at=int(time.time()),

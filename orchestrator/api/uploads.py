@@ -1,6 +1,7 @@
 """Reads a multipart upload straight into a blob, so that its size costs no memory and no temporary file."""
 
 import asyncio
+import re
 from typing import Annotated, NotRequired
 
 from fastapi import Request
@@ -20,6 +21,7 @@ from orchestrator.store.blobs import CHUNK_BYTES, Draft
 FORM_OVERHEAD_BYTES = 64 * 1024
 MAX_PURPOSE_BYTES = 100
 DEFAULT_PURPOSE = "user_data"
+_MEDIA_TYPE = re.compile(r"[a-z0-9!#$&^_.+-]{1,127}/[a-z0-9!#$&^_.+-]{1,127}")
 
 
 class UploadForm(TypedDict):
@@ -30,6 +32,7 @@ class UploadForm(TypedDict):
 class Upload:
     def __init__(self, draft: Draft, max_bytes: int) -> None:
         self.filename = ""
+        self.media_type: str | None = None
         self._draft = draft
         self._max_bytes = max_bytes
         self._too_large = too_large("An upload", max_bytes, "upload_bytes")
@@ -86,9 +89,7 @@ class Upload:
         )
 
     def _begin_part(self) -> None:
-        name = b"content-disposition"
-        values = [line[len(name) :] for line in bytes(self._headers).split(b"\n") if line.lower().startswith(name)]
-        options = parse_options_header(values[0] if values else None)[1]
+        options = parse_options_header(self._header(b"content-disposition"))[1]
         self._field = options.get(b"name", b"")
         if self._field == b"file":
             if self.filename:
@@ -97,6 +98,13 @@ class Upload:
             self.filename = plain_name(
                 options.get(b"filename", b"").decode(errors="replace").replace("%22", '"'), "file"
             )
+            declared = parse_options_header(self._header(b"content-type"))[0].decode(errors="replace").lower()
+            if _MEDIA_TYPE.fullmatch(declared) and declared != "application/octet-stream":
+                self.media_type = declared
+
+    def _header(self, name: bytes) -> bytes | None:
+        lines = bytes(self._headers).split(b"\n")
+        return next((line[len(name) :] for line in lines if line.lower().startswith(name)), None)
 
     def _add_data(self, data: bytes, start: int, end: int) -> None:
         if self._field == b"file":

@@ -4,7 +4,7 @@ from sqlalchemy import delete
 from sqlmodel import col, select
 
 from orchestrator.store.database import Transaction
-from orchestrator.store.erasure import ROWS_AT_ONCE, erase_upload
+from orchestrator.store.erasure import erase_upload
 from orchestrator.store.tables import FileRow
 
 PURPOSE = "fumehood_attachment"
@@ -20,4 +20,4 @@ def erase_if_waiting(tx: Transaction, file_id: str) -> bool:
 
 
 def waiting_since(tx: Transaction, cutoff: float) -> list[str]:
-    return list(tx.exec(select(FileRow.id).where(_WAITING, FileRow.created_at < cutoff).limit(ROWS_AT_ONCE)))
+    return list(tx.exec(select(FileRow.id).where(_WAITING, FileRow.created_at < cutoff)))

@@ -159,3 +159,11 @@ def test_an_attachment_that_no_task_takes_is_deleted_after_a_day(strict):
         new = attachment(client, "a", b"a")
         eventually(lambda: not (strict.data / "blobs" / old["file_id"]).exists())
         assert {file["id"] for file in ok(client.get("/v1/files"))["data"]} == {other["file_id"], new["file_id"]}
+
+
+def test_an_upload_keeps_the_type_that_it_declares(strict):
+    with strict.client() as client:
+        for declared, kept in (("Text/CSV; charset=x", "text/csv"), ("application/octet-stream", None), ("a b", None)):
+            file = ok(client.post("/v1/files", files={"file": ("a", b"a", declared)}))
+            assert strict.query("SELECT media_type FROM files WHERE id = ?", file["id"]) == [(kept,)]
+            ok(client.delete(f"/v1/files/{file['id']}"))
