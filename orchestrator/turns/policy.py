@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 
-from orchestrator.adapters.interface import Overheard
 from orchestrator.approvals.desk import Desk
 from orchestrator.approvals.ledger import Ledger
 from orchestrator.gateway.interface import (
@@ -22,9 +21,8 @@ from orchestrator.gateway.interface import (
 )
 from orchestrator.gateway.prices import Prices
 from orchestrator.pool import failures
-from orchestrator.pool.cli import CliError
 from orchestrator.protocol.ids import new_id
-from orchestrator.protocol.response import Ending, failed, incomplete
+from orchestrator.protocol.response import Ending, incomplete
 from orchestrator.settings.section import Wire
 from orchestrator.settings.server import Settings
 from orchestrator.tenants.keyring import Keyring
@@ -77,7 +75,7 @@ class TurnPolicy:
 
     @property
     def wire(self) -> Wire:
-        return self._output.profile.wire or "chat"  # With none, it only shapes the refusal of a model call.
+        return self._output.profile.wire
 
     @property
     def deadline(self) -> float:
@@ -116,12 +114,6 @@ class TurnPolicy:
             self._last_was_cut = True
         if not self.stopped.is_set():
             await self._output.show_refusals(body)
-
-    async def overheard(self, fact: Overheard) -> None:
-        try:
-            await self._output.overhear(fact)
-        except CliError as error:
-            self.stop(failed(str(error)))
 
     async def reserve(self, input: Input, output_tokens: int | None, minimum_output: int) -> Reservation:
         await self.approvals.all_decided()  # Also when the tool that asked has given up.
