@@ -64,6 +64,7 @@ class HarnessConfig(BaseModel):
     git_identity: GitIdentity = GitIdentity()
     project_instructions: bool = True
     approvals: list[ApprovalRule] = []
+    warnings: list[dict[str, str]] = []  # What was saved, and will not work as it seems meant to.
 
     @property
     def bundles(self) -> dict[str, int]:
@@ -110,5 +111,6 @@ def harness_json(row: HarnessRow, base_label: str, base_model: str) -> Json:
         "fumehood_git_identity": config.git_identity.model_dump(),
         "fumehood_project_instructions": config.project_instructions,
         "fumehood_approvals": [rule.model_dump() for rule in config.approvals],
+        **({"fumehood_warnings": config.warnings} if config.warnings else {}),
         "createdAt": row.created_at_ms,
     }
