@@ -137,7 +137,7 @@ class PendingTurn:
             for part in (item, *item.get("content", ())):
                 part.update({key: redact(part[key]) for key in ("text", "note", "answer") if key in part})
         changes = {
-            "title": session.title or (sessions.title_of(text) if is_stored else ""),
+            **({} if session.title or not is_stored else {"title": sessions.title_of(text)}),
             "unstored_since": session.unstored_since or (None if is_stored else plan.response["created_at"]),
             "status": "in_progress",
             "updated_at": plan.response["created_at"],
