@@ -1,6 +1,7 @@
 """Reads a turn's CLI: its lines become the response's events, which are stored before they are acknowledged."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -8,7 +9,7 @@ from orchestrator.adapters import refusals
 from orchestrator.adapters.interface import Message, Prompt
 from orchestrator.pool.cli import Cli, CliError
 from orchestrator.pool.live import LiveSandbox
-from orchestrator.protocol.assembler import STEER, message_text
+from orchestrator.protocol.assembler import DENIALS, STEER, message_text
 from orchestrator.protocol.events import (
     AgentEvent,
     Joined,
@@ -128,7 +129,7 @@ class Output:
 
     def _show(self, event: TextDelta | TextDone | TextAbandoned | ToolCall | ToolResult) -> None:
         for redacted in self._live.access.redactor.event(event):
-            self._journal.assembler.feed(redacted)
+            self._journal.assembler.feed(redacted, time.time(), self._progress.metadata.get(DENIALS, ()))
 
     def show_steer(self, steer_id: str, *, has_joined: bool) -> None:
         row = self._journal.steers[steer_id]

@@ -21,6 +21,7 @@ from orchestrator.gateway.interface import (
 )
 from orchestrator.gateway.prices import Prices
 from orchestrator.pool import failures
+from orchestrator.protocol.assembler import DENIALS
 from orchestrator.protocol.ids import new_id
 from orchestrator.protocol.response import Ending, incomplete
 from orchestrator.settings.section import Wire
@@ -208,7 +209,7 @@ class TurnPolicy:
     def decided(self, decision: Decision) -> None:
         self._count_decision()
         if not decision.allowed:
-            denials = self._progress.metadata.setdefault("fumehood_denials", [])
+            denials = self._progress.metadata.setdefault(DENIALS, [])
             denial = {
                 "kind": decision.kind,
                 "target": self._output.redact(decision.target)[:300],
