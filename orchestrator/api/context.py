@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from orchestrator.environments.lifecycle import Environments
 from orchestrator.harnesses.catalog import Catalog
 from orchestrator.harnesses.registry import Harnesses
+from orchestrator.memories.service import Memories
 from orchestrator.pool.pool import Pool
 from orchestrator.sandbox.engine import Engine
 from orchestrator.sessions.claims import Claims
@@ -39,3 +40,4 @@ class Parts:
     eraser: Eraser
     admission: Admission
     environments: Environments
+    memories: Memories

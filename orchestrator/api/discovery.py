@@ -16,11 +16,11 @@ router = APIRouter(tags=["discovery"], route_class=Route)
 SOFTWARE_VERSION = version("fumehood")
 _OFFERED = """
     streaming sessions cancellation files_input files_output session_listing harness_management session_sharing
-    idempotency harness_idempotency input_history input_requests resume session_branching plugins environments
+    idempotency harness_idempotency input_history input_requests resume session_branching plugins environments memories
     fumehood_repository fumehood_check fumehood_workspace fumehood_users fumehood_approvals fumehood_costs
     fumehood_typed_answers fumehood_queue fumehood_webhooks fumehood_steering fumehood_inside fumehood_chat
 """
-_NOT_OFFERED = "harness_retirement memories"
+_NOT_OFFERED = "harness_retirement"
 
 
 @router.get("/v1/uhp")

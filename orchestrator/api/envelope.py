@@ -27,7 +27,7 @@ from orchestrator.store.database import StoreUnavailable
 log = structlog.get_logger()
 
 VERSIONS = ("2026-10-19", "2026-10-04", "2026-09-28", "2026-09-12", "2026-08-11")
-_METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 _DEFAULT_HEADERS = {
     "x-content-type-options": "nosniff",
     "x-frame-options": "DENY",
@@ -64,14 +64,18 @@ def _is_served(request: Request, method: str) -> bool:
     return any(route.matches({**request.scope, "method": method})[0] == Match.FULL for route in request.app.routes)
 
 
+def invalid_parameter(error: RequestValidationError) -> UhpError:
+    problem = error.errors()[0]
+    return invalid(str(problem["loc"][-1]), f"{problem['loc'][-1]} is not valid: {problem['msg'].lower()}.")
+
+
 def _as_refusal(error: Exception, correlation_id: str) -> UhpError:
     detail = {"correlation_id": correlation_id}
     match error:
         case UhpError():
             return error
         case RequestValidationError():
-            problem = error.errors()[0]
-            return invalid(str(problem["loc"][-1]), f"{problem['loc'][-1]} is not valid: {problem['msg'].lower()}.")
+            return invalid_parameter(error)
         case HTTPException(status_code=405):
             return UhpError("fumehood_method_not_allowed", "This path does not take that method.")
         case HTTPException():

@@ -7,6 +7,7 @@ from fastapi import Depends, Request
 from orchestrator.api import callers
 from orchestrator.environments import lifecycle
 from orchestrator.harnesses import catalog, registry
+from orchestrator.memories import service
 from orchestrator.pool import pool
 from orchestrator.sessions import claims, eraser
 from orchestrator.settings import server
@@ -32,6 +33,7 @@ Environments = Annotated[lifecycle.Environments, _provided("environments")]
 Eraser = Annotated[eraser.Eraser, _provided("eraser")]
 Harnesses = Annotated[registry.Harnesses, _provided("harnesses")]
 Keyring = Annotated[keyring.Keyring, _provided("keyring")]
+Memories = Annotated[service.Memories, _provided("memories")]
 Metrics = Annotated[metrics.Metrics, _provided("metrics")]
 Pool = Annotated[pool.Pool, _provided("pool")]
 Runner = Annotated[runner.Runner, _provided("runner")]

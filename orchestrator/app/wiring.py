@@ -21,6 +21,7 @@ from orchestrator.harnesses import upkeep
 from orchestrator.harnesses.blueprints import Blueprints
 from orchestrator.harnesses.catalog import Catalog
 from orchestrator.harnesses.registry import Harnesses
+from orchestrator.memories.service import Memories
 from orchestrator.pool.capacity import Capacity
 from orchestrator.pool.lifecycle import Lifecycle
 from orchestrator.pool.live import LiveSandbox
@@ -39,7 +40,7 @@ from orchestrator.settings.server import Settings
 from orchestrator.settings.source import SettingsSource
 from orchestrator.settings.tenants import DEFAULT_TENANT, TenantSettings
 from orchestrator.sign_in.sign_ins import SignIns
-from orchestrator.store import attempts, sandboxes, turns
+from orchestrator.store import attempts, memory_erasure, sandboxes, turns
 from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.site import Store
 from orchestrator.tenants.audit import Audit
@@ -100,6 +101,7 @@ async def assemble(
     blueprints = Blueprints(settings, store.blobs, catalog, authority)
     jobs = Jobs(settings, store.blobs, accounts, catalog, pool, authority, keyring, audit)
     environments = Environments(store, accounts, jobs)
+    memories = Memories(settings, store, accounts)
     claims = Claims(store, pool, settings.lease_seconds)
     eraser, runner = Eraser(store, pool, claims), Runner(settings, store, audit, keyring, claims)
     planner = Planner(settings, store, catalog, harnesses, blueprints, scripted)
@@ -156,11 +158,12 @@ async def assemble(
                 repeat(
                     SWEEP_EVERY_ROUNDS * settings.reconcile_seconds, partial(sweep, store, pool, claims, started_at)
                 ),
+                repeat(SWEEP_EVERY_ROUNDS * settings.reconcile_seconds, partial(memory_erasure.tidy, store)),
             )
             tasks = [group.create_task(chore) for chore in chores]
             yield Parts(
                 settings, store, engine, audit, accounts, keyring, sign_ins, metrics,
-                catalog, harnesses, pool, runner, claims, eraser, admission, environments,
+                catalog, harnesses, pool, runner, claims, eraser, admission, environments, memories,
             )  # fmt: skip
             for task in tasks:
                 task.cancel()

@@ -7,9 +7,11 @@ STATUS_BY_CODE = {
     for status, codes in {
         400: "invalid_input unsupported_protocol_version",
         401: "missing_credential invalid_credential",
-        403: "insufficient_scope fumehood_repository_refused fumehood_other_person_required fumehood_webhook_refused",
+        403: "insufficient_scope fumehood_repository_refused fumehood_other_person_required fumehood_webhook_refused "
+        "memory_forbidden",
         404: "harness_not_found response_not_found session_not_found file_not_found session_expired plugin_not_found "
-        "environment_not_found fumehood_not_found fumehood_links_off",
+        "environment_not_found memory_not_found memory_record_not_found fumehood_not_found fumehood_links_off "
+        "memories_not_attached",
         405: "fumehood_method_not_allowed",
         409: "harness_mismatch session_busy idempotency_key_reused input_not_pending resume_not_pending "
         "branch_unavailable plugin_conflict environment_not_ready environment_busy environment_exists "
@@ -20,7 +22,8 @@ STATUS_BY_CODE = {
         413: "file_too_large",
         416: "fumehood_range_not_satisfiable",
         422: "model_unavailable model_not_available unsupported_base input_response_invalid plugin_invalid "
-        "unsupported_plugin_schema unsupported_transport environment_invalid fumehood_price_unknown",
+        "unsupported_plugin_schema unsupported_transport environment_invalid fumehood_price_unknown "
+        "memory_invalid memory_unsupported",
         424: "fumehood_webhook_failed",
         429: "rate_limited quota_exhausted",
         500: "fumehood_internal_error",

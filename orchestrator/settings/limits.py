@@ -40,4 +40,15 @@ class Limits(Section):
     render_seconds: PositiveInt = 4
     ignore_steps: PositiveInt = 30_000_000
     citations: PositiveInt = 100
+    memories: PositiveInt = 10_000
+    memory_depth: int = Field(default=16, ge=1, le=100)
+    memory_grants: PositiveInt = 1000
+    memory_record_bytes: Size = ByteSize(64 * KIB)
+    memory_request_bytes: Size = ByteSize(256 * KIB)
+    memory_answer_bytes: Size = ByteSize(4 * MIB)
+    memory_open_facts: PositiveInt = 32
+    memory_scope: PositiveInt = 200
+    memory_search_matches: int = Field(default=100, ge=1, le=10_000)
+    memory_graph_nodes: PositiveInt = 1000
+    memory_prime_tokens: int = Field(default=2000, ge=0)
     min_free_disk_bytes: Size = ByteSize(256 * MIB)

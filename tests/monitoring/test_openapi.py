@@ -130,7 +130,22 @@ def make_objects(call):
     [file] = call("list_artifacts")["files"]
     ids |= {"file_id": file["id"], "container_id": file["container_id"], "share_id": call("share_session")["id"]}
     ids |= {"user": "dev-1", "port": "9", "delivery_id": call("list_webhook_deliveries")["data"][0]["id"]}
+    make_memory(call, upload)
     return upload
+
+
+def make_memory(call, upload):
+    ids, parent = call.ids, call("create_memory", json={"name": "Team"})["id"]
+    ids["memory_id"] = call("create_memory", json={"name": "Notes", "parent_id": parent})["id"]
+    ids["grant_id"] = call("create_grant", json={"principal": "group:everyone", "privileges": ["write"]})["id"]
+    [episode] = call("observe", json={"episodes": [{"content": "Tea.", "time": {"valid_from": "2024-01-01"}}]})["data"]
+    record = {
+        "title": "Tea",
+        "content": [{"type": "file", "file": {"id": upload}}],
+        "attributes": {"standing": True, "holds": "one"},
+        "references": [{"rel": "contradicts", "record_id": each} for each in (episode["id"], "none")],
+    }
+    ids |= {"record_id": call("remember", json=record)["id"], "index": "0"}
 
 
 def test_every_route_has_its_bodies_described():
@@ -183,8 +198,8 @@ def components():
 
 def test_a_wrong_method_is_told_the_described_ones(client):
     for path, methods in ok(client.get("/openapi.json"))["paths"].items():
-        if not path.endswith(("/environments/runtimes", "/files/archive")):  # Also a possible id, and a file's name.
-            allowed = client.patch(re.sub(r"{\w+}", "1", path)).headers["allow"]
+        if not path.endswith(("/runtimes", "/providers", "/types", "/files/archive")):  # Also ids, and a file's name.
+            allowed = client.options(re.sub(r"{\w+}", "1", path)).headers["allow"]
             assert set(allowed.lower().split(", ")) == set(methods), path
 
 
@@ -238,12 +253,21 @@ def test_every_operation_answers_as_described(start_server):
             zipped.writestr("b.txt", "hi")
         call("import_source", content=archive.getvalue())
         call("activate_version")
+        call("update_memory", json=call("read_memory"))
+        call("revise_record", json={"title": "Green tea"})
+        call("update_harness_memories", json={"default_memory_id": call.ids["memory_id"]})
+        call("recall", json={"text": "green", "filters": {"field": "type", "op": "eq", "value": "fact"}})
+        call("read_graph")
+        call("erase_records", json={"record_ids": ["none"]})
         for name in sorted(call.unseen):
             if call.operations[name][0] == "get":
                 call(name)
         call.ids["file_id"] = upload
         for name in [
             "delete_workspace_file",
+            "forget_record",
+            "revoke_grant",
+            "delete_memory",
             "delete_webhook",
             "cancel_session",
             "revoke_share",

@@ -10,7 +10,7 @@ from tests.support.client import ok, refusal
 
 VERSIONS = ["2026-10-19", "2026-10-04", "2026-09-28", "2026-09-12", "2026-08-11"]
 OFFERED = """streaming sessions cancellation files_input files_output session_listing harness_management session_sharing
-idempotency harness_idempotency input_history input_requests resume session_branching plugins
+idempotency harness_idempotency input_history input_requests resume session_branching plugins memories
 fumehood_users fumehood_approvals fumehood_chat"""
 PUBLIC = r"GET /v1/(uhp|shares/.*|sign-in)|POST /v1/(sign-in/(browser|device|finish)|shares/.*)"
 
@@ -26,7 +26,7 @@ def test_discovery_needs_no_key_and_lists_every_capability(client):
     assert (found["versions"], found["default_version"]) == (VERSIONS, VERSIONS[0])
     capabilities = found["capabilities"]
     assert all(capabilities[name] is True for name in OFFERED.split())
-    assert all(type(capabilities[name]) is bool for name in ("harness_retirement", "environments", "memories"))
+    assert all(type(capabilities[name]) is bool for name in ("harness_retirement", "environments"))
     assert found["plugin_schemas"] == ["https://agent-plugins.org/schemas/1.0.0/plugin.schema.json"]
 
 
@@ -69,7 +69,7 @@ def test_unknown_paths_and_methods_get_the_envelope(client):
     for path in ("/v1/nowhere", "/v1/harnesses/", "/v2/uhp"):
         refusal(client.get(path), 404, "fumehood_not_found")
     for _, path in API_ROUTES:
-        refusal(client.request("PATCH", filled(path)), 405, "fumehood_method_not_allowed")
+        refusal(client.request("OPTIONS", filled(path)), 405, "fumehood_method_not_allowed")
 
 
 def test_each_base_has_a_harness_and_an_available_default_model(client):

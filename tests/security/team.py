@@ -9,6 +9,7 @@ from functools import cache
 from orchestrator.store.site import Store
 from orchestrator.store.tables.approvals import ApprovalRow
 from orchestrator.tenants import keys
+from tests.memories.site import Memory
 from tests.protocol.checks import SKILL, citations, plugin, upload
 from tests.support.client import Client, ok, session_of
 from tests.support.environments import Environment
@@ -83,6 +84,8 @@ class Team:
                 return ids | {"upload_id": ok(upload(self.as_owner(owner), "a", b"private"))["id"]}
             case "webhook_id":
                 return ids | {"webhook_id": ok(self.as_owner(owner).post("/v1/webhook_endpoints", json=HOOK))["id"]}
+            case "memory_id":
+                return ids | self._new_memory(owner, ids)
             case "harness_id":
                 return ids | {"harness_id": self.admin_of(owner).new_harness("claude-code")}
             case "environment_id":
@@ -113,7 +116,13 @@ class Team:
             "webhook_id": webhook,
             "delivery_id": ok(client.get(f"/v1/webhook_endpoints/{webhook}/deliveries"))["data"][0]["id"],
         }
-        return ids | {"approval_id": add_approval(self.server, ids, *OWNERS[owner])}
+        return ids | self._new_memory(owner, ids) | {"approval_id": add_approval(self.server, ids, *OWNERS[owner])}
+
+    def _new_memory(self, owner, ids):
+        memory = Memory.new(self.as_owner(owner))
+        record = memory.remember([{"type": "file", "file": {"id": ids["upload_id"]}}])
+        grant = memory.grant(ids["user"], "read")
+        return {"memory_id": memory.id, "record_id": record["id"], "grant_id": grant["id"], "index": 0}
 
     def _of_tenant(self, tenant):
         admin, user = self.client(None, None, tenant), f"only-in-{tenant}"

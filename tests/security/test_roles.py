@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from orchestrator.api.application import ROUTERS
+from orchestrator.api.memory_records import UNSUPPORTED
 from tests.protocol.checks import ROUTES, message, nonce
 from tests.security.team import HASH, HOOK, OWNERS, WEBHOOKS, Team
 from tests.support.client import ok
@@ -80,6 +81,8 @@ def add_collaborator(client, ids):
 SESSION, RESPONSE = "/v1/sessions/{session_id}", "/v1/responses/{response_id}"
 HARNESS, ENVIRONMENT = "/v1/harnesses/{harness_id}", "/v1/environments/{environment_id}"
 CONTAINER, WEBHOOK = "/v1/containers/{container_id}", "/v1/webhook_endpoints/{webhook_id}"
+MEMORY = "/v1/memories/{memory_id}"
+MEMORY_RECORD = f"{MEMORY}/records/{{record_id}}"
 # With these a GET is a WebSocket's handshake.
 HANDSHAKE = {
     "connection": "upgrade",
@@ -210,6 +213,32 @@ TABLE = {
     f"DELETE {ENVIRONMENT}/files/{{path:path}}": Row(ADMIN),
     f"POST {ENVIRONMENT}/directories": Row(ADMIN, {"json": {"path": "folder"}}),
     f"POST {ENVIRONMENT}/import": Row(ADMIN, {"content": b""}, status=422),
+    # Memories. What a grant changes is in tests/memories.
+    "GET /v1/memories/providers": Row(USE),
+    "GET /v1/memories/types": Row(USE),
+    "GET /v1/memories": Row(UPLOADER, {"params": {"limit": 1000}}, lists="memory_id"),
+    "POST /v1/memories": Row(UPLOADER, {"json": {"name": "a", "parent_id": "<memory_id>"}}),
+    f"GET {MEMORY}": Row(UPLOADER),
+    f"PUT {MEMORY}": Row(UPLOADER, {"json": {"name": "<nonce>"}}, spare=False),
+    f"DELETE {MEMORY}": Row(UPLOADER),
+    f"GET {MEMORY}/grants": Row(UPLOADER),
+    f"POST {MEMORY}/grants": Row(UPLOADER, {"json": {"principal": "group:everyone", "privileges": ["read"]}}),
+    f"DELETE {MEMORY}/grants/{{grant_id}}": Row(UPLOADER),
+    f"POST {MEMORY}/records": Row(UPLOADER, {"json": {"content": "a"}}, spare=False),
+    f"GET {MEMORY}/records": Row(UPLOADER),
+    f"GET {MEMORY_RECORD}": Row(UPLOADER),
+    f"PATCH {MEMORY_RECORD}": Row(UPLOADER, {"json": {"title": "a"}}, spare=False),
+    f"DELETE {MEMORY_RECORD}": Row(UPLOADER),
+    f"GET {MEMORY_RECORD}/history": Row(UPLOADER),
+    f"GET {MEMORY_RECORD}/content/{{index}}": Row(UPLOADER),
+    f"POST {MEMORY}/observe": Row(UPLOADER, {"json": {"episodes": [{"content": "<nonce>"}]}}, spare=False),
+    f"POST {MEMORY}/erase": Row(UPLOADER, {"json": {"record_ids": ["<record_id>"]}}),
+    f"POST {MEMORY}/recall": Row(UPLOADER, {"json": {"text": "a"}}, spare=False),
+    f"POST {MEMORY}/graph": Row(UPLOADER, spare=False),
+    f"GET {MEMORY}/prime": Row(UPLOADER),
+    **{route.replace(" ", f" {MEMORY}"): Row(UPLOADER, status=422, spare=False) for route in UNSUPPORTED},
+    f"GET {HARNESS}/memories": Row(USE),
+    f"PUT {HARNESS}/memories": Row(ADMIN, {"json": {"observe": False}}, spare=False),
     # Webhooks
     "GET /v1/webhook_event_types": Row(USE),
     "POST /v1/webhook_endpoints": Row(USE, {"json": HOOK}),
@@ -342,6 +371,6 @@ def stored(server):
         "harnesses": "id, etag",
         "environments": "id, name, source",
         "builds": "environment_id, version",
-    } | dict.fromkeys(("collaborators", "users", "keys", "webhooks"), "*")
+    } | dict.fromkeys(("collaborators", "users", "keys", "webhooks", "memories", "memory_grants"), "*")
     with closing(sqlite3.connect(server.data / "fumehood.db", timeout=30)) as database:
         return [set(database.execute(f"SELECT {wanted} FROM {table}")) for table, wanted in columns.items()]

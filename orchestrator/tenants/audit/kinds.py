@@ -19,6 +19,7 @@ Kind = Literal[
     "command_end",
     "port_forwarded",
     "file_changed",
+    "memory_written",
     "sandbox_start",
     "sandbox_stop",
     "checkpoint_failed",
