@@ -69,8 +69,8 @@ async def create_chat_completion(
 
     async def afterwards(*, has_heard: bool) -> None:
         """To leave is to press stop, unless the client is coming back for the answer."""
-        if has_heard and (streams or (answer.has_ended and not caller.visit.ended_by)):
-            await attempt.close(caller)
+        is_answered = has_heard and (streams or (answer.has_ended and not caller.visit.ended_by))
+        await attempt.end(caller, is_answered=is_answered)
         if not answer.has_ended and not attempt.given_key:
             if may_return and not ((streams and has_heard) or caller.visit.ended_by):
                 await asyncio.wait([runner.closed], timeout=BACK_OFF_SECONDS)

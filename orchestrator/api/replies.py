@@ -39,7 +39,7 @@ class Reply(Response):
         self._writing = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        gone = asyncio.create_task(_disconnect(receive))
+        gone = asyncio.create_task(disconnect(receive))
         await asyncio.sleep(0)
         has_heard = not gone.done()
         tasks = (asyncio.create_task(self._write_parts(send)), gone)
@@ -78,6 +78,6 @@ async def _first_of(tasks: tuple[asyncio.Task[None], ...]) -> asyncio.Task[None]
     return next((task for task in tasks if task.done()), None)
 
 
-async def _disconnect(receive: Receive) -> None:
+async def disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass

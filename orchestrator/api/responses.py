@@ -61,9 +61,13 @@ async def create_response(
     journal = runner.journals.get(response_id)
     if journal is None:
         await _find(caller, response_id)
-    final = await wait_for_end(caller, runner, response_id) if waits and not streams else None
-    if attempt.number is not None and not await request.is_disconnected():
-        await attempt.close(caller)
+    is_answered = False
+    try:
+        with attempt.attended(caller):
+            final = await wait_for_end(caller, runner, response_id) if waits and not streams else None
+        is_answered = attempt.number is not None and not await request.is_disconnected()
+    finally:
+        await attempt.end(caller, is_answered=is_answered)
     if streams:
         return Reader(caller, runner).response_events(response_id, last_event_id + 1 if attempt.given_key else 0, form)
     if journal and not (waits or journal.events.final):

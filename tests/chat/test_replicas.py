@@ -1,5 +1,7 @@
 """A chat whose requests go to two servers in turn, on PostgreSQL."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import httpx
 import pytest
 
@@ -39,3 +41,16 @@ def test_a_chat_and_its_retries_go_to_either_replica(storage, start_server):
     assert len(servers[0].query("SELECT 1 FROM attempts")) == 3
     ok(there.delete(f"/v1/sessions/{session}"))
     eventually(lambda: not servers[0].query("SELECT 1 FROM attempts UNION SELECT 1 FROM chats"))
+
+
+def test_a_retry_with_no_number_gets_the_task_of_a_replica_that_has_just_died(storage, start_server):
+    site = storage.new_site() | {"api_key": "one-key-for-both-replicas", "lease_seconds": 3}
+    servers = start_server(**site), start_server(**site)
+    here, there = (Talk(server.client(site["api_key"]), headers={"x-stainless-retry-count": "0"}) for server in servers)
+    with ThreadPoolExecutor(1) as threads:
+        lost = threads.submit(here.say, text := "run sleep 5\nsay once")
+        eventually(lambda: servers[1].query("SELECT 1 FROM responses"))
+        servers[0].kill()
+        assert isinstance(lost.exception(), httpx.TransportError)
+    assert there.say(text) == "once"
+    assert len(servers[1].query("SELECT 1 FROM responses")) == 1

@@ -81,6 +81,23 @@ def test_the_retry_of_a_timeout_gets_the_first_task(sdk, server, route):
 
 
 @pytest.mark.parametrize("route", ["chat", "responses"])
+def test_a_loop_around_the_sdk_gets_the_first_task_and_equal_requests_their_own(sdk, server, route):
+    def ask(timeout=60):
+        once = sdk.with_options(timeout=timeout, max_retries=0)
+        if route == "chat":
+            return once.chat.completions.create(model=MODEL, messages=[user(text)]).id
+        return once.responses.create(model=MODEL, input=text).id
+
+    text = unique() + "stall 3\nsay once"
+    for _ in range(2):
+        with pytest.raises(openai.APITimeoutError):
+            ask(timeout=1)
+    with ThreadPoolExecutor(2) as threads:
+        assert len(set(threads.map(ask, [60, 60]))) == 2
+    assert runs(server, text) == ["completed"] * 2
+
+
+@pytest.mark.parametrize("route", ["chat", "responses"])
 def test_a_retry_never_gets_an_answer_that_has_been_given(client, server, route):
     def send(number):
         headers = {"x-stainless-retry-count": str(number)}

@@ -32,5 +32,6 @@ class AttemptRow(SQLModel, table=True):
     request: str = Field(index=True)
     number: int  # Of its latest attempt.
     sent_at: float = Field(index=True)
-    due_by: float = 0  # If that was refused, its client will have come back by then.
+    boot: int | None = None  # Of the replica that it came to. None if its client left with no answer.
+    due_by: float = 0  # If it was refused or its client left, that will have come back by then.
     answered_at: float | None = None  # To a client that was still connected.

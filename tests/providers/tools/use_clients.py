@@ -82,4 +82,37 @@ def agents_on_chat():
     return agents("chat")
 
 
+def loops():
+    """Each library's own retry loop, with the SDK's switched off, and a timeout shorter than the task."""
+    from agents import (
+        Agent,
+        ModelRetrySettings,
+        ModelSettings,
+        OpenAIResponsesModel,
+        Runner,
+        retry_policies,
+        set_tracing_disabled,
+    )
+    from langchain_openai import ChatOpenAI
+    from litellm import Router, completion
+    from openai import AsyncOpenAI
+
+    def said(name):
+        return [{"role": "user", "content": f"This is {name}'s loop.\nstall 3\nsay once"}]
+
+    hasty = {"base_url": url, "api_key": key, "timeout": 2, "max_retries": 0}
+    chat = ChatOpenAI(model=model, use_responses_api=False, **hasty).with_retry(stop_after_attempt=9)
+    route = {"model": f"openai/{model}", "api_base": url, "api_key": key, "timeout": 2}
+    router = Router([{"model_name": "agent", "litellm_params": route}], num_retries=9)
+    set_tracing_disabled(True)
+    settings = ModelSettings(retry=ModelRetrySettings(max_retries=9, policy=retry_policies.network_error()))
+    agent = Agent(name="Tester", model=OpenAIResponsesModel(model, AsyncOpenAI(**hasty)), model_settings=settings)
+    return [
+        chat.invoke(said("LangChain")).text,
+        completion(messages=said("LiteLLM"), num_retries=9, **route).choices[0].message.content,
+        router.completion("agent", said("the router")).choices[0].message.content,
+        Runner.run_sync(agent, said("the Agents SDK")).final_output,
+    ]
+
+
 print(json.dumps(globals()[library]()))

@@ -34,6 +34,7 @@ def _chats() -> None:
         sa.Column("request", sa.String(), nullable=False, index=True),
         sa.Column("number", sa.Integer(), nullable=False),
         sa.Column("sent_at", sa.Float(), nullable=False, index=True),
+        sa.Column("boot", sa.Integer(), nullable=True),
         sa.Column("due_by", sa.Float(), nullable=False),
         sa.Column("answered_at", sa.Float(), nullable=True),
     )
