@@ -6,6 +6,7 @@ import time
 from typing import Annotated, cast
 
 from fastapi import APIRouter, Depends, Request
+from msgspec.structs import replace
 
 from orchestrator.api import uses
 from orchestrator.api.bodies import JsonBody, JsonResponse, Takes, bounded, take_room_for_chunks
@@ -68,7 +69,7 @@ async def write_source_file(
 
     def change(files: source.Files) -> None:
         # A PUT has no mode, so a program that was imported stays one.
-        source.place(files, [entry._replace(path=name, mode=files.get(name, entry).mode)])
+        source.place(files, [replace(entry, path=name, mode=files.get(name, entry).mode)])
 
     await environments.sources.edit(caller, environment_id, change, (entry.pack, entry.size))
     return JsonResponse({"path": filename(name), "bytes": entry.size, "dir": False})

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from importlib import resources
 from itertools import chain
 
+from msgspec.structs import replace
 from pydantic import BaseModel, ValidationError
 
 from orchestrator.environments import source
@@ -107,4 +108,4 @@ def _unwrapped(entries: list[Entry]) -> list[Entry]:
     top = [entry for entry in entries if b"/" not in entry.path]
     if len(top) != 1 or top[0].kind != records.FOLDER:
         return entries
-    return [entry._replace(path=entry.path.partition(b"/")[2]) for entry in entries if entry is not top[0]]
+    return [replace(entry, path=entry.path.partition(b"/")[2]) for entry in entries if entry is not top[0]]

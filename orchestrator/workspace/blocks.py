@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from orchestrator.workspace.manifest import Entry, Piece, joined
 from sandbox_agent import records
 from sandbox_agent.link import Violation
@@ -60,7 +62,7 @@ def save(entry: Entry, held: Held, chunks: Iterable[bytes | None], write: Callab
         digests += digest
         size += len(block) if block else BLOCK_BYTES
     # Not SHA-256, which needs every byte, and under which a file of these digests would pass for this one.
-    entry = entry._replace(size=size, digest=hashlib.blake2s(digests).digest())
+    entry = replace(entry, size=size, digest=hashlib.blake2s(digests).digest())
     return Saved(entry.placed(_resolved(joined(runs), held.pieces)), bytes(digests), keeps_end)
 
 

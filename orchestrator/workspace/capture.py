@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Protocol
 
+from msgspec.structs import astuple, replace
+
 from orchestrator.protocol.redaction import Redactor
 from orchestrator.sandbox.client import Sandbox
 from orchestrator.sandbox.connection import Stream
@@ -176,8 +178,8 @@ class Capture:
             digest.update(chunk)
             self._write(draft, chunk)
         size = draft.size - start
-        new = entry._replace(
-            size=size, digest=digest.digest(), pack=draft.name if size else "", offset=start if size else 0
+        new = replace(
+            entry, size=size, digest=digest.digest(), pack=draft.name if size else "", offset=start if size else 0
         )
         kept = stored.setdefault(new.digest, new)
         if kept is not new and size:
@@ -225,7 +227,8 @@ async def scan(sandbox: Sandbox, tree: Tree) -> bytes:
 
 def _with_content(entry: Entry, content: Entry) -> Entry:
     # An entry that has not changed is shared with the last snapshot, since there may be a great many.
-    return content if entry[:5] == content[:5] else Entry(*entry[:5], *content[5:])
+    joined = Entry(*astuple(entry)[:5], *astuple(content)[5:])
+    return content if joined == content else joined
 
 
 def _all_sent(chunks: Iterable[bytes | None]) -> Iterator[bytes]:

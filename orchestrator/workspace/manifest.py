@@ -13,6 +13,8 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 from pydantic import BaseModel
 
 from orchestrator.store.blobs import Blobs, Draft
@@ -36,7 +38,9 @@ class Piece(NamedTuple):
     size: int
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True, order=True, gc=False):
+    """Hidden from the collector, which would stop the server while it walked the entries of every tree."""
+
     path: bytes
     kind: bytes
     mode: int
@@ -59,8 +63,8 @@ class Entry(NamedTuple):
     def placed(self, pieces: Iterable[Piece]) -> "Entry":
         first, *others = joined(pieces) or [Piece("", 0, 0)]
         if others:
-            return self._replace(pack="", offset=0, scattered=(first, *others))
-        return self._replace(pack=first.pack, offset=first.offset, scattered=())
+            return replace(self, pack="", offset=0, scattered=(first, *others))
+        return replace(self, pack=first.pack, offset=first.offset, scattered=())
 
 
 def joined(pieces: Iterable[Piece]) -> list[Piece]:
@@ -152,7 +156,7 @@ def _record(kind: bytes, path: bytes, size: int = 0, pack: int = 0, offset: int 
 
 
 def _encoded(entries: list[Entry], packs: Mapping[str, int]) -> Iterator[bytes]:
-    for path, kind, mode, mtime, target, size, digest, pack, offset, scattered in entries:
+    for path, kind, mode, mtime, target, size, digest, pack, offset, scattered in map(astuple, entries):
         place = (_IN_PIECES, len(scattered)) if scattered else (packs[pack] if size else 0, offset)
         yield _RECORD.pack(kind, mode, mtime, size, digest, *place, len(path), len(target)) + path + target
         for piece in scattered:
@@ -296,6 +300,6 @@ def copy(
                 places[entry.digest] = draft.name, draft.size
                 for chunk in content(blobs, source_id, entry):
                     draft.write(chunk)
-            entry = entry._replace(pack=places[entry.digest][0], offset=places[entry.digest][1], scattered=())
+            entry = replace(entry, pack=places[entry.digest][0], offset=places[entry.digest][1], scattered=())
         copied.append(entry)
     return copied
