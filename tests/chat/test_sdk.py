@@ -88,10 +88,10 @@ def test_a_loop_around_the_sdk_gets_the_first_task_and_equal_requests_their_own(
             return once.chat.completions.create(model=MODEL, messages=[user(text)]).id
         return once.responses.create(model=MODEL, input=text).id
 
-    text = unique() + "stall 3\nsay once"
-    for _ in range(2):
-        with pytest.raises(openai.APITimeoutError):
-            ask(timeout=1)
+    text = unique() + "stall 2\nsay once"
+    with pytest.raises(openai.APITimeoutError):
+        ask(timeout=1)
+    eventually(lambda: runs(server, text))
     with ThreadPoolExecutor(2) as threads:
         assert len(set(threads.map(ask, [60, 60]))) == 2
     assert runs(server, text) == ["completed"] * 2
