@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from orchestrator.api import uses
 from orchestrator.api.bodies import JsonBody, Takes
 from orchestrator.api.callers import MayDecide
-from orchestrator.api.listings import JsonStream, each, read
+from orchestrator.api.listings import Cursor, JsonStream, cursor_of, each, place_of, read
 from orchestrator.api.queries import refuse_unknown
 from orchestrator.api.routing import Route
 from orchestrator.approvals import life, views
@@ -45,23 +45,20 @@ async def list_approvals(
     response: Id = "",
     user: Annotated[UserName | None, Query(description="Who sent the task.")] = None,
     limit: Annotated[int, Query(ge=1, le=100)] = 20,
-    cursor: Annotated[str, Query(pattern=r"^([0-9]{1,19}\.[A-Za-z0-9_]{1,64})?$")] = "",
+    cursor: Cursor = "",
 ) -> JsonStream[ApprovalList]:
     """Newest first."""
     wanted = approvals.Filter(_STATES.get(state, (state,)), session, response, user or "")
-    created, _, last_id = cursor.partition(".")
-    before = (min(int(created), 2**63 - 1), last_id) if cursor else None
 
     def load(tx: Transaction, approval_id: str) -> list[Approval]:
         return [views.record(row)] if (row := approvals.get_if_within(tx, caller.reach, approval_id)) else []
 
     def page() -> ApprovalList:
-        found = read(caller, lambda tx: approvals.listing(tx, caller.reach, wanted, before, limit + 1))
-        next_cursor = "{}.{}".format(*found[limit - 1]) if len(found) > limit else None
+        found = read(caller, lambda tx: approvals.listing(tx, caller.reach, wanted, place_of(cursor), limit + 1))
         return {
             "object": "list",
             "data": each(caller, [id for _, id in found[:limit]], load),
-            "next_cursor": next_cursor,
+            "next_cursor": cursor_of(found[limit - 1] if len(found) > limit else None),
         }
 
     return JsonStream(caller, page)

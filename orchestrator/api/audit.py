@@ -16,6 +16,7 @@ from orchestrator.protocol.errors import UhpError
 from orchestrator.store import audit
 from orchestrator.store.database import Transaction
 from orchestrator.tenants.audit import tenant_chain
+from orchestrator.tenants.audit.kinds import KINDS
 from orchestrator.tenants.audit.proof import to_json
 from orchestrator.tenants.audit.search import Search
 
@@ -61,6 +62,7 @@ async def search_audit(
         "data": data,
         "has_more": bool(search.cursor),
         "next_cursor": search.cursor,
+        "kinds": list(KINDS),
     }
     return JsonStream(caller, lambda: page)
 

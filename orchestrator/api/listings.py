@@ -14,11 +14,13 @@ from orchestrator.api.callers import Caller
 from orchestrator.protocol import encoding
 from orchestrator.protocol.answers.common import Page, PageEnds
 from orchestrator.store.database import Transaction
+from orchestrator.store.listings import Place
 
 K = TypeVar("K")
 T = TypeVar("T")
 Item = TypeVar("Item", bound=Mapping[str, Any])
 PageSize = Annotated[int, Query(ge=1, le=1000)]
+Cursor = Annotated[str, Query(pattern=r"^([0-9]{1,19}\.[A-Za-z0-9_]{1,64})?$")]  # \w would take 3 MiB.
 
 
 class JsonStream(Response, Generic[T]):
@@ -81,6 +83,15 @@ def read(caller: Caller, query: Callable[[Transaction], T]) -> T:
 def each(caller: Caller, keys: Iterable[K], load: Callable[[Transaction, K], list[T]]) -> Iterator[list[T]]:
     """One short transaction for each key, so that none stays open while the client is waited for."""
     return (read(caller, lambda tx: load(tx, key)) for key in keys)  # noqa: B023
+
+
+def place_of(cursor: str) -> Place | None:
+    time, _, last_id = cursor.partition(".")
+    return (min(int(time), 2**63 - 1), last_id) if cursor else None
+
+
+def cursor_of(place: Place | None) -> str | None:
+    return "{}.{}".format(*place) if place else None
 
 
 def ends_of(ids: list[str]) -> PageEnds:

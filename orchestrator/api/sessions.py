@@ -1,23 +1,30 @@
 """Sessions and their turns."""
 
+import time
 from collections.abc import Iterator
 from typing import Annotated, cast
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query
+from pydantic import BaseModel, ConfigDict, Field
 
 from orchestrator.api import uses
-from orchestrator.api.bodies import JsonResponse
+from orchestrator.api.bodies import JsonBody, JsonResponse, Takes
 from orchestrator.api.callers import Caller, MayWork
-from orchestrator.api.listings import JsonStream, each, read
+from orchestrator.api.listings import Cursor, JsonStream, PageSize, cursor_of, place_of, read
+from orchestrator.api.queries import refuse_unknown
 from orchestrator.api.responses import cancel
 from orchestrator.api.routing import Route
+from orchestrator.api.turn_batches import each_turn
 from orchestrator.protocol.answers.common import Deleted, Status
 from orchestrator.protocol.answers.sessions import (
     BranchPoint,
+    QueuedTask,
+    QueueList,
     Session,
     SessionList,
     SessionOutline,
     SessionRepository,
+    SessionState,
     SessionStatus,
     ToolUse,
     Turn,
@@ -25,10 +32,11 @@ from orchestrator.protocol.answers.sessions import (
 )
 from orchestrator.protocol.assembler import steered_texts
 from orchestrator.protocol.ids import container_of
+from orchestrator.protocol.redaction import Redactor
 from orchestrator.protocol.response import answer_text, citations_of
 from orchestrator.protocol.validation import invalid
 from orchestrator.settings.people import Access
-from orchestrator.store import listings
+from orchestrator.store import erasure, listings, shares
 from orchestrator.store.database import Transaction
 from orchestrator.store.sessions import access_to, find_session
 from orchestrator.store.tables import ResponseRow, SessionRow
@@ -36,40 +44,85 @@ from orchestrator.tenants import users
 
 router = APIRouter(tags=["sessions"], route_class=Route)
 
-_BYTES_AT_ONCE = 256 * 1024
+SEARCH_SECONDS = 1
+
+
+class Renaming(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", str_strip_whitespace=True)
+
+    title: str = Field(max_length=200, pattern=r"^[^\x00]*$", description="If empty, it comes from a prompt again.")
 
 
 @router.get("/v1/sessions")
 async def list_sessions(
     caller: MayWork,
     limit: Annotated[int, Query(ge=1, le=100)] = 20,
-    cursor: Annotated[str, Query(pattern=r"^([0-9]{1,19}\.[A-Za-z0-9_]{1,64})?$")] = "",  # \w would take 3 MiB.
+    cursor: Cursor = "",
     harness: str = "",
     fumehood_user: str = "",
     fumehood_mine: bool = False,
+    fumehood_state: SessionState | None = None,
+    fumehood_search: Annotated[str, Query(max_length=200, description="Words of its title or its prompts.")] = "",
 ) -> JsonResponse[SessionList]:
-    """Newest first. `fumehood_user` keeps one owner's, and `fumehood_mine` the caller's: with no user, nobody's."""
+    """Newest first. `fumehood_user` keeps one owner's, and `fumehood_mine` the caller's: with no user, nobody's.
+
+    A page of a search may be short, or empty, and still have a `next_cursor`.
+    """
     if fumehood_user and fumehood_mine:
         raise invalid("fumehood_user", "fumehood_user cannot go with fumehood_mine.")
-    created, _, last_id = cursor.partition(".")
-    before = (min(int(created), 2**63 - 1), last_id) if cursor else None
+    found: list[Session] = []
+    place, deadline = place_of(cursor), time.monotonic() + SEARCH_SECONDS
 
-    def page(tx: Transaction) -> SessionList:
+    def step(tx: Transaction) -> tuple[list[Session], listings.Place | None]:
         owner = users.find(tx, caller.tenant, fumehood_user).name if fumehood_user else caller.user
-        wanted = listings.Wanted(harness, owner, bool(fumehood_user or fumehood_mine))
-        rows = listings.sessions(tx, caller.reach, wanted, before, limit + 1)
-        last = rows[limit - 1] if len(rows) > limit else None
-        next_cursor = f"{last.created_at_ns}.{last.id}" if last else None
-        return {"sessions": [_session_json(tx, caller, row) for row in rows[:limit]], "next_cursor": next_cursor}
+        by_owner = bool(fumehood_user or fumehood_mine)
+        wanted = listings.Wanted(harness, owner, by_owner, fumehood_state or "", fumehood_search)
+        rows, last = listings.sessions(tx, caller.reach, wanted, place, limit - len(found))
+        return _sessions_json(tx, caller, rows), last
 
-    return JsonResponse(await caller.read(page))
+    while True:
+        more, place = await caller.read(step)
+        found += more
+        if not place or len(found) == limit or time.monotonic() > deadline:
+            return JsonResponse({"sessions": found, "next_cursor": cursor_of(place)})
 
 
 @router.get("/v1/sessions/{session_id}")
 async def read_session(caller: MayWork, session_id: str) -> JsonResponse[Session]:
-    return JsonResponse(
-        await caller.read(lambda tx: _session_json(tx, caller, find_session(tx, caller.reach, session_id)))
-    )
+    [session] = await caller.read(lambda tx: _sessions_json(tx, caller, [find_session(tx, caller.reach, session_id)]))
+    return JsonResponse(session)
+
+
+@router.post("/v1/sessions/{session_id}")
+async def rename_session(
+    caller: MayWork, store: uses.Store, session_id: str, body: Annotated[JsonBody[Renaming], Depends(Takes(Renaming))]
+) -> JsonResponse[Session]:
+    """The title may quote the turns so far, so it lasts until one of those is deleted."""
+
+    def rename(tx: Transaction) -> Session:
+        row = locked_session(tx, caller, session_id)
+        row.title = " ".join(Redactor(store.unseal(row.sealed_answers).values()).text(title).split())
+        row.named_after = row.turns if row.title else None
+        erasure.retitle(tx, row)
+        caller.append(tx)
+        return _sessions_json(tx, caller, [row])[0]
+
+    await session_for(caller, session_id, "own")
+    async with body.read(caller) as wanted:
+        title = wanted.title
+    return JsonResponse(await caller.db.erase(rename))
+
+
+@router.get("/v1/queue", dependencies=[Depends(refuse_unknown)])
+async def list_queue(caller: MayWork, limit: PageSize = 100, cursor: Cursor = "") -> JsonStream[QueueList]:
+    """The tasks that wait for room, in the sessions that the caller may read. The longest waiting is first."""
+
+    def page(tx: Transaction) -> QueueList:
+        rows = listings.queued(tx, caller.reach, place_of(cursor), limit + 1)
+        next_cursor = cursor_of(rows[limit - 1][:2] if len(rows) > limit else None)
+        return {"object": "list", "data": list(map(_queued_json, rows[:limit])), "next_cursor": next_cursor}
+
+    return JsonStream.of(caller, page)
 
 
 @router.get("/v1/sessions/{session_id}/turns")
@@ -100,6 +153,12 @@ async def session_for(caller: Caller, session_id: str, need: Access = "read") ->
     return row
 
 
+def locked_session(tx: Transaction, caller: Caller, session_id: str) -> SessionRow:
+    """For its owner to change."""
+    shares.lock(tx, session_id)
+    return find_session(tx, caller.reach, session_id, "own")
+
+
 def outline_json(row: SessionRow) -> SessionOutline:
     return {
         "id": row.id,
@@ -112,9 +171,14 @@ def outline_json(row: SessionRow) -> SessionOutline:
     }
 
 
-def _session_json(tx: Transaction, caller: Caller, row: SessionRow) -> Session:
-    access = access_to(tx, caller.reach, row)
-    session = cast(Session, {**outline_json(row), "harness_id": row.harness_id, "fumehood_access": access})
+def _sessions_json(tx: Transaction, caller: Caller, rows: list[SessionRow]) -> list[Session]:
+    states = listings.states(tx, caller.tenant, [row.id for row in rows])
+    return [_session_json(row, access_to(tx, caller.reach, row), states[row.id]) for row in rows if row.id in states]
+
+
+def _session_json(row: SessionRow, access: Access | None, state: SessionState) -> Session:
+    ours = {"fumehood_access": access, "fumehood_state": state}
+    session = cast(Session, {**outline_json(row), "harness_id": row.harness_id, **ours})
     if row.user:
         session["fumehood_user"] = row.user
     if row.branched_from:
@@ -127,20 +191,23 @@ def _session_json(tx: Transaction, caller: Caller, row: SessionRow) -> Session:
     return session
 
 
+def _queued_json(row: listings.Queued) -> QueuedTask:
+    return {
+        "id": row.response_id,
+        "session_id": row.session_id,
+        "title": row.title,
+        "harness_id": row.harness_id,
+        "user": row.user or None,
+        "position": row.position,
+        "queued_at": row.microseconds // 10**6,
+        "cancellable": bool(row.cancellable),
+    }
+
+
 def turns_json(caller: Caller, session_id: str, *, names: bool) -> Iterator[list[Turn]]:
     """Blocks. With `names`, each turn says who sent it."""
-    batches: list[list[str]] = [[]]
-    total = 0
-    for response_id, size in read(caller, lambda tx: listings.turn_sizes(tx, session_id)):
-        if (total := total + size) > _BYTES_AT_ONCE:
-            batches.append([])
-            total = size
-        batches[-1].append(response_id)
-
-    def load(tx: Transaction, ids: list[str]) -> list[Turn]:
-        return [_turn_json(row, names=names) for row in listings.turns(tx, session_id, ids)]
-
-    return each(caller, batches, load)
+    sizes = read(caller, lambda tx: listings.turn_sizes(tx, session_id))
+    return each_turn(caller, session_id, sizes, lambda _, row: _turn_json(row, names=names))
 
 
 def _turn_json(row: ResponseRow, *, names: bool) -> Turn:

@@ -96,5 +96,9 @@ def answered_after(tx: Transaction, session_id: str, number: int) -> set[str | N
 
 
 def listed_turns(session_id: str) -> ColumnElement[bool]:
-    """Those that a client is shown."""
-    return (col(ResponseRow.session_id) == session_id) & ~col(ResponseRow.deleted) & ~col(ResponseRow.unstored)
+    return (col(ResponseRow.session_id) == session_id) & is_listed()
+
+
+def is_listed() -> ColumnElement[bool]:
+    """Whether a client is shown the turn."""
+    return ~col(ResponseRow.deleted) & ~col(ResponseRow.unstored)

@@ -76,6 +76,10 @@ def test_a_waiting_task_has_a_place_and_can_be_withdrawn(small):
             reply = client.post_task("say refused", background=True)
             assert refusal(reply, 429, "rate_limited")["detail"] == {"limit": limit}
             assert int(reply.headers["retry-after"]) > 0
+        page = ok(own.get("/v1/queue?limit=4"))
+        listed = page["data"] + ok(own.get("/v1/queue", params={"cursor": page["next_cursor"]}))["data"]
+        assert {each["id"]: each["position"] for each in listed} == {t["id"]: t["metadata"][POSITION] for t in tasks}
+        assert small.command("sessions", "queue", check=True).stdout.count("say never") == 8
         refusal(own.post_task("say busy", after=tasks[0], background=True), 409, "session_busy")
         assert len(small.containers()) == 1
 

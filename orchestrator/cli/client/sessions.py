@@ -30,8 +30,10 @@ from orchestrator.cli.times import expiry, in_utc
 if TYPE_CHECKING:
     from orchestrator.cli.client.connection import Api
 
-app = typer.Typer(help="List, read, diff, download, share, steer, enter, cancel and delete sessions.")
+app = typer.Typer(help="List, search, read, rename, diff, download, share, steer, enter, cancel and delete sessions.")
 app.add_typer(inside.app)
+
+_WAITS_FOR = {"queued": "room", "needs_approval": "approval", "needs_answer": "an answer"}
 
 
 @app.command("list", help="List sessions, newest first.")
@@ -41,6 +43,13 @@ def list_sessions(
     limit: Annotated[int, typer.Option(min=1, help="How many, newest first.")] = 20,
     harness: HarnessOption = None,
     user: Annotated[str | None, typer.Option(help="Only those that this user owns.")] = None,
+    search: Annotated[
+        str | None, typer.Option(metavar="WORDS", help="Only those with these words in their title or prompts.")
+    ] = None,
+    state: Annotated[
+        str | None,
+        typer.Option(help="queued, running, needs_approval, needs_answer, completed, incomplete, failed or cancelled."),
+    ] = None,
     url: Url = None,
     config: Config = None,
     as_json: JsonFlag = False,
@@ -53,11 +62,15 @@ def list_sessions(
         if user is not None:
             api.require("fumehood_users", "have users")
             query["fumehood_user"] = user
+        for name, value in {"fumehood_search": search, "fumehood_state": state}.items():
+            if value is not None:
+                api.require("fumehood_session_search", "search sessions")
+                query[name] = value.strip().lower()
         while len(sessions) < limit:
             page = api.call("GET", "/v1/sessions", params=query | {"limit": min(100, limit - len(sessions))})
             sessions += page["sessions"]
             query["cursor"] = page.get("next_cursor")
-            if not (query["cursor"] and page["sessions"]):
+            if not (query["cursor"] and (page["sessions"] or search)):
                 break
         if query["cursor"]:
             complain(f"These are the newest {len(sessions)}. A higher --limit shows more.")
@@ -66,12 +79,14 @@ def list_sessions(
         columns = {
             "ID": [each["id"] for each in sessions],
             "STATUS": [each.get("status", "") for each in sessions],
+            "WAITS FOR": [_WAITS_FOR.get(each.get("fumehood_state", ""), "") for each in sessions],
             "UPDATED": [_time(each.get("updated_at")) for each in sessions],
             "USER": [each.get("fumehood_user", "") for each in sessions],
             "TITLE": [each.get("title", "") for each in sessions],
         }
-        if not any(columns["USER"]):
-            del columns["USER"]
+        for name in ("WAITS FOR", "USER"):
+            if not any(columns[name]):
+                del columns[name]
         return say_table(list(columns), zip(*columns.values(), strict=True))
 
 
@@ -91,6 +106,39 @@ def show(session: SessionArgument, url: Url = None, config: Config = None, as_js
                 say(call_summary(call))
             say(f"{turn.get('assistant', '')}\n")
         return None
+
+
+@app.command()
+def rename(
+    session: SessionArgument,
+    title: Annotated[str, typer.Argument(help="If it is empty, the title comes from a prompt again.")],
+    url: Url = None,
+    config: Config = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Give a session a title."""
+    with connected(url, config) as api:
+        api.require("fumehood_session_search", "rename sessions")
+        result = api.call("POST", _path(session), json={"title": title})
+    say_json(result) if as_json else say(one_line(f'Its title is "{result["title"]}".'))
+
+
+@app.command()
+def queue(url: Url = None, config: Config = None, as_json: JsonFlag = False) -> None:
+    """List the tasks that wait for room, the longest waiting first."""
+    found: list[dict[str, Any]] = []
+    with connected(url, config) as api:
+        api.require("fumehood_session_search", "list its queue")
+        cursor = ""
+        while cursor is not None:
+            page = api.call("GET", "/v1/queue", params={"cursor": cursor, "limit": 1000})
+            found += page["data"]
+            cursor = page["next_cursor"]
+    rows = (
+        (each["session_id"], each["user"] or "", str(each["position"]), _time(each["queued_at"]), each["title"])
+        for each in found
+    )
+    say_json(found) if as_json else say_table(("SESSION", "USER", "PLACE", "SINCE", "TITLE"), rows)
 
 
 @app.command()

@@ -51,3 +51,4 @@ class FoundAuditPage(TypedDict):
     data: list[FoundAuditEntry]
     has_more: bool
     next_cursor: str | None
+    kinds: list[str]  # All that can be asked for.

@@ -1,12 +1,17 @@
 """Sessions, their turns and their links."""
 
-from typing import Literal, NotRequired
+from typing import Annotated, Literal, NotRequired
 
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from orchestrator.protocol.answers.common import Count, Many, Page, Seconds, Status
 from orchestrator.protocol.answers.files import File
 from orchestrator.settings.people import Access
+
+SessionState = Literal[
+    "queued", "running", "needs_approval", "needs_answer", "completed", "incomplete", "failed", "cancelled"
+]
 
 
 class BranchPoint(TypedDict):
@@ -40,10 +45,28 @@ class Session(SessionOutline):
     fumehood_repository: NotRequired[SessionRepository]
     fumehood_user: NotRequired[str]
     fumehood_access: Access
+    fumehood_state: Annotated[SessionState, Field(description="As `status`, but it says what the session waits for.")]
 
 
 class SessionList(TypedDict):
     sessions: list[Session]
+    next_cursor: str | None
+
+
+class QueuedTask(TypedDict):
+    id: Annotated[str, Field(description="Of its response.")]
+    session_id: str
+    title: str
+    harness_id: str
+    user: Annotated[str | None, Field(description="Who sent it.")]
+    position: Annotated[int, Field(description="Among its sender's waiting tasks. 1 is their next to start.")]
+    queued_at: Seconds
+    cancellable: Annotated[bool, Field(description="By the caller.")]
+
+
+class QueueList(TypedDict):
+    object: Literal["list"]
+    data: list[QueuedTask]
     next_cursor: str | None
 
 
