@@ -2,6 +2,7 @@
 
 import base64
 import bisect
+import codecs
 import io
 import json
 import re
@@ -45,7 +46,7 @@ class Bundle:
             if not isinstance(file, dict) or not isinstance(path := file.get("path"), str):
                 raise refusal("", f"File {index} is not an object with a string path.")
             try:
-                _check_path(path)
+                check_path(path)
                 if path in contents:
                     raise Fault("is listed twice")
                 contents[path] = _content(file)
@@ -61,6 +62,11 @@ class Bundle:
             if below < len(paths) and paths[below].startswith(f"{path}/"):
                 raise refusal(path, f"The path {quote(path)} is both a file and a folder.")
         return cls(contents, (file["path"] for file in files if file.get("content") is None))
+
+    @classmethod
+    def of(cls, contents: Mapping[str, bytes]) -> "Bundle":
+        """Text travels as text, and the rest as base64."""
+        return cls(contents, (path for path, content in contents.items() if not _is_text(content)))
 
     @classmethod
     def load(cls, stored: bytes) -> "Bundle":
@@ -100,7 +106,7 @@ class Bundle:
         return f"has no {name} at its root" + (f" ({quote(min(near, key=len))} does not count)" if near else "")
 
 
-def _check_path(path: str) -> None:
+def check_path(path: str) -> None:
     if UNSAFE_CHARACTER.search(path):
         raise Fault("has a control character or invalid Unicode in its path")
     if "\\" in path:
@@ -109,6 +115,17 @@ def _check_path(path: str) -> None:
         raise Fault(f"has a path over {MAX_PATH_BYTES} bytes or a name over {MAX_NAME_BYTES}")
     if not {"", ".", ".."}.isdisjoint(path.split("/")):
         raise Fault("must have a relative path with no empty, '.' or '..' part")
+
+
+def _is_text(content: bytes) -> bool:
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    try:
+        for start in range(0, len(content), 1 << 20):  # In parts, so that other threads run.
+            decoder.decode(content[start : start + (1 << 20)])
+        decoder.decode(b"", final=True)
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _content(file: Json) -> bytes:

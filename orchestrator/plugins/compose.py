@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Callable, Mapping
 
-from orchestrator.plugins import skills as skill_files
+from orchestrator.plugins import placing
 from orchestrator.plugins.bundle import Bundle
 from orchestrator.plugins.documents import Json, quote
 from orchestrator.plugins.package import Plugin
@@ -78,29 +78,27 @@ def _owner(plugin: str | None) -> str:
 
 
 def materialise(
-    skills: Mapping[str, Bundle], plugins: list[tuple[Plugin, Bundle]], skills_dir: str
-) -> dict[str, tuple[bytes, int]]:
+    skills: Mapping[str, Bundle],
+    plugins: list[tuple[Plugin, Bundle]],
+    skills_dir: str,
+    naming: placing.SkillNaming = "plain",
+) -> placing.Files:
     """The files, with modes, for these enabled skills and plugins."""
-    files: dict[str, tuple[bytes, int]] = {}
-
-    def add_skill_file(name: str, path: str, content: bytes, mode: int) -> None:
-        readable = skill_files.for_cli(name, content) if path == skill_files.FILE else content
-        files[posixpath.join(skills_dir, name, path)] = readable, mode
-
+    files: placing.Files = {}
     for name, bundle in skills.items():
-        for path, content in bundle.contents.items():
-            add_skill_file(name, path, content, _mode(bundle.is_executable(path)))
+        own = {path: (content, _mode(bundle.is_executable(path))) for path, content in bundle.contents.items()}
+        files |= placing.own_skill(skills_dir, name, own)
     for plugin, bundle in plugins:
         root = f"{layout.PLUGINS}/{plugin.name}"
         stdio = [server for server in plugin.mcp_servers if server["transport"] == "stdio"]
         commands = {posixpath.normpath(server["command"]) for server in stdio if server["command"].startswith("./")}
-        skill_names = {skill["name"] for skill in plugin.skills}
+        folders: dict[str, placing.Files] = {skill["name"]: {} for skill in plugin.skills}
         for path, content in bundle.contents.items():
-            mode = _mode(path in commands or bundle.is_executable(path))
-            files[f"{root}/{path}"] = content, mode
+            files[f"{root}/{path}"] = file = content, _mode(path in commands or bundle.is_executable(path))
             match path.split("/", 2):
-                case ["skills", name, inner_path] if name in skill_names:
-                    add_skill_file(name, inner_path, content, mode)
+                case ["skills", name, inner_path] if name in folders:
+                    folders[name][inner_path] = file
+        files |= placing.plugin_skills(skills_dir, naming, plugin, folders)
         for server in stdio:
             entry_path = f"{LAUNCHER_ENTRIES}/{cli_name(server['name'])}.json"
             files[entry_path] = json.dumps(_launcher_entry(plugin, root, server)).encode(), _mode(False)

@@ -67,6 +67,10 @@ def read_object(content: bytes) -> Json:
     return value
 
 
+def write_object(value: Json) -> bytes:
+    return json.dumps(value, indent=2).encode() + b"\n"
+
+
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
     value = dict(pairs)
     if len(value) < len(pairs):

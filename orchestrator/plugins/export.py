@@ -1,13 +1,12 @@
 """A harness's own servers and skills as a package that installs elsewhere, without its credentials."""
 
-import json
 import re
 from collections.abc import Mapping
 
 from orchestrator.plugins import manifest
 from orchestrator.plugins import servers as mcp
 from orchestrator.plugins.bundle import Bundle
-from orchestrator.plugins.documents import Json, skip
+from orchestrator.plugins.documents import Json, skip, write_object
 from orchestrator.plugins.package import read_plugin
 
 TYPES = {transport: kind for kind, transport in mcp.TRANSPORTS.items()}
@@ -16,8 +15,8 @@ USERINFO = re.compile(r"^([^/]*//)[^/?#]*@")
 
 def export_plugin(harness_name: str, harness_id: str, servers: list[Json], skills: Mapping[str, Bundle]) -> Json:
     """The plugin object with inline files. `skipped` lists what was stripped, and what an install would skip."""
-    name = _plugin_name(harness_name) or _plugin_name(harness_id)
-    contents = {manifest.FILE: _document({"$schema": manifest.SCHEMA, "name": name})}
+    name = manifest.name_from(harness_name) or manifest.name_from(harness_id)
+    contents = {manifest.FILE: write_object({"$schema": manifest.SCHEMA, "name": name})}
     entries, stripped = {}, []
     for server in servers:
         url, had_userinfo = USERINFO.subn(r"\1", server["url"])
@@ -28,7 +27,7 @@ def export_plugin(harness_name: str, harness_id: str, servers: list[Json], skill
         if had_userinfo:
             stripped.append(skip(mcp.server_path(server["name"], "url"), "A url's user and password", "are left out"))
     if entries:
-        contents[mcp.FILE] = _document({"$schema": mcp.SCHEMA, "mcpServers": entries})
+        contents[mcp.FILE] = write_object({"$schema": mcp.SCHEMA, "mcpServers": entries})
     base64_paths = []
     for skill, folder in skills.items():
         contents |= {f"skills/{skill}/{path}": content for path, content in folder.contents.items()}
@@ -37,12 +36,3 @@ def export_plugin(harness_name: str, harness_id: str, servers: list[Json], skill
     plugin = read_plugin(bundle, name=name, param="plugin")
     extras = {"enabled": True, "files": bundle.to_wire(), "skipped": stripped + plugin.skipped}
     return plugin.model_dump(by_alias=True) | extras
-
-
-def _plugin_name(text: str) -> str:
-    name = re.sub(r"\.+", ".", re.sub(r"[^a-z0-9.]+", "-", text.lower()))
-    return name.strip(".-")[: manifest.MAX_NAME].rstrip(".-")
-
-
-def _document(value: Json) -> bytes:
-    return json.dumps(value, indent=2).encode() + b"\n"

@@ -56,3 +56,9 @@ def read_manifest(content: bytes) -> tuple[Json, list[dict[str, str]]]:
             "with a letter or digit at each end and no '--' or '..'"
         )
     return manifest, [skip(pointer(FILE, key), "The field", why) for key, why in ignored.items()]
+
+
+def name_from(text: str) -> str:
+    """The nearest valid name, or an empty one."""
+    name = re.sub(r"\.+", ".", re.sub(r"[^a-z0-9.]+", "-", text.lower()))
+    return name.strip(".-")[:MAX_NAME].rstrip(".-")

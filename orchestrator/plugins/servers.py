@@ -59,13 +59,13 @@ def read_servers(bundle: Bundle) -> tuple[list[Json], list[dict[str, str]]]:
     servers, skipped = [], []
     for name, entry in document["mcpServers"].items():
         try:
-            servers.append(_derive(name, entry))
+            servers.append(derive(name, entry))
         except Fault as fault:
             skipped.append(skip(server_path(name), "The server", fault))
     return servers, skipped
 
 
-def _derive(name: str, entry: object) -> Json:
+def derive(name: str, entry: object) -> Json:
     if not isinstance(entry, dict):
         raise Fault("is not an object")
     kind = entry.get("type")

@@ -21,7 +21,7 @@ from orchestrator.cli.client.options import (
     refuse_early_options,
 )
 from orchestrator.cli.site import Config
-from orchestrator.cli.terminal import Failure, JsonFlag, one_line, say, say_json, say_table
+from orchestrator.cli.terminal import Failure, JsonFlag, complain, one_line, say, say_json, say_table
 
 if TYPE_CHECKING:
     from orchestrator.cli.client.connection import Api
@@ -97,7 +97,7 @@ def create(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a harness and print its id."""
-    from orchestrator.cli.client.plugins import read_package
+    from orchestrator.cli.client.sources import wire_files
 
     rules = rules_from(ask_before or [], other_person)
     with connected(url, config) as api:
@@ -114,8 +114,8 @@ def create(
             "timeout_seconds": timeout,
             "max_step": max_steps,
             "disabled_tools": disable_tool,
-            "skills": [{"name": folder.resolve().name, "files": read_package(folder)} for folder in skill or ()],
-            "mcp_servers": _servers(_pairs("--mcp", mcp), _pairs("--mcp-token", mcp_token)),
+            "skills": [{"name": folder.resolve().name, "files": wire_files(folder)} for folder in skill or ()],
+            "mcp_servers": _servers(pairs_from("--mcp", mcp), pairs_from("--mcp-token", mcp_token)),
             "fumehood_egress": egress,
             "fumehood_approvals": rules,
             "fumehood_git_identity": {key: value for key, value in (("name", git_name), ("email", git_email)) if value},
@@ -123,10 +123,12 @@ def create(
         given = {key: value for key, value in fields.items() if value}
         given |= {} if project_instructions else {"fumehood_project_instructions": False}
         made = api.call("POST", "/v1/harnesses", json=given)
+        for warning in made.get("fumehood_warnings", ()):
+            complain(one_line(warning["message"]))
         say_json(made) if as_json else say(made["id"])
 
 
-def _pairs(option: str, given: list[str] | None) -> dict[str, str]:
+def pairs_from(option: str, given: list[str] | None) -> dict[str, str]:
     pairs = {name.strip(): value.strip() for name, _, value in (each.partition("=") for each in given or ())}
     if not all((*pairs, *pairs.values())) or len(pairs) < len(given or ()):
         raise typer.BadParameter(f"{option} takes a name, = and a value, and each name once.")

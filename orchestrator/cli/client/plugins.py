@@ -1,8 +1,6 @@
 """fumehood plugins"""
 
 import base64
-import io
-import json
 import os
 from functools import partial
 from pathlib import Path
@@ -11,47 +9,112 @@ from typing import Annotated, Any
 import typer
 
 from orchestrator.cli.client.folder import Folder
-from orchestrator.cli.client.harnesses import find_harness
+from orchestrator.cli.client.harnesses import find_harness, pairs_from
 from orchestrator.cli.client.options import HarnessOption, Overwrite, Url, connected
 from orchestrator.cli.site import Config
-from orchestrator.cli.terminal import Failure, JsonFlag, complain, one_line, say, say_json
+from orchestrator.cli.terminal import Failure, JsonFlag, one_line, say, say_json, say_table
 
 Json = dict[str, Any]
 
-app = typer.Typer(help="Install and export plugins. The default harness is the first one listed.", no_args_is_help=True)
-
-LEFT_OUT = (".git", "__pycache__", ".DS_Store")
+app = typer.Typer(
+    help="Install, list, remove and export plugins. The default harness is the first one listed.", no_args_is_help=True
+)
 
 
 @app.command()
 def install(
-    folder: Annotated[Path, typer.Argument(exists=True, file_okay=False, help="A folder with a plugin.json.")],
+    source: Annotated[str, typer.Argument(help="A folder, a zip or tar archive, or a git URL.")],
+    ref: Annotated[str | None, typer.Option(help="A branch, a tag or a whole commit id.")] = None,
+    path: Annotated[str, typer.Option(help="The folder within the source that holds the plugin.")] = "",
+    plugin: Annotated[list[str] | None, typer.Option(help="One of a marketplace's plugins. Repeatable.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every plugin that lies in the marketplace.")] = False,
+    values: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="A variable of its servers. The agent can read it."),
+    ] = None,
+    secret: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A variable for a server's header, from the environment. It is sealed."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what it would run and reach.")] = False,
     harness: HarnessOption = None,
     url: Url = None,
     config: Config = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Add a plugin to a harness, in place of one of the same name."""
-    from orchestrator.cli.client.connection import checked, v1
-    from orchestrator.cli.client.transfers import sending
+    """Add a plugin to a harness, in place of one of the same name.
+
+    It may be an Agent Plugins package, a Claude Code plugin or marketplace, or a folder of skills.
+    """
+    from orchestrator.cli.client.installing import Installer, chosen, open_at
+
+    if plugin and everything:
+        raise typer.BadParameter("Give --plugin or --all, not both.")
+    settings = pairs_from("--set", values)
+    secrets = {name: os.environ.get(name, "").strip() for name in map(str.strip, secret or ())}
+    if not all(secrets.values()):
+        raise typer.BadParameter("--secret takes the name of a variable that is set, and not its value.")
+    with connected(url, config) as api:
+        api.require("plugins", "take plugins")
+        installer = Installer(api, find_harness(api, harness)["id"], settings, secrets, dry_run, as_json)
+        opened = open_at(source, ref, path)
+        installed, all_went_in = installer.install_each(opened, chosen(opened, plugin or [], everything))
+    if as_json and (everything or len(plugin or ()) > 1):
+        say_json(installed)
+    elif as_json and installed:
+        say_json(installed[0])
+    raise typer.Exit(0 if all_went_in else 1)
+
+
+@app.command("list")
+def list_plugins(
+    harness: Annotated[str | None, typer.Option(help="A harness's id, name or base. Default: all of them.")] = None,
+    url: Url = None,
+    config: Config = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the installed plugins, with where each came from."""
+    from orchestrator.cli.client.installing import origin
 
     with connected(url, config) as api:
-        name = _name(folder / "plugin.json")
-        plugin = {"name": name, "files": read_package(folder)}
-        api.require("plugins", "take plugins")
-        path = v1("harnesses", find_harness(api, harness)["id"])
-        read = checked(api.get(path))
-        current = read.json()
-        current["plugins"] = [other for other in current.get("plugins", ()) if other["name"] != name] + [plugin]
-        body = json.dumps(current).encode()
-        headers = {"content-type": "application/json", "content-length": str(len(body))}
-        headers |= {"if-match": read.headers["etag"]} if "etag" in read.headers else {}
-        with sending(io.BytesIO(body), name) as tracked:
-            saved = api.call("PUT", path, content=iter(lambda: tracked.read(65536), b""), headers=headers)
-        [installed] = [each for each in saved["plugins"] if each["name"] == name]
-        _report_skipped(installed)
-        parts = f"skills: {len(installed.get('skills', ()))}, MCP servers: {len(installed.get('mcpServers', ()))}"
-        say_json(installed) if as_json else say(one_line(f"Installed {name} in {saved['name']} ({parts})."))
+        harnesses = api.call("GET", "/v1/harnesses")["harnesses"] if harness is None else [find_harness(api, harness)]
+        found = [(each, plugin) for each in harnesses for plugin in each.get("plugins", ())]
+        if as_json:
+            return say_json([plugin | {"harness_id": each["id"]} for each, plugin in found])
+        rows = [
+            (
+                plugin["name"] + ("" if plugin.get("enabled", True) else " (disabled)"),
+                plugin.get("manifest", {}).get("version", ""),
+                each["name"],
+                len(plugin.get("skills", ())),
+                len(plugin.get("mcpServers", ())),
+                origin(plugin),
+            )
+            for each, plugin in found
+        ]
+        return say_table(("NAME", "VERSION", "HARNESS", "SKILLS", "SERVERS", "FROM"), rows)
+
+
+@app.command()
+def remove(
+    name: Annotated[str, typer.Argument(help="A name from `fumehood plugins list`.")],
+    harness: HarnessOption = None,
+    url: Url = None,
+    config: Config = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Take a plugin out of a harness. Its sessions go on without it."""
+    from orchestrator.cli.client.installing import Edit
+
+    name = name.strip().lower()
+    with connected(url, config) as api:
+        edit = Edit(api, find_harness(api, harness)["id"])
+        if not edit.take_out(name):
+            lacks = f"{edit.harness['name']} has no plugin {name}."
+            raise Failure(one_line(f"{lacks} `fumehood plugins list` shows each with its harness."))
+        saved = edit.save(name)
+        said = one_line(f"Removed {name} from {saved['name']}.")
+        say_json({"name": name, "harness_id": saved["id"], "deleted": True}) if as_json else say(said)
 
 
 @app.command()
@@ -66,6 +129,7 @@ def export(
 ) -> None:
     """Write a harness's own skills and MCP servers as a plugin, without their credentials."""
     from orchestrator.cli.client.connection import v1
+    from orchestrator.cli.client.installing import report_skipped
     from orchestrator.cli.client.transfers import Source, save_all
 
     with connected(url, config) as api:
@@ -73,48 +137,11 @@ def export(
         package = api.call("GET", v1("harnesses", find_harness(api, harness)["id"], *below))
         sources = [Source(file["path"], partial(_content, file)) for file in package["files"]]
         saved, unsaved = save_all(Folder(folder, overwrite=overwrite), sources)
-        _report_skipped(package)
+        report_skipped(package)
     if as_json:
         say_json(package | {"files": saved})
     raise typer.Exit(1 if unsaved else 0)
 
 
-def _name(manifest: Path) -> str:
-    """Checked before anything is read, so that a wrong folder is never sent."""
-    try:
-        return str(json.loads(manifest.read_bytes())["name"])
-    except FileNotFoundError:
-        raise Failure(f"{manifest.parent} has no plugin.json (in lower case, at its top).") from None
-    except ValueError as error:
-        raise Failure(f"{manifest} is not valid JSON: {error}.") from None
-    except (KeyError, TypeError):
-        raise Failure(f"{manifest} has no name.") from None
-
-
-def read_package(root: Path, below: str = "") -> list[Json]:
-    files = []
-    for name in sorted(set(os.listdir(root / below)) - set(LEFT_OUT)):
-        path = root / below / name
-        # A package from elsewhere could link to the user's own files, and its agent would then read them.
-        if path.is_symlink() and not (path.is_file() and path.resolve().is_relative_to(root.resolve())):
-            raise Failure(f"{path} is a link to something other than a file in {root}. Copy it in, or remove it.")
-        if path.is_dir():
-            files += read_package(root, f"{below}{name}/")
-        elif not path.is_file():
-            raise Failure(f"{path} is neither a file nor a folder.")
-        else:
-            data = path.read_bytes()
-            try:
-                files.append({"path": below + name, "content": data.decode()})
-            except UnicodeDecodeError:
-                files.append({"path": below + name, "content_b64": base64.b64encode(data).decode()})
-    return files
-
-
 def _content(file: Json) -> list[bytes]:
     return [base64.b64decode(file["content_b64"]) if file.get("content") is None else file["content"].encode()]
-
-
-def _report_skipped(plugin: Json) -> None:
-    for entry in plugin.get("skipped", ()):
-        complain(one_line(f"Skipped {entry['path']}: {entry['reason']}"))

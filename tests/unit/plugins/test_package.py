@@ -124,8 +124,8 @@ def test_an_unusable_component_is_recorded(files, path):
     ("content", "cause"),
     [
         ("# Notes", "does not start with"),
-        ("---\nname: notes\n", "does not start with"),
-        ("---\n---\n", "mapping"),
+        ("---\nname: notes\n", "line to close"),
+        ("---\n- a\n---\n", "mapping"),
         (skill(name="other"), "differs"),
         (skill(name="Notes"), "a-z"),
         (skill(description=""), "'description'"),
