@@ -4,6 +4,7 @@ from typing import Any
 
 from orchestrator import plugins
 from orchestrator.gateway.interface import Grant
+from orchestrator.harnesses import warnings
 from orchestrator.harnesses.catalog import Catalog
 from orchestrator.harnesses.config import (
     HarnessConfig,
@@ -94,11 +95,20 @@ class HarnessDraft:
             git_identity=write.fumehood_git_identity,
             project_instructions=write.fumehood_project_instructions,
             approvals=write.fumehood_approvals,
+            warnings=self._warnings(),
             **write.model_dump(
                 include={"default_model", "system_prompt", "disabled_tools", "max_step", "timeout_seconds"}
             ),
         )
         return config, self._credentials
+
+    def _warnings(self) -> list[dict[str, str]]:
+        write = self._write
+        servers = [server.name for server in write.mcp_servers]
+        servers += [server["name"] for plugin, _ in self._plugins for server in plugin.mcp_servers]
+        skills = [(skill.name, bundle) for skill, bundle in zip(write.skills, self._skills, strict=True)]
+        profile = self._settings.bases[self._row.base]
+        return [*warnings.about_skills(skills), *warnings.about_tools(profile, write.disabled_tools, servers)]
 
     def _check_choices(self, catalog: Catalog) -> None:
         write, row = self._write, self._row

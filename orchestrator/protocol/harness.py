@@ -98,7 +98,7 @@ class GitIdentity(_Strict):
 class HarnessWrite(_Strict):
     """A harness as it was read is accepted too, in camelCase. Any other field is refused."""
 
-    read_only = ("id", "object", "createdAt", "created_at", "baseLabel", "base_label")
+    read_only = ("id", "object", "createdAt", "created_at", "baseLabel", "base_label", "fumehood_warnings")
 
     name: Annotated[str, StringConstraints(max_length=200)] = Field(default="", examples=["Reviewer"])
     base: str | None = Field(

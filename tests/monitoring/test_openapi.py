@@ -245,6 +245,7 @@ def test_every_operation_answers_as_described(start_server):
         for name, operation in (("s", "read_skill_files"), ("p", "read_plugin_files")):
             call.ids["name"] = name
             call(operation)
+        call("convert_plugin", json={"name": "kit", "files": [{"path": "SKILL.md", "content": "Tidy up."}]})
         call("update_harness", json=call("read_harness"))
         call("update_environment", json={"name": "Renamed", "packages": {"pip": ["six==1.16.0"]}})
         call("check_package", params={"manager": "pip", "spec": "six"})

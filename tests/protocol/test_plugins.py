@@ -170,3 +170,48 @@ def test_a_stdio_server_runs_in_the_sessions_container_and_its_data_outlives_par
             assert response["metadata"].get("fumehood_unavailable_mcp_servers") is None
             assert f"<{count} {mark} 1000 /home/agent/.fumehood/plugin-data/demo>" in tool_output(response), response
         assert items_of(response, "function_call")[1]["name"] == "mcp__counter__visit" and not client.files(response)
+
+
+def test_a_published_folder_is_converted_for_a_client_that_cannot(client):
+    def convert(contents, **fields):
+        files = [{"path": path, "content": text} for path, text in contents.items()]
+        return client.post("/v1/plugins/convert", json={"name": "folder", "files": files, **fields})
+
+    listed = [{"name": name, "source": f"./{name}"} for name in ("kit", "bare")]
+    market = {".claude-plugin/marketplace.json": json.dumps({"plugins": listed}), "bare/hooks/hooks.json": "{}"}
+    market |= {"kit/.claude-plugin/plugin.json": '{"name": "kit"}', "kit/skills/notes/SKILL.md": SKILL}
+    offer = ok(convert(market))
+    assert (offer["plugin"], [each["name"] for each in offer["choices"]]) == (None, ["kit", "bare"])
+    assert "hooks never run" in refusal(convert(market, plugin="bare"), 422, "plugin_invalid")["message"]
+    refusal(convert({"../SKILL.md": SKILL}), 422, "plugin_invalid")
+    packages = [ok(convert(market, plugin="kit")), ok(convert({"skills/notes/SKILL.md": SKILL}, taken=["notes"]))]
+    made = ok(client.post("/v1/harnesses", json={"base": "codex", "plugins": [each["plugin"] for each in packages]}))
+    assert [each["skills"][0]["name"] for each in made["plugins"]] == ["notes", "folder-notes"]
+    unconverted = [{"path": ".claude-plugin/plugin.json", "content": '{"name": "kit"}'}]
+    refusal(
+        client.post("/v1/harnesses", json={"base": "codex", "plugins": [{"files": unconverted}]}), 422, "plugin_invalid"
+    )
+
+
+def test_a_broken_skill_or_a_mistyped_tool_is_saved_with_a_warning(client):
+    texts = [SKILL, "Plain text.", "---\nname: [a\n---\nA", "---\nname: a\nA", "---\nname: a\n---\nA", " "]
+    fields = {
+        "skills": [{"name": f"s{index}", "content": text} for index, text in enumerate(texts)],
+        "disabled_tools": ["shell", "mcp__docs__drop", "Bsah", "mcp__dcos__drop"],
+        "mcp_servers": [{"name": "docs", "url": "https://mcp.test/mcp"}],
+    }
+    made = ok(client.post("/v1/harnesses", json={"base": "claude-code", **fields}))
+    expected = {
+        "skills.2": "not valid YAML",
+        "skills.3": "no '---' line to close",
+        "skills.4": "'description'",
+        "skills.5": "is empty",
+        "disabled_tools.2": "Did you mean Bash?",
+        "disabled_tools.3": "Did you mean docs?",
+    }
+    said = {each["param"]: each["message"] for each in made["fumehood_warnings"]}
+    assert said.keys() == expected.keys()
+    assert all(words in said[param] for param, words in expected.items()), said
+    path = f"/v1/harnesses/{made['id']}"
+    assert ok(client.put(path, json=ok(client.get(path)))) == made
+    assert "fumehood_warnings" not in ok(client.put(path, json=made | {"skills": [], "disabledTools": []}))

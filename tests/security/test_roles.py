@@ -194,6 +194,9 @@ TABLE = {
     f"GET {HARNESS}/skills/{{name}}/files": Row(USE),
     f"GET {HARNESS}/plugins/{{name}}/files": Row(ADMIN),
     f"GET {HARNESS}/plugin": Row(ADMIN),
+    "POST /v1/plugins/convert": Row(
+        ADMIN, {"json": {"name": "kit", "files": [{"path": "SKILL.md", "content": "Tidy up."}]}}, spare=False
+    ),
     # Environments
     "GET /v1/environments": Row(USE, lists="environment_id"),
     "POST /v1/environments": Row(ADMIN, {"json": {"name": "<nonce>"}}),

@@ -37,6 +37,23 @@ class Plugin(TypedDict):
     skipped: list[Skipped]
 
 
+class Choice(TypedDict):
+    name: str
+    description: str
+
+
+class Conversion(TypedDict):
+    """A marketplace of several gives no plugin until one of `choices` is asked for."""
+
+    plugin: Plugin | None
+    choices: list[Choice]
+
+
+class HarnessWarning(TypedDict):
+    param: str
+    message: str
+
+
 class McpServer(TypedDict):
     name: str
     url: str
@@ -86,6 +103,7 @@ class Harness(TypedDict):
     fumehood_git_identity: Committer
     fumehood_project_instructions: bool
     fumehood_approvals: list[StoredApprovalRule]
+    fumehood_warnings: NotRequired[list[HarnessWarning]]
     createdAt: Milliseconds
 
 
