@@ -1,7 +1,6 @@
 """Stored bytes on their way out. They are hostile, so a browser may save them but never run them."""
 
 import asyncio
-import mimetypes
 import re
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import nullcontext
@@ -14,20 +13,12 @@ from starlette.types import Receive, Scope, Send
 from orchestrator.api.callers import Caller
 from orchestrator.api.routing import Content
 from orchestrator.protocol.errors import UhpError
+from orchestrator.protocol.media import media_type_of
 from orchestrator.store.blobs import CHUNK_BYTES, Blobs
 from orchestrator.store.tables import FileRow
 from orchestrator.workspace.manifest import Snapshot
 
 LOADED_PER_MANIFEST_BYTE = 20  # It is compressed, and each of its entries becomes several objects.
-_TYPES = mimetypes.MimeTypes()  # Python's own table, so that the answer does not depend on the host.
-_TYPES.add_type("text/markdown", ".md")
-_TYPES.add_type("text/x-diff", ".patch")
-for _suffix, _kind in {
-    "docx": "wordprocessingml.document",
-    "xlsx": "spreadsheetml.sheet",
-    "pptx": "presentationml.presentation",
-}.items():
-    _TYPES.add_type(f"application/vnd.openxmlformats-officedocument.{_kind}", f".{_suffix}")
 
 
 class Download(StreamingResponse):
@@ -75,10 +66,6 @@ FileOrRange = Annotated[AnyFile, Content("*/*", status=206, description="The ran
 
 def memory_for(trees: Collection[Snapshot]) -> int:
     return sum(tree.manifest_bytes for tree in set(trees)) * LOADED_PER_MANIFEST_BYTE
-
-
-def media_type_of(filename: str) -> str:
-    return _TYPES.types_map[True].get("." + filename.rpartition(".")[2].lower(), "application/octet-stream")
 
 
 def attachment(
