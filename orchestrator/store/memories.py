@@ -102,7 +102,7 @@ def put_grant(tx: Transaction, grant: GrantRow) -> GrantRow:
     """It replaces the principal's grant on that memory, and takes over its id."""
     same = select(GrantRow).where(GrantRow.memory_id == grant.memory_id, GrantRow.principal == grant.principal)
     stored = tx.exec(same).first() or tx.merge(grant)
-    stored.privileges = grant.privileges
+    stored.privileges, stored.given_by = grant.privileges, grant.given_by
     charges.put(tx, grant.tenant, stored.id, "record", charges.of_name(grant.principal))
     _note_access(tx, grant.tenant, grant.principal)
     return stored

@@ -45,6 +45,7 @@ class GrantRow(SQLModel, table=True):
     memory_id: str
     principal: str
     privileges: list[str] = json_column()
+    given_by: str | None = None  # The member who gave it. None for an admin.
 
 
 class HarnessMemoryRow(SQLModel, table=True):

@@ -40,6 +40,7 @@ def _tree() -> None:
         sa.Column("id", sa.String(), primary_key=True),
         *(sa.Column(name, sa.String(), nullable=False) for name in ("tenant", "memory_id", "principal")),
         sa.Column("privileges", sa.JSON(), nullable=False),
+        sa.Column("given_by", sa.String()),
         sa.UniqueConstraint("memory_id", "principal", name="grant_once"),
     )
     op.create_index("memory_grants_by_principal", "memory_grants", ["tenant", "principal"])
