@@ -9,7 +9,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, func, text, update
+from sqlalchemy import CursorResult, bindparam, func, text, update
 from sqlmodel import col
 
 from orchestrator.store import memory_filters, memory_words
@@ -18,8 +18,8 @@ from orchestrator.store.memory_filters import EVERY, NONE, Terms
 from orchestrator.store.tables.memories import MemoryRow, Status, TermsRow, VersionRow
 
 MOST_TERMS = 40_000  # A `tsvector` holds 1 MiB.
-# GIN gives all matches or none, so PostgreSQL first looks for enough of them among this many of the newest rows.
-NEWEST_ROWS = 2000
+NEWEST_ROWS = 2000  # In which PostgreSQL looks first.
+SHORTCUT_TRIES = 8
 COPIED_ROWS, COPIED_BYTES = 300, 128 << 10
 ALL_ROWS = 2**63 - 1
 
@@ -72,10 +72,11 @@ class Index:
         statuses = ["active", "forgotten"] if which.with_forgotten else ["active"]
         memories = [memory for memory in memories if memory.versions]
         self._end = max((memory.last_written_at for memory in memories), default=0) + 1
-        self._condition = "status IN ('active', 'forgotten')" if which.with_forgotten else "status = 'active'"
+        is_seen = "status IN ('active', 'forgotten')" if which.with_forgotten else "status = 'active'"
         if which.as_of is not None:
             self._end, statuses = min(self._end, which.as_of + 1), ["any"]
-            self._condition = f"({self._condition} OR invalidated_at > :as_of)"
+            is_seen += " OR invalidated_at > :as_of"
+        self._condition = f"memory_id IN :memories AND ({is_seen})"
         self._scope = Terms("or", tuple(_in(memory.id, status) for memory in memories for status in statuses))
         self._types = memory_filters.narrowing(memory_filters.Test("type", "in", which.types)) if which.types else EVERY
         self._values = {"tenant": self._tenant, "memories": [memory.id for memory in memories], "as_of": which.as_of}
@@ -88,47 +89,62 @@ class Index:
         self._columns = f"written_at, memory_id, place, words, {' + '.join(bits) or 0}"
 
     def newest(self, wanted: str | Terms, limit: int, after: float = 0, before: float = ALL_ROWS) -> list[Match]:
+        """Tries a bounded shortcut first: each memory's term costs a look-up, and GIN gives all matches or none."""
         asked = _simplified(Terms("and", [self._types, wanted]))
         if NONE in (asked, self._scope) or max(after, 0) + 1 >= (before := min(before, self._end)):
             return []
         values = self._values | {"limit": limit, "after": int(max(after, 0)), "before": int(before)}
-        in_scope = _simplified(Terms("and", [self._scope, asked]))
-        condition = f"memory_id IN :memories AND {self._condition}"
-        if table := self._table:
-            return self._run(
-                f"SELECT {self._columns} FROM {table} CROSS JOIN memory_terms t ON written_at = {table}.rowid "
-                f"WHERE {table} MATCH :query AND {table}.rowid > :after AND {table}.rowid < :before AND {condition} "
-                f"ORDER BY {table}.rowid DESC LIMIT :limit",
-                values | {"query": self._written(in_scope, "AND", "OR")},
-            )
-        # The planner goes by counts over all tenants, so each statement leaves it one sensible way.
+        return (self._in_sqlite if self._table else self._in_postgresql)(asked, values)
+
+    def _in_sqlite(self, asked: str | Terms, values: dict[str, Any]) -> list[Match]:
+        fts, limit = self._table, values["limit"]
+        matches = (
+            f"FROM {fts} CROSS JOIN memory_terms t ON written_at = {fts}.rowid "
+            f"WHERE {fts} MATCH :query AND {fts}.rowid > :after AND {fts}.rowid < :before"
+        )
+        if asked != EVERY:
+            statement = f"SELECT {self._columns}, {self._condition} {matches} ORDER BY {fts}.rowid DESC"
+            found: list[Match] = []
+            with self._run(statement, asked, values) as rows:
+                for _ in range(SHORTCUT_TRIES):
+                    some = rows.fetchmany(missing := limit - len(found))
+                    found += [Match._make(row[:-1]) for row in some if row[-1]]
+                    if len(found) == limit or len(some) < missing:
+                        return found
+        statement = f"SELECT {self._columns} {matches} AND {self._condition} ORDER BY {fts}.rowid DESC LIMIT :limit"
+        return list(map(Match._make, self._run(statement, self._in_scope(asked), values)))
+
+    def _in_postgresql(self, asked: str | Terms, values: dict[str, Any]) -> list[Match]:
+        """The planner goes by counts over all tenants, so each statement leaves it one sensible way."""
         matches, newest_first = "fts @@ CAST(:query AS tsquery)", "ORDER BY tenant DESC, written_at DESC"
-        found = self._run(
+        statement = (
             f"SELECT {self._columns} FROM (SELECT * FROM memory_terms WHERE (tenant, written_at) > (:tenant, :after) "
             f"AND (tenant, written_at) < (:tenant, :before) {newest_first} LIMIT {NEWEST_ROWS}) t "
-            f"WHERE {condition} AND {'true' if asked == EVERY else matches} {newest_first} LIMIT :limit",
-            values | {"query": self._written(asked, "&", "|")},
+            f"WHERE {self._condition} AND {'true' if asked == EVERY else matches} {newest_first} LIMIT :limit"
         )
-        if len(found) == limit:
-            return found
-        self._connection.exec_driver_sql("SET LOCAL enable_seqscan = off; SET LOCAL jit = off")
-        return self._run(
-            f"SELECT {self._columns} FROM (SELECT * FROM (SELECT written_at, memory_id, place, words, status, "
-            f"invalidated_at, terms FROM memory_terms WHERE {matches} OFFSET 0) m "
-            f"WHERE written_at > :after AND written_at < :before AND {condition} "
-            "ORDER BY written_at DESC LIMIT :limit) t ORDER BY written_at DESC",
-            values | {"query": self._written(in_scope, "&", "|")},
-        )
+        if len(found := self._run(statement, asked, values).all()) < values["limit"]:
+            self._connection.exec_driver_sql("SET LOCAL enable_seqscan = off; SET LOCAL jit = off")
+            statement = (
+                f"SELECT {self._columns} FROM (SELECT * FROM (SELECT written_at, memory_id, place, words, status, "
+                f"invalidated_at, terms FROM memory_terms WHERE {matches} OFFSET 0) m "
+                f"WHERE written_at > :after AND written_at < :before AND {self._condition} "
+                "ORDER BY written_at DESC LIMIT :limit) t ORDER BY written_at DESC"
+            )
+            found = self._run(statement, self._in_scope(asked), values).all()
+        return list(map(Match._make, found))
 
-    def _run(self, statement: str, values: dict[str, Any]) -> list[Match]:
-        rows = self._connection.execute(text(statement).bindparams(bindparam("memories", expanding=True)), values)
-        return list(map(Match._make, rows.all()))
+    def _in_scope(self, asked: str | Terms) -> str | Terms:
+        return _simplified(Terms("and", [self._scope, asked]))
 
-    def _written(self, terms: str | Terms, all_of: str, any_of: str) -> str:
+    def _run(self, statement: str, asked: str | Terms, values: dict[str, Any]) -> CursorResult[Any]:
+        query = text(statement).bindparams(bindparam("memories", expanding=True))
+        return self._connection.execute(query, values | {"query": self._written(asked)})
+
+    def _written(self, terms: str | Terms) -> str:
         if isinstance(terms, str):
             return _digests(self._tenant, [terms])[0]
-        between = f" {all_of if terms.op == 'and' else any_of} "
-        return f"({between.join(self._written(part, all_of, any_of) for part in terms.parts)})"
+        operator = terms.op.upper() if self._table else {"and": "&", "or": "|"}[terms.op]
+        return f"({f' {operator} '.join(map(self._written, terms.parts))})"
 
 
 def is_stale(tx: Transaction) -> bool:
