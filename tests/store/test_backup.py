@@ -8,6 +8,7 @@ from zipfile import ZipFile
 
 import pytest
 
+from tests.store.remembering import fill_memory, memory_pages
 from tests.store.support import succeeds, upload
 from tests.support.client import eventually, ok, session_of, text_of, tool_output
 from tests.support.server import Server
@@ -52,6 +53,8 @@ def test_a_backup_under_load_restores_beside_its_original(site, start_server, pr
     key = original.new_key("default")
     with original.client() as client:
         harnesses = ok(client.get("/v1/harnesses"))
+        memory = ("quince", *fill_memory(client, "quince"))
+        remembered = memory_pages(client, *memory)
         first = client.run("write kept.txt before\nsay the first turn", harness=client.ready_made("codex"))
         running = client.start("say begun\nstall 240", after=first)
         client.wait_for(running, "response.output_text.delta")
@@ -64,6 +67,7 @@ def test_a_backup_under_load_restores_beside_its_original(site, start_server, pr
 
         with restored(tmp_path / "copy", provider, backup, reconcile_seconds=0.2) as copy, copy.client(key) as there:
             assert ok(there.get("/v1/harnesses")) == harnesses
+            assert memory_pages(there, *memory) == remembered
             cut = there.finished(running)
             assert (cut["status"], cut["error"]["detail"]["reason"]) == ("failed", "interrupted")
             assert cut["error"]["detail"]["effects_may_repeat"]
@@ -96,6 +100,8 @@ def test_a_site_moves_to_postgresql_and_s3_and_back(storage, start_server, provi
         harness = client.new_harness("claude-code", skills=[{"name": "notes", "content": "Keep notes."}])
         harnesses = ok(client.get("/v1/harnesses"))
         last = client.run("run echo embedded >> log.txt\nsay a \0 b", harness=harness)
+        memory = ("東京", *fill_memory(client, "東京"))
+        remembered = memory_pages(client, *memory)
     succeeds(embedded, "backup", tmp_path / "shared.zip")
     with ZipFile(tmp_path / "shared.zip") as archive:
         site = storage.new_site(archive.read("master.key").decode())
@@ -106,6 +112,7 @@ def test_a_site_moves_to_postgresql_and_s3_and_back(storage, start_server, provi
                 assert ok(client.get("/v1/harnesses")) == harnesses
                 assert ok(client.get(f"/v1/responses/{last['id']}")) == last
                 assert client.get(f"/v1/files/{file['id']}/content").content == data
+                assert memory_pages(client, *memory) == remembered
                 last = client.run(f"run echo {name} >> log.txt; cat log.txt", after=last)
             assert "All are intact" in succeeds(server, "audit", "verify")
             succeeds(server, "backup", tmp_path / backup)

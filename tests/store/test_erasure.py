@@ -14,6 +14,7 @@ from orchestrator.store.site import Store
 from tests.conftest import BASES
 from tests.faults.checks import GATED_TOOL, assert_nothing_is_left, open_gate, wait_at_gate
 from tests.protocol.checks import calls_about, inline, message, plugin, upload
+from tests.store.remembering import fill_memory
 from tests.support.client import eventually, ok, refusal, session_of, text_of, tool_output
 from tests.support.environments import Environment
 from tests.support.server import Server
@@ -146,10 +147,36 @@ def test_a_deleted_upload_harness_and_environment(server, client):
         assert not places_of(server, mark)
 
 
+def test_an_erased_record_and_a_deleted_memory_give_their_bytes_back(server, client):
+    def stored_bytes():
+        sizes = server.query("SELECT owner, size FROM charges UNION ALL SELECT owner, size FROM blobs")
+        return sum(size for owner, size in sizes if owner.startswith(("hmem_", "hrec_", "hgrant_")))
+
+    erased, deleted, below, kept = (planted() for _ in range(4))
+    staying, _ = fill_memory(client, kept)
+    before = stored_bytes()
+    memory, record = fill_memory(client, erased)
+    with_record = stored_bytes()
+    assert places_of(server, erased)
+    ok(client.delete(record))
+    ok(client.post(f"{memory}/erase", json={"record_ids": [record.rpartition("/")[2]]}))
+    assert not places_of(server, erased) and before < stored_bytes() < with_record
+
+    ok(client.put(memory, json={"name": deleted, "description": deleted}))
+    ok(client.post(f"{memory}/observe", json={"episodes": [{"content": f"{deleted} {n}"} for n in range(100)]}))
+    fill_memory(client, below, memory.rpartition("/")[2])
+    assert places_of(server, deleted) and places_of(server, below)
+    ok(client.delete(memory))
+    assert not places_of(server, deleted) and not places_of(server, below) and stored_bytes() == before
+    assert len(ok(client.post(f"{staying}/recall", json={"text": kept}))["results"]) == 1
+
+
 def test_an_erased_tenant(server):
     mark, kept, client = planted(), planted(), server.client(server.new_key("leaving"))
     response = client.run(f"write {mark} {mark}", harness=client.new_harness("codex", system_prompt=mark))
     ok(upload(client, mark, mark.encode()))
+    memory, _ = fill_memory(client, mark)
+    ok(client.post(f"{memory}/grants", json={"principal": "group:everyone", "privileges": ["read"]}))
     Environment(client, {"setup.sh": f"echo {mark}"}, description=mark).build()
     staying = server.client().run(f"say {kept}")
     assert "still in the settings" in server.command("tenants", "erase", "leaving", "--yes").stderr
