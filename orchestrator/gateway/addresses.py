@@ -33,6 +33,14 @@ def mcp_refusal(grant: Grant, name: str) -> str | None:
     return not_listed(grant, "mcp_hosts", host, port)
 
 
+def mcp_host(grant: Grant, name: str) -> str:
+    """Empty for the built-in server, and for a URL that is not valid."""
+    try:
+        return endpoint(grant.mcp[name].url)[0]
+    except (KeyError, ValueError):
+        return ""
+
+
 def mcp_advice(grant: Grant, name: str) -> str:
     """For a server that `mcp_refusal` refuses."""
     try:

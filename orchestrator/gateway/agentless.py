@@ -15,6 +15,7 @@ from orchestrator.gateway.interface import (
     Question,
     Refusal,
     Reservation,
+    ToolReply,
     Trouble,
     Verdict,
 )
@@ -68,6 +69,9 @@ class AgentlessTurn:
 
     def ask(self, question: Question) -> None:
         raise Refusal("nobody can be asked here")
+
+    async def use_memory(self, tool: str, arguments: object) -> ToolReply:
+        raise Refusal("only a task's agent has memories")
 
     async def reserve(self, input: Input, output_tokens: int | None, minimum_output: int) -> Reservation:
         return Reservation(0, None)

@@ -81,6 +81,7 @@ class Grant:
     authority: "Authority | None" = None  # The one that the sandbox was told to trust, if its policy inspects.
     base: str = ""
     profile: Profile | None = field(default=None, repr=False)  # For the names of its tools.
+    memory_access: str = ""  # `read` or `write`. It picks the tools to list; the turn judges each call.
 
     @property
     def shell_tools(self) -> list[str]:
@@ -231,6 +232,11 @@ class Question:
     options: tuple[tuple[str, str], ...] = ()  # (id, label)
 
 
+class ToolReply(NamedTuple):
+    text: str
+    is_error: bool = False
+
+
 class Refusal(Exception):
     """The turn will not allow this call. The message goes to the caller inside the sandbox."""
 
@@ -300,6 +306,9 @@ class Turn(Protocol):
 
     def ask(self, question: Question) -> None:
         """The agent called `ask_user`, which ends the turn."""
+
+    async def use_memory(self, tool: str, arguments: dict[str, Any]) -> ToolReply:
+        """Carries out a memory tool, under the grants as they are now. Raises `Refusal` for what they do not allow."""
 
 
 class Sandbox(Protocol):

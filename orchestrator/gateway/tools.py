@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from orchestrator.gateway.addresses import ASK_SERVER
 from orchestrator.gateway.interface import Grant
+from orchestrator.gateway.mcp import memory_tools
 
 MAX_NAME = 256  # Twice what any provider takes.
 
@@ -48,8 +49,10 @@ class ToolSet:
         return min(known, key=lambda split: len(split[1]), default=None)
 
     def remote(self, name: str) -> tuple[str, str] | None:
-        """As `server_of`, for a server behind the relay, and in their own spelling."""
+        """As `server_of`, for a tool whose calls the relay can hold, and in their own spelling."""
         server, tool = self.server_of(name) or ("", "")
+        if server == ASK_SERVER and tool in memory_tools.NAMES:
+            return server, tool
         return (self._remote[server], name[len(name) - len(tool) :]) if server in self._remote else None
 
     def _splits(self, name: str) -> list[tuple[str, str]]:

@@ -82,7 +82,8 @@ class Blueprints:
         ]
         declared = {name: offer.model for name, offer in self._catalog.models(row.tenant, row.base).items() if offer}
         models = tuple(declared)
-        grant = replace(self._grant(row, config, profile), local_mcp=frozenset(local), models=models)
+        grant = self._grant(row, config, profile)
+        grant = replace(grant, local_mcp=frozenset(local), models=models, memory_access=row.memory_access)
         refused = {name: why for name in grant.mcp if (why := gateway.mcp_refusal(grant, name))}
         remote = [name for name in grant.mcp if name not in refused]
         if "remote_mcp" not in profile.unsupported:
@@ -113,7 +114,7 @@ class Blueprints:
         image = self._catalog.images[row.base].id
         mount = environment and environment.key
         trust = grant.authority and (grant.authority.fingerprint, sorted(grant.rules.origins), bool(grant.policy.hosts))
-        facts = (row.id, row.etag, image, setup, profile, mount, trust)
+        facts = (row.id, row.etag, image, setup, profile, mount, trust, row.memory_access)
         fingerprint = hashlib.sha256(repr(facts).encode()).hexdigest()
         return HarnessBlueprint(
             row.tenant,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from orchestrator.protocol import encoding, parsing
 from orchestrator.protocol.errors import too_large
@@ -27,7 +27,6 @@ OutputForm = Literal["all", "answer"]
 # The OpenAI SDK will not stream without a model, so this name means "the harness's own".
 DEFAULT_MODEL = "default"
 MAX_INPUT_ITEMS = 10_000
-_UNUSED_METADATA = ("memory",)
 
 
 class Lenient(BaseModel):
@@ -37,6 +36,9 @@ class Lenient(BaseModel):
 class TaskMetadata(Lenient):
     harness_id: str | None = None
     environment: str | None = None
+    memory: Annotated[str, StringConstraints(strip_whitespace=True, max_length=200)] | None = Field(
+        default=None, description="The default memory of the session that the task starts. Empty: none."
+    )
 
 
 class Reasoning(Lenient):
@@ -161,6 +163,11 @@ class Task:
         return self.request.environment if named is None else named
 
     @property
+    def memory(self) -> str | None:
+        """As `environment`."""
+        return self.request.metadata.memory if self.request.metadata else None
+
+    @property
     def model(self) -> str | None:
         return None if self.request.model == DEFAULT_MODEL else self.request.model or None
 
@@ -174,8 +181,6 @@ def read_task(body: Any, limits: Limits) -> Task:
     if _exceeds([body.get("metadata"), names, request.model], limits.metadata_bytes):
         raise too_large("A task's metadata", limits.metadata_bytes, "metadata_bytes", "metadata")
     task = Task(request, ignored=names)
-    metadata = (request.metadata and request.metadata.model_extra) or {}
-    task.ignored += [f"metadata.{key}" for key in _UNUSED_METADATA if key in metadata]
     if request.instructions:
         task.instructions.append(request.instructions)
     items = [{"role": "user", "content": request.input}] if isinstance(request.input, str) else request.input

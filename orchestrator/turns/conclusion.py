@@ -29,6 +29,7 @@ from orchestrator.store.tables import SessionRow
 from orchestrator.tenants.audit import Audit
 from orchestrator.turns import check, fresh_start
 from orchestrator.turns.journal import Journal
+from orchestrator.turns.memory import TurnMemory
 from orchestrator.turns.meter import usage_json
 from orchestrator.turns.plan import Json
 from orchestrator.workspace import artifacts
@@ -55,7 +56,7 @@ class Conclusion:
         self._metadata = journal.progress.metadata
         self._is_listed = True  # Otherwise the next turn lists its files.
 
-    async def store(self) -> None:
+    async def store(self, memory: TurnMemory | None) -> None:
         """Does not yield between its transaction and its return, so the caller can free the session first."""
         store = self._store
         async with AsyncExitStack() as held:
@@ -69,6 +70,8 @@ class Conclusion:
             if before != after:
                 written = await store.retry_during_outage(lambda: asyncio.to_thread(self._written, before, after))
                 written = await self._make_room_for(written, session, checkpoint)
+            if memory:  # Only now is it known how the turn ends.
+                await memory.conclude(self._ending)
             citations = self._cite(written)
             written = await self._list_ahead(written, session, checkpoint)
             body = self._finish_response(session, citations)

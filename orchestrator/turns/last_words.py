@@ -5,7 +5,7 @@ CLIs drop such text, or add a notice of their own as if the model had said it. T
 
 import json
 
-from orchestrator.gateway.documents import tables
+from orchestrator.gateway.wires.calls import conversation
 from orchestrator.protocol.assembler import Json, Output
 from orchestrator.protocol.events import TextAbandoned, TextDelta, TextDone
 from orchestrator.protocol.redaction import Redactor
@@ -24,8 +24,7 @@ class LastWords:
 
     def are_kept_in(self, request: Json) -> bool:
         """Whether the CLI asks the model to go on from them, and not to start that reply again."""
-        history = request.get("messages") or request.get("input") or request.get("contents")
-        replies = [item for item in tables(history)[-4:] if item.get("role") in ("assistant", "model")]
+        replies = [item for item in conversation(request)[-4:] if item.get("role") in ("assistant", "model")]
         return json.dumps(self._text.strip()[-40:])[1:-1] in json.dumps(replies)
 
     def missing(self, shown: list[str], redactor: Redactor) -> str:

@@ -25,6 +25,7 @@ class Plan(BaseModel):
     key_id: str | None = None  # Revoking it ends the turn.
     key: str | None = None  # As the audit record names it.
     user: str | None = None
+    reaches_all: bool = False  # Its sender is an admin, whose own grants do not narrow the agent's.
     session_id: str
     number: int
     text: str

@@ -11,6 +11,7 @@ from orchestrator.harnesses.catalog import Catalog
 from orchestrator.harnesses.config import config_of
 from orchestrator.harnesses.mounting import Mounted
 from orchestrator.harnesses.registry import Harnesses, find_harness
+from orchestrator.memories.service import Memories
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.task import Task
 from orchestrator.protocol.validation import invalid
@@ -22,10 +23,10 @@ from orchestrator.store.sessions import Reach, find_session
 from orchestrator.store.site import Store
 from orchestrator.store.tables import FileRow, HarnessRow, ResponseRow, SessionRow
 from orchestrator.tenants.budgets import Account
-from orchestrator.turns import funds, schemas
+from orchestrator.turns import funds, memory, schemas
 from orchestrator.turns.inputs import turn_input
 from orchestrator.turns.pending import PendingTurn
-from orchestrator.turns.plan import LEFT_OUT
+from orchestrator.turns.plan import LEFT_OUT, Json
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,7 @@ class Found:
     files: dict[str, FileRow]
     cut_request: str  # What a resume is to finish.
     environment: Mounted | None
+    memory: Json | None  # For a new session.
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Planner:
     harnesses: Harnesses
     blueprints: Blueprints
     scripted: bool
+    memories: Memories
 
     async def look_up(self, reach: Reach, task: Task) -> Found:
         if len(task.attachments) > (limit := self.settings.limits.attachments):
@@ -122,7 +125,8 @@ class Planner:
         cut_request = request_behind(tx, previous) if task.resume and previous else ""
         wanted = config_of(harness).environment if task.environment is None else task.environment
         environment = Mounted.find(tx, tenant, wanted, session) if wanted else None
-        return Found(harness, session, previous, files, cut_request, environment)
+        kept = memory.for_new_session(tx, self.memories, reach, task, harness, session)
+        return Found(harness, session, previous, files, cut_request, environment, kept)
 
 
 def _new_session(user: str | None, found: Found) -> SessionRow:
@@ -136,6 +140,7 @@ def _new_session(user: str | None, found: Found) -> SessionRow:
         title=source.title if source else "",
         created_at_ns=time.time_ns(),
         updated_at=int(time.time()),
+        memory=found.memory,
         repository=source.repository if source else None,
         # A branch's copied files may hold a secret, which has to stay redacted.
         sealed_answers=source.sealed_answers if source else "",

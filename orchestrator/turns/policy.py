@@ -17,6 +17,7 @@ from orchestrator.gateway.interface import (
     Question,
     Refusal,
     Reservation,
+    ToolReply,
     Trouble,
 )
 from orchestrator.gateway.prices import Prices
@@ -30,6 +31,7 @@ from orchestrator.tenants.keyring import Keyring
 from orchestrator.turns import endings
 from orchestrator.turns.journal import Journal
 from orchestrator.turns.last_words import LastWords
+from orchestrator.turns.memory import TurnMemory
 from orchestrator.turns.meter import Exhausted, Meter
 from orchestrator.turns.output import Output
 from orchestrator.turns.plan import LEFT_OUT, Json
@@ -50,6 +52,7 @@ class TurnPolicy:
         journal: Journal,
         offers: Mapping[str, Offer],
         output: Output,
+        memory: TurnMemory | None,
     ) -> None:
         self.offers = offers
         self.model = journal.plan.model
@@ -65,6 +68,7 @@ class TurnPolicy:
         self._progress = journal.progress
         self._meter = Meter(journal, offers, Prices(settings))
         self._output = output
+        self._memory = memory
         self._last_was_cut = journal.recovered
         self._sent_at: dict[int, float] = {}  # By reservation.
         if self._progress.stop:
@@ -115,6 +119,8 @@ class TurnPolicy:
             self._last_was_cut = True
         if not self.stopped.is_set():
             await self._output.show_refusals(body)
+        if goes_on and self._memory:
+            await self._memory.requested(body)
 
     async def reserve(self, input: Input, output_tokens: int | None, minimum_output: int) -> Reservation:
         await self.approvals.all_decided()  # Also when the tool that asked has given up.
@@ -205,6 +211,11 @@ class TurnPolicy:
         self._progress.question, self._progress.pending_stop = item, incomplete("input_required")
         self._journal.urgent = True
         self._output.wake()
+
+    async def use_memory(self, tool: str, arguments: Json) -> ToolReply:
+        if not self._memory:
+            raise Refusal("no memory had been granted to this harness when the task began")
+        return await self._memory.use(tool, arguments, self._output.redact, self.stopped)
 
     def decided(self, decision: Decision) -> None:
         self._count_decision()

@@ -15,6 +15,7 @@ from orchestrator.store.database import StoreOutage
 from orchestrator.store.site import Store
 from orchestrator.turns import briefing, fresh_start
 from orchestrator.turns.journal import Journal
+from orchestrator.turns.memory import TurnMemory
 from orchestrator.turns.seat import Seat
 
 
@@ -25,6 +26,7 @@ class Preparation:
     journal: Journal
     seat: Seat
     policy: RunningTurn
+    memory: TurnMemory | None
 
     async def run(self) -> tuple[Cli, Prompt]:
         return await self.store.retry_during_outage(self._try_twice)
@@ -72,19 +74,22 @@ class Preparation:
         if secrets:
             await live.sandbox.put({briefing.secret_path(key): (text.encode(), 0o600) for key, text in secrets.items()})
         notes = [*plan.notes, *briefing.attached(files)]
+        if self.memory and (priming := await self.memory.priming(is_new_conversation=live.conversation is None)):
+            notes.insert(0, priming)
         if live.conversation is None and plan.number > 1:
-            notes.insert(0, await self._earlier_turns())
+            notes.insert(0, await self._earlier_turns(notes))
         images = await attachments.images(blobs, plan.attachments)
         return cli, Prompt(plan.text, plan.model, briefing.context(notes), plan.instructions, images)
 
     async def _read_session(self) -> None:
         self.seat.session = await self.store.db.read(lambda tx: sessions.get(tx, self.seat.session.id))
 
-    async def _earlier_turns(self) -> str:
+    async def _earlier_turns(self, notes: list[str]) -> str:
         plan, progress, setup = self.journal.plan, self.journal.progress, self.seat.blueprint.setup
         # Twice what may be imported, since the transcript's own notation takes room too.
         most = 2 * self.history_bytes if progress.stand_in_room is None else progress.stand_in_room
-        taken = sum(len(text.encode(errors="replace")) for text in (plan.text, plan.instructions, setup.system_prompt))
+        others = (plan.text, plan.instructions, setup.system_prompt, *notes)
+        taken = sum(len(text.encode(errors="replace")) for text in others)
         model = setup.declared.get(plan.model)
         room = stand_in.room(model.context_window if model else None, most, taken)
         earlier = await self.store.db.read(

@@ -10,6 +10,7 @@ from typing import Any
 import structlog
 
 from orchestrator.gateway.interface import Offer
+from orchestrator.memories.service import Memories
 from orchestrator.protocol.response import CANCELLED
 from orchestrator.sessions.claims import Claim, Claims
 from orchestrator.settings.server import Settings
@@ -19,6 +20,7 @@ from orchestrator.store.site import Store
 from orchestrator.tenants.audit import Audit
 from orchestrator.tenants.keyring import Keyring
 from orchestrator.turns.journal import Journal
+from orchestrator.turns.memory import TurnMemory
 from orchestrator.turns.seat import Seat
 from orchestrator.turns.ticket import Ticket
 from orchestrator.turns.turn import Turn
@@ -28,7 +30,9 @@ Read = Callable[[Callable[[Transaction], list[str] | None]], Awaitable[list[str]
 
 
 class Runner:
-    def __init__(self, settings: Settings, store: Store, audit: Audit, keyring: Keyring, claims: Claims) -> None:
+    def __init__(
+        self, settings: Settings, store: Store, audit: Audit, keyring: Keyring, claims: Claims, memories: Memories
+    ) -> None:
         self.journals: dict[str, Journal] = {}  # By response.
         self.queued: set[str] = set()  # The site's responses that wait for room, as of the last second.
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -37,6 +41,7 @@ class Runner:
         self._audit = audit
         self._keyring = keyring
         self._claims = claims
+        self._memories = memories
         self._tasks: dict[asyncio.Task[None], Seat] = {}
 
     def start(
@@ -52,7 +57,10 @@ class Runner:
             journal.events.close()
             return
         queueing = partial(ticket.present, journal, seat) if ticket else None
-        turn = Turn(self._settings, self._store, self._audit, self._keyring, journal, seat, offers, queueing)
+        settings, store, audit, memory = self._settings, self._store, self._audit, None
+        if seat.has_memories:
+            memory = TurnMemory(settings, store, self._memories, audit.of_turn(journal.plan), journal, seat.session)
+        turn = Turn(settings, store, audit, self._keyring, journal, seat, offers, memory, queueing)
         task = asyncio.create_task(self._run(claim, journal, turn, is_counted))
         self._tasks[task] = seat
         task.add_done_callback(self._tasks.pop)

@@ -26,6 +26,10 @@ class Seat:
         return self._blueprint
 
     @property
+    def has_memories(self) -> bool:
+        return bool(self._blueprint and self._blueprint.grant.memory_access)
+
+    @property
     def furnished(self) -> LiveSandbox | None:
         """The sandbox, if it holds the session's files."""
         return self.live if self.live and self.live.session_id else None

@@ -20,6 +20,7 @@ from orchestrator.tenants.keyring import Keyring
 from orchestrator.turns import answers, briefing, check, endings, fresh_start, states
 from orchestrator.turns.conclusion import Conclusion, give_up
 from orchestrator.turns.journal import Journal
+from orchestrator.turns.memory import TurnMemory
 from orchestrator.turns.output import Output
 from orchestrator.turns.policy import TurnPolicy
 from orchestrator.turns.preparation import Preparation
@@ -44,17 +45,18 @@ class Turn:
         journal: Journal,
         seat: Seat,
         offers: Mapping[str, Offer],
+        memory: TurnMemory | None,
         queueing: Callable[[TurnPolicy], Awaitable[Event]] | None = None,
     ) -> None:
         limits, plan, progress = settings.limits, journal.plan, journal.progress
         self._settings, self._store, self._audit = settings, store, audit
         self._journal, self._progress, self._seat = journal, progress, seat
-        self._queueing = queueing
+        self._memory, self._queueing = memory, queueing
         self._saver = Saver(seat, self.stop, lambda: audit.of_turn(plan).record("checkpoint_failed"))
         self._output = Output(journal, seat, limits.turn_event_bytes, self._saver.request)
-        self._policy = TurnPolicy(settings, Ledger(store, audit), keyring, journal, offers, self._output)
+        self._policy = TurnPolicy(settings, Ledger(store, audit), keyring, journal, offers, self._output, memory)
         self._approvals = self._policy.approvals
-        self._preparation = Preparation(store, limits.history_bytes, journal, seat, self._policy)
+        self._preparation = Preparation(store, limits.history_bytes, journal, seat, self._policy, memory)
         self._steering = Steering(store, keyring, journal, self._output)
         self._status: Status | None = None  # The sandbox's, when the CLI had finished.
         self._ending: Ending | None = None
@@ -250,7 +252,8 @@ class Turn:
         await self._saver.close()
         if self._answer and ending.status == "completed":  # Only now, so that it is stored with the end.
             self._journal.assembler.answer(self._answer)
-        await Conclusion(self._settings, self._store, self._audit, self._journal, self._seat.furnished, ending).store()
+        conclusion = Conclusion(self._settings, self._store, self._audit, self._journal, self._seat.furnished, ending)
+        await conclusion.store(self._memory)
         return Event.FINISHED
 
     async def _give_up(self) -> Event:

@@ -84,7 +84,7 @@ def test_a_refused_task_does_not_use_up_its_key(client):
 
 def test_metadata_is_echoed_and_what_was_not_acted_on_is_named(client):
     own = {"ticket": "é-7", "nested": {"list": [1, None]}, "empty": ""}
-    posed = {"session_id": "hsess_mine", "fumehood_denials": [], "memory": "m"}
+    posed = {"session_id": "hsess_mine", "fumehood_denials": []}
     tools = [{"server_label": "x", "server_url": "https://mcp.example/mcp"}]
     response = client.run("say a", metadata=own | posed, tools=tools, include=["made.up"], temperature=0)
     metadata = response["metadata"]

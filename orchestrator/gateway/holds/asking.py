@@ -29,7 +29,7 @@ def held_mcp(grant: Grant, need: Need, server: str, tool: str, params: Json) -> 
     """The same in a model's reply as in the relay, so that a person is asked once. CLIs respell a tool's name."""
     params = params | {"arguments": params.get("arguments") or {}}
     shown = json.dumps(params if len(params) > 1 else params["arguments"], ensure_ascii=False, indent=2)
-    facts = (server, grant.mcp[server].url, fold(tool), params)
+    facts = (server, grant.mcp[server].url if server in grant.mcp else "", fold(tool), params)
     return held(grant, need, "mcp", f"{server}/{tool}", f"{server}/{tool}\n{shown}", *facts)
 
 

@@ -11,7 +11,7 @@ from functools import partial
 
 from orchestrator.adapters.refusals import Denial
 from orchestrator.gateway import sse
-from orchestrator.gateway.addresses import endpoint, mcp_refusal
+from orchestrator.gateway.addresses import mcp_host, mcp_refusal
 from orchestrator.gateway.documents import Json, compute, lenient, serialise
 from orchestrator.gateway.errors import printable
 from orchestrator.gateway.exchange import EVENTS, JSON, Exchange
@@ -85,8 +85,8 @@ class ReplyHold:
         async with asking.keeping_alive(self._sign_of_life):
             verdicts = await self._verdicts(asked, stored)
         is_changed = False
-        for call, request, verdict in zip(found, asked, verdicts, strict=True):
-            if verdict and not (verdict := await self._used(call, request, verdict)).allowed:
+        for call, verdict in zip(found, verdicts, strict=True):
+            if verdict and not (verdict := await self._used(call, verdict)).allowed:
                 # A secret answer in the stand-in would be spelt in ways that a saved transcript is not searched for.
                 arguments = self.exchange.sandbox.redact(call.arguments)
                 call.become(*Denial(call.id, call.name, call.namespace, arguments, verdict.reason).stand_in)
@@ -115,8 +115,8 @@ class ReplyHold:
             waits = [group.create_task(verdict(request)) for request in asked]
         return [wait.result() for wait in waits]
 
-    async def _used(self, call: Call, request: Held | Verdict | None, verdict: Verdict) -> Verdict:
-        if verdict.allowed and isinstance(request, Held) and request.kind == "mcp" and request.host:
+    async def _used(self, call: Call, verdict: Verdict) -> Verdict:
+        if verdict.allowed and ToolSet(self.exchange.grant(), ()).remote(call.full_name):
             return verdict  # The relay uses it, when the CLI makes the call.
         if (verdict := await asking.use(self.turn.approvals, verdict)).allowed:
             self.memory.running.setdefault(self.turn.approvals, {})[call.id or call.name] = verdict
@@ -151,7 +151,7 @@ def _request(exchange: Exchange, rules: Rules, call: Call, repeats: int) -> Held
         if repeats or mcp_refusal(grant, remote[0]):
             return None  # The relay asks about it, or refuses it.
         request = asking.held_mcp(grant, need, *remote, {"arguments": commands.parsed(call.arguments)})
-        return replace(request, call_id=call.id, host=endpoint(grant.mcp[remote[0]].url)[0])
+        return replace(request, call_id=call.id, host=mcp_host(grant, remote[0]))
     use = tool_use(grant, call)
     kind: HeldKind = "command" if use.command else "mcp" if tools.server_of(use.name) else "tool"
     preview = _preview(use.name, exchange.sandbox.redact(use.arguments))  # A secret of several lines is found only now.

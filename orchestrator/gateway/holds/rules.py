@@ -178,6 +178,8 @@ class Rules:
 
     def _runs_inside(self, name: str) -> bool:
         """Then no relay will see the call."""
+        if ToolSet(self._grant, ()).remote(name):
+            return False
         local = [fold(server) for server in (*self._grant.local_mcp, ASK_SERVER)]
         return not is_mcp(name) or any(server_in(each) in local for each in for_each_server(self._grant, name))
 

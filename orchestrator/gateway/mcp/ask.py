@@ -1,4 +1,4 @@
-"""The built-in MCP server, whose one tool puts a question to the user. No I/O."""
+"""The built-in MCP server: its list of tools, and the one that puts a question to the user. No I/O."""
 
 from typing import Annotated, Literal, Self
 
@@ -6,8 +6,8 @@ from pydantic import BaseModel, Field, StringConstraints, ValidationError, model
 
 from orchestrator.gateway.addresses import ASK_SERVER
 from orchestrator.gateway.documents import Json
-from orchestrator.gateway.interface import Decision, Question, Sandbox, Turn, running_turn
-from orchestrator.gateway.mcp import messages
+from orchestrator.gateway.interface import Decision, Grant, Question, Sandbox, Turn, running_turn
+from orchestrator.gateway.mcp import memory_tools, messages
 from orchestrator.gateway.tools import DisabledTools
 
 MAX_PROMPT, MAX_OPTIONS, MAX_ID, MAX_LABEL = 4000, 20, 100, 500
@@ -66,7 +66,7 @@ class _Arguments(BaseModel):
 
 def answer(request: Json, sandbox: Sandbox) -> Json:
     params, turn = request.get("params", {}), running_turn(sandbox)
-    is_offered = sandbox.grant is not None and not DisabledTools(sandbox.grant).covers(TOOL["name"], ASK_SERVER)
+    offered = _offered(sandbox.grant) if sandbox.grant else []
     value: Json
     match request["method"]:
         case "initialize":
@@ -76,19 +76,25 @@ def answer(request: Json, sandbox: Sandbox) -> Json:
         case "ping":
             value = {}
         case "tools/list":
-            value = {"tools": [TOOL] if is_offered else []}
+            value = {"tools": offered}
         case "tools/call" if params.get("name") == TOOL["name"]:
             if not turn:
                 return messages.error(request, "Fumehood: no turn is running")
-            if not is_offered:
+            if TOOL not in offered:
                 target = f"{ASK_SERVER}/{TOOL['name']}"
                 reason = f"the tool {target} is disabled for this harness"
                 sandbox.decided(Decision("mcp", target, False, reason))
                 return messages.error(request, f"Fumehood: {reason}")
             value = _ask(params.get("arguments"), turn)
         case _:
-            return messages.error(request, "this server has only the tool ask_user", messages.NO_SUCH_METHOD)
+            return messages.error(request, "this server has no such method or tool", messages.NO_SUCH_METHOD)
     return messages.result(request, value)
+
+
+def _offered(grant: Grant) -> list[Json]:
+    disabled = DisabledTools(grant)
+    tools = (TOOL, *memory_tools.OFFERED[grant.memory_access])
+    return [tool for tool in tools if not disabled.covers(tool["name"], ASK_SERVER)]
 
 
 def _ask(arguments: object, turn: Turn) -> Json:
@@ -103,7 +109,7 @@ def _ask(arguments: object, turn: Turn) -> Json:
     except ValidationError as invalid:
         problem = invalid.errors()[0]
         text = f"Nothing was asked. {'.'.join(map(str, problem['loc'])) or 'arguments'}: {problem['msg']}"
-        return {"content": [{"type": "text", "text": text}], "isError": True}
+        return messages.tool_result(text, is_error=True)
     turn.ask(Question(asked.kind, asked.prompt, tuple((option.id, option.label) for option in asked.options)))
     text = "The question was sent. Stop now and wait: the user's answer will come as the next message."
-    return {"content": [{"type": "text", "text": text}], "isError": False}
+    return messages.tool_result(text)

@@ -35,5 +35,9 @@ def result(request: Json, value: Json) -> Json:
     return {"jsonrpc": "2.0", "id": request["id"], "result": value}
 
 
+def tool_result(text: str, *, is_error: bool = False) -> Json:
+    return {"content": [{"type": "text", "text": text}], "isError": is_error}
+
+
 def error(request: Json, text: str, code: int = REFUSED) -> Json:
     return {"jsonrpc": "2.0", "id": request.get("id"), "error": {"code": code, "message": text}}

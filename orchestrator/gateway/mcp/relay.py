@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from orchestrator.gateway import sse
-from orchestrator.gateway.addresses import ASK_SERVER, endpoint, label, mcp_advice, mcp_refusal
+from orchestrator.gateway.addresses import ASK_SERVER, endpoint, label, mcp_advice, mcp_host, mcp_refusal
 from orchestrator.gateway.documents import Json, admit, compute, decoded, parse, serialise, table, tables
 from orchestrator.gateway.errors import Ended, Reject, printable
 from orchestrator.gateway.exchange import EVENTS, JSON, Exchange
 from orchestrator.gateway.holds import asking
 from orchestrator.gateway.holds.memory import Memories
 from orchestrator.gateway.holds.rules import Rules
-from orchestrator.gateway.interface import Decision, Grant, Turn
+from orchestrator.gateway.interface import Decision, Grant, Refusal, Turn
 from orchestrator.gateway.limits import Limits, Share
-from orchestrator.gateway.mcp import ask, messages
+from orchestrator.gateway.mcp import ask, memory_tools, messages
 from orchestrator.gateway.mcp.bridge import Bridges
 from orchestrator.gateway.mcp.remote import SESSION, VERSION, Remote, ServerFailed, Unseal
 from orchestrator.gateway.network import FAILURES, Network, PrivateAddress, failure
@@ -57,10 +57,14 @@ class McpRelay:
             message = await compute(len(raw), lambda: messages.checked(parse(raw)))
             if name != ASK_SERVER:
                 await _Call(self, exchange, grant, name, message, memory).run()
-            elif messages.is_request(message):
-                await exchange.respond_json(200, ask.answer(message, exchange.sandbox))
-            else:
+            elif not messages.is_request(message):
                 await exchange.respond(202)
+            elif message["method"] == "tools/call" and message.get("params", {}).get("name") in memory_tools.NAMES:
+                await _MemoryCall(self, exchange, grant, name, message, memory).run()
+            else:
+                # With those that it is not offered, so that one approval rule serves every harness.
+                self.memories[exchange.sandbox].note_tools(name, {"tools": [ask.TOOL, *memory_tools.OFFERED["write"]]})
+                await exchange.respond_json(200, ask.answer(message, exchange.sandbox))
 
 
 class _Call:
@@ -118,9 +122,7 @@ class _Call:
             await self._exchange.send(sse.COMMENT)
 
     def _decision(self, target: str) -> Decision:
-        host, params = "", self._message.get("params", {})
-        with suppress(ValueError):
-            host = endpoint(self._grant.mcp[self._name].url)[0]
+        host, params = mcp_host(self._grant, self._name), self._message.get("params", {})
         content = {"arguments": serialise(params.get("arguments", {})).decode()} if self._method == "tools/call" else {}
         return Decision("mcp", target, True, host=host, content=content)
 
@@ -260,6 +262,22 @@ class _Call:
             await self._exchange.end(_event(reply))
         else:
             await self._exchange.respond(200 if reply else 202, reply, [*([JSON] if reply else []), *_session(session)])
+
+
+class _MemoryCall(_Call):
+    """It is checked, held and recorded as a remote server's call is, and then goes to the turn."""
+
+    async def _forward(self) -> None:
+        assert self._turn
+        tool, arguments = self._message["params"]["name"], self._message["params"].get("arguments") or {}
+        if not isinstance(arguments, dict):
+            raise Reject(400, "arguments must be an object")
+        try:
+            reply = await self._turn.use_memory(tool, arguments)
+        except Refusal as refusal:
+            raise self._deny(f"{self._name}/{tool}", str(refusal)) from None
+        result = messages.tool_result(reply.text, is_error=reply.is_error)
+        await self._finish(serialise(messages.result(self._message, result)))
 
 
 def _session(session: str) -> list[tuple[str, str]]:
