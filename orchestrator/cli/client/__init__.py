@@ -2,7 +2,19 @@
 
 import typer
 
-from orchestrator.cli.client import approvals, environments, harnesses, login, plugins, run, sessions, usage, webhooks
+from orchestrator.cli.client import (
+    approvals,
+    environments,
+    harnesses,
+    login,
+    memories,
+    plugins,
+    records,
+    run,
+    sessions,
+    usage,
+    webhooks,
+)
 
 app = typer.Typer()
 app.command()(run.run)
@@ -13,4 +25,6 @@ app.add_typer(usage.app)
 app.add_typer(login.app)
 app.add_typer(harnesses.app, name="harnesses")
 app.add_typer(environments.app, name="environments")
+memories.app.add_typer(records.app)
+app.add_typer(memories.app, name="memories")
 app.add_typer(plugins.app, name="plugins")

@@ -1,8 +1,9 @@
 """Options that the client's commands share, with their shell completion."""
 
+import sys
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -23,6 +24,20 @@ def refuse_early_options(context: typer.Context) -> None:
     for name in context.params:
         if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
             raise typer.BadParameter(f"Put options after `{context.invoked_subcommand}`.")
+
+
+def given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def read_text(argument: str, what: str) -> str:
+    """A dash stands for standard input."""
+    try:
+        if argument != "-":
+            return argument.encode().decode()
+        return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n").removesuffix("\n")
+    except UnicodeError:
+        raise Failure(f"The {what} is not UTF-8 text. Send other data with --file.") from None
 
 
 def _offers(context: typer.Context, collection: str, fields: tuple[str, ...], typed: str) -> list[str]:

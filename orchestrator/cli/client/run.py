@@ -1,9 +1,8 @@
 """fumehood run"""
 
-import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -11,6 +10,7 @@ from orchestrator.cli.client.approvals import AskBefore, OtherPerson, rules_from
 from orchestrator.cli.client.environments import find_environment
 from orchestrator.cli.client.folder import Folder
 from orchestrator.cli.client.harnesses import find_harness
+from orchestrator.cli.client.memories import find_memory
 from orchestrator.cli.client.options import (
     EffortOption,
     EnvironmentOption,
@@ -21,6 +21,8 @@ from orchestrator.cli.client.options import (
     Timeout,
     Url,
     connected,
+    given,
+    read_text,
 )
 from orchestrator.cli.client.usage import MaxCost
 from orchestrator.cli.site import Config
@@ -47,6 +49,9 @@ def run(
     ask_before: AskBefore = None,
     other_person: OtherPerson = False,
     environment: EnvironmentOption = None,
+    memory: Annotated[
+        str | None, typer.Option(help='The default memory of a new session, by id or path. "" for none.')
+    ] = None,
     timeout: Timeout = None,
     max_steps: MaxSteps = None,
     max_cost: MaxCost = None,
@@ -75,7 +80,7 @@ def run(
         raise typer.BadParameter("--apply needs --repo, or a session to continue.")
     if ref is not None and (continues or not (repo and repository.is_url(repo))):
         raise typer.BadParameter("--ref is for a URL in a new session. A checkout comes as it is.")
-    rules, text = rules_from(ask_before or [], other_person), _read_task(text)
+    rules, text = rules_from(ask_before or [], other_person), read_text(text, "task")
     text_options = typed.text_options(schema) if schema else None
     checkout = repository.checkout_for(repo) if apply else None
     with connected(url, config) as api, ExitStack() as uploads:
@@ -89,13 +94,16 @@ def run(
             api.require("fumehood_typed_answers", "give typed answers")
         if max_cost is not None:
             api.require("fumehood_costs", "take a budget in money")
+        if memory is not None:
+            api.require("memories", "have memories")
         metadata = {
             "harness_id": None if harness is None else find_harness(api, harness)["id"],
             "environment": environment and find_environment(api, environment)["id"],
+            "memory": memory and find_memory(api, memory)["id"],
         }
-        request = _given(
+        request = given(
             input=[{"role": "user", "content": [{"type": "input_text", "text": text}]}],
-            metadata=_given(**metadata) or None,
+            metadata=given(**metadata) or None,
             model=model or None,
             reasoning={"effort": effort.strip().lower()} if effort else None,
             text=text_options,
@@ -112,7 +120,7 @@ def run(
             if (apply or repo is not None) and "fumehood_repository" not in found:
                 raise Failure("That session has no repository. One comes in only with a session's first task.")
             if environment is None and found.get("environment"):
-                request["metadata"] = _given(**metadata | {"environment": found["environment"]})
+                request["metadata"] = given(**metadata | {"environment": found["environment"]})
             previous = request["previous_response_id"] = task.last_response_id(api, session_id)
             if answer:
                 request["input"] = task.answer_to(task.question_of(api.call("GET", v1("responses", previous))), text)
@@ -133,16 +141,3 @@ def run(
         if folder and Download(api, session_id, folder).save(response["id"], transfers.attached_names(files))[1]:
             code = code or task.FAILED
     raise typer.Exit(code)
-
-
-def _given(**fields: Any) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
-def _read_task(argument: str) -> str:
-    try:
-        if argument != "-":
-            return argument.encode().decode()
-        return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n").removesuffix("\n")
-    except UnicodeError:
-        raise Failure("The task is not UTF-8 text. Send other data with --file.") from None
