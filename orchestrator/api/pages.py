@@ -16,9 +16,9 @@ _MEDIA_TYPES = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xm
 # A nonce and not 'self', because this origin also serves files that agents wrote. With no Trusted Types policy
 # allowed, the browser refuses every call that would parse a string as HTML.
 _POLICY = (
-    "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; connect-src 'self'; img-src 'self'; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; "
-    "trusted-types 'none'"
+    "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; connect-src 'self'; "
+    "img-src 'self' blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'"
 )
 
 
@@ -54,7 +54,7 @@ async def return_from_provider(provider: str, request: Request) -> Response:
     return RedirectResponse(f"../#/sign-in/{quote(provider, safe='')}?{urlencode(request.query_params)}", 303)
 
 
-@router.get("/console/{name}")
+@router.get("/console/{name:path}")
 async def read_asset(name: str) -> Response:
     if name not in ASSETS:
         raise UhpError("fumehood_not_found", "There is no such path.")

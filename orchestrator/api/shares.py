@@ -10,20 +10,19 @@ from starlette.responses import HTMLResponse
 
 from orchestrator.api import uses
 from orchestrator.api.bodies import JsonBody, JsonResponse, Takes
-from orchestrator.api.callers import Caller, Doors, MayManage, MayWork
+from orchestrator.api.callers import Doors, MayManage, MayWork
 from orchestrator.api.downloads import FileOrRange, download
 from orchestrator.api.files import artifacts_json
 from orchestrator.api.listings import JsonStream, PageSize, page_of
 from orchestrator.api.pages import page, prefers_html
 from orchestrator.api.queries import refuse_unknown
 from orchestrator.api.routing import Content, OptionalHeader, Route
-from orchestrator.api.sessions import outline_json, session_for, turns_json
+from orchestrator.api.sessions import locked_session, outline_json, session_for, turns_json
 from orchestrator.protocol.answers.sessions import ListedShare, Share, SharedSession, SharePage
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.validation import invalid
 from orchestrator.store import files, keys, shares
 from orchestrator.store.database import Transaction
-from orchestrator.store.sessions import find_session
 from orchestrator.store.tables import SessionRow
 from orchestrator.workspace.artifacts import ARTIFACT_PURPOSE
 
@@ -55,7 +54,7 @@ async def share_session(
     """A link that is open already stays the same, and keeps its expiry unless a new one is given."""
 
     def publish(tx: Transaction) -> Share:
-        session = _locked(tx, caller, session_id)
+        session = locked_session(tx, caller, session_id)
         expires_at = lasts and int(time.time()) + lasts
         if not doors.is_link_open(tx, session):
             shares.put(tx, session, _new_id(), caller.key_id, expires_at)
@@ -93,7 +92,7 @@ async def revoke_share(
     caller: MayWork, doors: uses.Doors, settings: uses.Settings, session_id: str
 ) -> JsonResponse[Share]:
     def revoke(tx: Transaction) -> Share:
-        session = _locked(tx, caller, session_id)
+        session = locked_session(tx, caller, session_id)
         share = _share_json(tx, doors, settings, session)
         shares.put(tx, session, None, None, None)
         caller.append(tx)
@@ -165,11 +164,6 @@ async def download_shared_file(
         raise UhpError("file_not_found", "There is no such file.")
     guest.object_id = file.id
     return download(guest, blobs, file, range, if_range)
-
-
-def _locked(tx: Transaction, caller: Caller, session_id: str) -> SessionRow:
-    shares.lock(tx, session_id)
-    return find_session(tx, caller.reach, session_id, "own")
 
 
 def _new_id() -> str:

@@ -1,8 +1,9 @@
 """The web console: static files that use only the public API."""
 
-from importlib.resources import files
+from pathlib import Path
 
-_FOLDER = files(__name__)
+_FOLDER = Path(__file__).parent
+_ASSETS = _FOLDER / "assets"
 
 PAGES = {name: (_FOLDER / name).read_text("utf-8") for name in ("index.html", "share.html")}
-ASSETS = {file.name: file.read_bytes() for file in (_FOLDER / "assets").iterdir()}
+ASSETS = {file.relative_to(_ASSETS).as_posix(): file.read_bytes() for file in _ASSETS.rglob("*.*")}

@@ -26,16 +26,17 @@ def browser():
 
 @pytest.fixture
 def open_page(browser):
-    """Each page has a profile of its own. `also` are the starts of other URLs that it may visit."""
+    """Each has a profile of its own, with all tabs watched. `also` are the starts of other URLs that it may visit."""
     problems, contexts = [], []
 
     def open_page(url, also=(), **options):
         contexts.append(browser.new_context(**options))
-        page, origin = contexts[-1].new_page(), "/".join(url.split("/")[:3]) + "/"
-        page.set_default_timeout(60_000)
-        page.on("pageerror", problems.append)
-        page.on("request", lambda sent: sent.url.startswith((origin, "blob:", *also)) or problems.append(sent.url))
-        page.on("console", lambda message: "Content Security" in message.text and problems.append(message.text))
+        context, origin = contexts[-1], "/".join(url.split("/")[:3]) + "/"
+        context.set_default_timeout(60_000)
+        context.on("weberror", lambda raised: problems.append(raised.error))
+        context.on("request", lambda sent: sent.url.startswith((origin, "blob:", *also)) or problems.append(sent.url))
+        context.on("console", lambda message: "Content Security" in message.text and problems.append(message.text))
+        page = context.new_page()
         page.goto(url)
         return page
 

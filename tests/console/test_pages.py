@@ -20,7 +20,7 @@ def test_the_page_and_its_assets_need_no_key_and_run_only_by_nonce(server, clien
     [nonce] = re.findall(r"script-src 'nonce-(\w+)';", policy)
     assert f'nonce="{nonce}"' in first.text
     assert nonce not in second.text
-    assert {"default-src 'none'", "frame-ancestors 'none'", "img-src 'self'"} <= set(policy.split("; "))
+    assert {"default-src 'none'", "frame-ancestors 'none'", "img-src 'self' blob:"} <= set(policy.split("; "))
     for name, content in ASSETS.items():
         assert client.get(f"/console/{name}").content == content
     refusal(client.get("/console/..%2F__init__.py"), 404, "fumehood_not_found")

@@ -42,7 +42,7 @@ def test_a_member_signs_in_works_and_signs_out(server, console):
     page.get_by_label("Describe the task").fill("say signed in")
     press(page, "Run")
     expect(page.locator(".message")).to_have_text("signed in")
-    expect(page.get_by_role("button", name="Create a link")).to_be_visible()
+    expect(page.get_by_role("button", name="Share")).to_be_visible()
 
     [key] = page.evaluate("Object.values(sessionStorage)")
     press(page, "Sign out")
@@ -53,7 +53,7 @@ def test_a_member_signs_in_works_and_signs_out(server, console):
 
 def test_each_role_gets_its_own_console(console):
     expect(console("lead", "/harnesses").get_by_role("link", name="New harness")).to_be_visible()
-    expect(console("reviewer").locator("h1")).to_have_text("Signed in as an auditor")
+    expect(console("reviewer").locator("h1")).to_contain_text("Audit")
     refused = console("visitor")
     expect(refused.get_by_role("alert")).to_contain_text("No rule")
     expect(refused.locator("h1")).to_have_text("Sign in")

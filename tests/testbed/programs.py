@@ -50,11 +50,10 @@ def python_programs(requirements):
     return folder / "bin"
 
 
-def node_program(script):
-    """The command for a script whose packages are pinned by the `package-lock.json` beside it. It brings Node too."""
-    node, source = program("nodejs", "node"), script.parent
+def node_packages(source):
+    """A folder whose `node_modules` has what the `package-lock.json` in `source` pins."""
     folder, lock = FOLDER / source.name, (source / "package-lock.json").read_bytes()
-    installed = folder / "installed.json"
+    node, installed = program("nodejs", "node"), folder / "installed.json"
     with installing():
         if not installed.exists() or installed.read_bytes() != lock:
             shutil.copytree(source, folder, dirs_exist_ok=True)
@@ -62,6 +61,13 @@ def node_program(script):
             install = [node.with_name("npm"), "ci", "--ignore-scripts", "--no-audit", "--no-fund"]
             subprocess.run(install, cwd=folder, env=environment, check=True)
             installed.write_bytes(lock)
+    return folder
+
+
+def node_program(script):
+    """The command for a script whose packages are pinned by the `package-lock.json` beside it. It brings Node too."""
+    folder = node_packages(script.parent)
+    with installing():
         # Node looks for packages beside the script. Another test's process may be reading it.
         os.replace(shutil.copy(script, folder / "draft"), folder / script.name)
-    return [node, folder / script.name]
+    return [program("nodejs", "node"), folder / script.name]

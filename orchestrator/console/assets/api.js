@@ -1,10 +1,13 @@
 // The public API, at whatever base path this file was served from.
 
-import { h, plain } from "./dom.js";
+import { refusal, unreachable } from "./errors.js";
+import { plain } from "./format.js";
+import { tellAll } from "./tabs.js";
 
 export const BASE = new URL("..", import.meta.url).href.replace(/\/$/, "");
 const SLOT = `fumehood key ${BASE}`;
-const RETRY_MS = 1000;
+const RETRY_MS = [300, 1000];
+const PATIENCE_MS = 60_000;
 
 export const key = {
   get: () => sessionStorage.getItem(SLOT) ?? localStorage.getItem(SLOT),
@@ -12,69 +15,86 @@ export const key = {
   clear: () => [sessionStorage, localStorage].forEach((storage) => storage.removeItem(SLOT)),
 };
 
-// Who is signed in, as of the last page shown.
-export const me = { rights: [] };
-export const may = (right) => me.rights.includes(right);
-
 // A tag for paths: each value stays one segment.
 export const at = (parts, ...values) => String.raw({ raw: parts }, ...values.map(encodeURIComponent));
 
-export async function send(method, path, { json, headers, as = key.get(), ...options } = {}) {
+export function withQuery(path, values) {
+  const query = new URLSearchParams(Object.entries(values).filter(([, value]) => value || value === 0));
+  return query.size ? `${path}?${query}` : path;
+}
+
+export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+// `reads` marks a POST that changes nothing.
+export async function send(method, path, { reads = method === "GET", ...options } = {}) {
+  if (reads) return retried(() => sendOnce(method, path, options));
+  const reply = await sendOnce(method, path, options);
+  tellAll("changed");
+  return reply;
+}
+
+export async function sendOnce(method, path, { json, headers, as = key.get(), signal, body }) {
   headers = { ...(as && { authorization: `Bearer ${as}` }), ...(json && { "content-type": "application/json" }), ...headers };
-  let reply;
-  try {
-    reply = await fetch(BASE + path, { method, headers, body: json && JSON.stringify(json), ...options });
-  } catch (error) {
-    throw error.name === "AbortError" ? error : new Error("The server cannot be reached.");
-  }
+  // A connection can die without a word. Only reads are given up, since an upload may take any time.
+  const patience = new AbortController();
+  const timer = method === "GET" && setTimeout(() => patience.abort(), PATIENCE_MS);
+  const either = signal ? AbortSignal.any([signal, patience.signal]) : patience.signal;
+  const reply = await fetch(BASE + path, { method, headers, body: json ? JSON.stringify(json) : body, signal: either })
+    .catch((error) => Promise.reject(signal?.aborted ? error : unreachable()))
+    .finally(() => clearTimeout(timer));
   if (reply.ok) return reply;
   if (reply.status === 401 && as && as === key.get()) dispatchEvent(new Event("keyrefused"));
-  const error = (await reply.json().catch(() => null))?.error;
-  const id = reply.status >= 500 && reply.headers.get("x-request-id");
-  const message = (error?.message ?? `The server answered ${reply.status}.`) + (id ? ` Request id: ${id}.` : "");
-  throw Object.assign(new Error(message), { status: reply.status });
+  throw refusal(reply, (await reply.json().catch(() => null))?.error);
 }
 
-export const call = async (...request) => (await send(...request)).json();
-export const get = (path) => call("GET", path);
-
-// Yields a response's events to the last one, and picks a dropped stream up where it ended.
-export async function* follow(id, signal, onconnection) {
-  let last = -1;
-  while (true) {
+// Only when Fumehood itself has not answered: its own refusals say whether to try again.
+async function retried(attempt) {
+  for (const ms of RETRY_MS) {
     try {
-      const reply = await send("GET", at`/v1/responses/${id}?stream=true&starting_after=${last}`, { signal });
-      onconnection(true);
-      for await (const line of lines(reply.body)) {
-        if (!line.startsWith("data:")) continue;
-        const event = JSON.parse(line.slice(5));
-        last = event.sequence_number;
-        yield event;
-        if (event.response && event.response.status !== "in_progress") return;
-      }
+      return await attempt();
     } catch (error) {
-      if (signal.aborted || (error.status < 500 && error.status !== 429)) throw error;
+      if (!error.unanswered) throw error;
     }
-    onconnection(false);
-    await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+    await pause(ms);
   }
+  return attempt();
 }
 
-async function* lines(body) {
-  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
-  let partial = "";
-  for (let chunk; !(chunk = await reader.read()).done; ) {
-    const pieces = chunk.value.split("\n");
-    pieces[0] = partial + pieces[0];
-    partial = pieces.pop();
-    yield* pieces;
+const bodyOf = (reply) => reply.json().catch((error) => Promise.reject(error.name === "AbortError" ? error : unreachable()));
+export const call = async (...request) => bodyOf(await send(...request));
+export const get = (path, options = {}) => retried(async () => bodyOf(await sendOnce("GET", path, options)));
+
+// An equal request keeps its Idempotency-Key until it is known what became of it, so sending it again makes no second.
+// `sameAs` stands for the body where that holds a secret, of which not even a digest may be stored.
+export async function create(path, json, { sameAs = json } = {}) {
+  const slot = `fumehood attempt ${BASE}${path} ${digest(JSON.stringify(sameAs))}`;
+  const headers = { "idempotency-key": sessionStorage.getItem(slot) ?? randomId() };
+  sessionStorage.setItem(slot, headers["idempotency-key"]);
+  const made = await retried(() => call("POST", path, { json, headers })).catch((error) => {
+    // These say nothing of an earlier attempt.
+    if (error.status < 500 && ![401, 408, 429].includes(error.status)) sessionStorage.removeItem(slot);
+    throw error;
+  });
+  sessionStorage.removeItem(slot);
+  return made;
+}
+
+// Neither `crypto.randomUUID` nor `crypto.subtle` exists on a page that is served over plain HTTP.
+const randomId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+function digest(text) {
+  let [first, second] = [0x811c9dc5, text.length];
+  for (let index = 0; index < text.length; index++) {
+    first = Math.imul(first ^ text.charCodeAt(index), 0x01000193);
+    second = (Math.imul(second, 65599) + text.charCodeAt(index)) | 0;
   }
+  return `${first}.${second}`;
 }
 
 // A link cannot carry the key. The type is replaced, or a file opened from its blob would run as this origin.
-export async function download(path, name) {
-  const blob = await (await send("GET", path)).blob();
+export async function download(path, name, options) {
+  const blob = await (await send("GET", path, options)).blob().catch(() => Promise.reject(unreachable()));
   const href = URL.createObjectURL(blob.slice(0, blob.size, "application/octet-stream"));
-  h("a", { href, download: plain(name.split("/").pop()) }).click();
+  Object.assign(document.createElement("a"), { href, download: plain(name.split("/").pop()) }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

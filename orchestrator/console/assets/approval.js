@@ -1,22 +1,38 @@
 // A request that waits for a person's yes, or how that wait ended.
 
 import { at, call } from "./api.js";
-import { badge, button, h, plain, when } from "./dom.js";
+import { plain, visible, when } from "./format.js";
+import { badge, bind, button, facts, problemSlot } from "./ui.js";
+import { h } from "./view.js";
 
-// What is approved must be what is read, so nothing in it may be invisible or reorder its neighbours.
-const visible = (text) => text.replace(/(?![\n\t])[\p{C}\p{Zl}\p{Zp}]/gu, (char) => `\\u{${char.codePointAt(0).toString(16)}}`);
+const KINDS = { tool: "Call a tool", command: "Run a command", mcp: "Call an MCP tool", push: "Push", write: "Write to an API", host: "Reach a host" };
+const reasons = new Map();
 
-export function approvalView({ id, target, preview, rule, other_person, request_hash, expires_at, decision, decided_by, reason }, mayDecide) {
-  const why = h("input", { placeholder: "Reason, for the agent", "aria-label": "Reason" });
-  const decide = (decision) => () =>
-    call("POST", at`/v1/approvals/${id}/decision`, { json: { decision, request_hash, reason: why.value.trim() || undefined } });
-  const facts = decision
-    ? [decided_by && h("span", `By ${decided_by.user ?? decided_by.key}`), reason && h("span", plain(reason))]
-    : [h("span", `Rule: ${plain(rule)}`), other_person && h("span", "Not for the task's sender to approve"), h("span", "Expires ", when(expires_at))];
-  return h("section.approval", { "aria-label": "Approval" },
-    h(".head", h("b", plain(target)), badge(decision ?? "needs approval")),
-    h("pre", visible(preview)),
-    h("p.facts", facts),
-    !decision && mayDecide && h(".controls", button("Approve", decide("approve"), "primary"), button("Deny", decide("deny")), why),
+export function approvalView(approval, mayDecide) {
+  const { id, kind, target, preview, rule, other_person, expires_at, decision, decided_by, reason } = approval;
+  return h("section.approval", { key: id, "aria-label": "Approval", class: decision ? "decided" : null, tabIndex: -1 },
+    h(".spread", h("p", h("b", KINDS[kind] ?? "Approval"), " ", h("span.muted", plain(target ?? ""))), badge(decision ?? "needs approval")),
+    preview && h("pre", visible(preview)),
+    decision
+      ? facts(decided_by && `By ${decided_by.user ?? decided_by.key}`, reason && plain(reason))
+      : facts(rule && `Rule: ${plain(rule)}`, other_person && "Not for the task's sender to approve", expires_at && ["Expires ", when(expires_at)]),
+    problemSlot(),
+    !decision && mayDecide && controls(approval),
+  );
+}
+
+function controls({ id, request_hash }) {
+  if (!reasons.has(id)) reasons.set(id, { text: "" });
+  const why = reasons.get(id);
+  const decide = (decision) => async ({ currentTarget }) => {
+    const section = currentTarget.closest("section");
+    await call("POST", at`/v1/approvals/${id}/decision`, { json: { decision, request_hash, reason: why.text.trim() || undefined } });
+    reasons.delete(id);
+    section.focus({ preventScroll: true });
+  };
+  return h(".controls",
+    h("input", { ...bind(why, "text"), placeholder: "Reason, for the agent", "aria-label": "Reason", maxLength: 2000 }),
+    button("Deny", decide("deny")),
+    button("Approve", decide("approve"), "primary"),
   );
 }

@@ -1,53 +1,83 @@
-// The form that starts a task. What was typed stays until the server has accepted it.
+// The form in which a task is written. What was typed and attached stays until the server has accepted it.
 
-import { at, call } from "./api.js";
-import { action, button, fill, h, picker, plain } from "./dom.js";
+import { call, create } from "./api.js";
+import { draft } from "./drafts.js";
+import { plain, size } from "./format.js";
+import { action, bind, button, icon, picker, problemSlot } from "./ui.js";
+import { focus, h, redraw } from "./view.js";
 
-export const start = (task) => call("POST", "/v1/responses", { json: { ...task, background: true } });
+export const startTask = (task, options) => create("/v1/responses", { ...task, background: true }, options);
 
-export function composer({ label, controls, onsend }) {
-  let files = [];
-  const text = h("textarea", { rows: 3, placeholder: label, "aria-label": label, onkeydown: sendOnShortcut });
-  const chips = h(".chips");
-  const submit = h("button.primary", { title: "Ctrl+Enter" }, "Run");
-  const attach = picker("Attach files", { multiple: true }, (picked) => choose([...files, ...picked]));
-  const form = h("form.composer", { onsubmit: action(send) }, text, chips, h(".controls", controls, attach, submit));
+// By draft, since a file cannot be stored. Each is `{file, id}`, and has its id once it is uploaded.
+const attached = new WeakMap();
 
-  function choose(chosen) {
-    files = chosen;
-    fill(chips, files.map(chip));
+// `onsend` is given the task's input, and its bare text.
+export function composer({ name, onsend }) {
+  const typed = draft(name, { text: "", files: 0 });
+  let [isSending, progress] = [false, ""];
+  const files = () => attached.get(typed) ?? [];
+
+  function attach(chosen) {
+    attached.set(typed, chosen);
+    typed.value.files = chosen.length; // So that closing the tab warns of them.
   }
 
-  function chip(file) {
-    const remove = () => (choose(files.filter((other) => other !== file)), text.focus());
-    return Object.assign(button(`${plain(file.name)} ×`, remove), { ariaLabel: `Remove ${file.name}` });
+  function remove(entry) {
+    attach(files().filter((other) => other !== entry));
+    focus(".composer textarea");
   }
 
-  function sendOnShortcut(event) {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && !submit.disabled) form.requestSubmit();
+  async function upload(entries) {
+    for (const [index, entry] of entries.entries()) {
+      if (entry.id) continue;
+      const body = new FormData();
+      body.append("purpose", "fumehood_attachment");
+      body.append("file", entry.file);
+      progress = `Uploading ${index + 1} of ${entries.length}`;
+      redraw();
+      entry.id = (await call("POST", "/v1/files", { body })).id;
+    }
+    return entries.map(({ id, file }) => ({ type: "input_file", file_id: id, filename: file.name }));
   }
 
-  async function send() {
-    if (!text.value.trim() && !files.length) return text.focus();
-    const [typed, uploads] = [text.value, []];
+  async function send(textOnly) {
+    const [text, entries] = [typed.value.text, textOnly ? [] : files()];
+    if (!text.trim() && !entries.length) return focus(".composer textarea");
+    isSending = true;
     try {
-      for (const file of files) {
-        const body = new FormData();
-        body.append("file", file);
-        submit.textContent = `Uploading ${uploads.length + 1} of ${files.length}`;
-        uploads.push({ type: "input_file", file_id: (await call("POST", "/v1/files", { body })).id });
-      }
-      await onsend([{ role: "user", content: [{ type: "input_text", text: typed }, ...uploads] }]);
+      await onsend([{ role: "user", content: [{ type: "input_text", text }, ...(await upload(entries))] }], text);
     } catch (error) {
-      // Only after a refusal is it certain that no task needs them.
-      if (error.status < 500) await Promise.allSettled(uploads.map((part) => call("DELETE", at`/v1/files/${part.file_id}`)));
+      if (error.code === "file_not_found") for (const entry of entries) entry.id = null; // An unused upload lasts a day.
       throw error;
     } finally {
-      submit.textContent = "Run";
+      [isSending, progress] = [false, ""];
     }
-    if (text.value === typed) text.value = "";
-    choose([]);
+    if (typed.value.text.startsWith(text)) typed.value.text = typed.value.text.slice(text.length);
+    attach(files().filter((entry) => !entries.includes(entry)));
   }
 
-  return { form, text, submit };
+  function onkeydown(event) {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
+  }
+
+  const chip = (entry) =>
+    button([icon("file"), plain(entry.file.name), h("small", size(entry.file.size)), icon("cross")], () => remove(entry), "chip", { "aria-label": `Remove ${plain(entry.file.name)}` });
+
+  // With `textOnly`, attachments stay for a later task.
+  function view({ label, verb = "Run", controls, above, autofocus = false, textOnly = false }) {
+    return h("form.composer", { onsubmit: action(() => send(textOnly)) },
+      above,
+      h("textarea", { ...bind(typed.value, "text"), rows: 2, placeholder: label, "aria-label": label, autofocus, onkeydown }),
+      h(".chips", files().map(chip), textOnly && files().length > 0 && h("small", "Files wait for the next task.")),
+      problemSlot(),
+      h(".controls",
+        controls,
+        !textOnly && picker(h("span.attach", icon("clip"), h("span", "Attach files")), { multiple: true }, (picked) => attach([...files(), ...picked.map((file) => ({ file }))])),
+        h("button.primary.push", { title: "Ctrl+Enter" }, progress || verb),
+      ),
+    );
+  }
+
+  attach(files());
+  return { view, draft: typed, isSending: () => isSending };
 }

@@ -1,47 +1,65 @@
 // A shared session. The link is the only credential, unless its tenant asks for a sign-in too.
 
-import { BASE, at, download, key, send } from "./api.js";
-import { badge, button, fill, h, plain, size, when } from "./dom.js";
-import { prose } from "./prose.js";
-import { paged, steerView, toolCall, turnFrame } from "./transcript.js";
+import { BASE, at, download, get, key } from "./api.js";
+import { resource } from "./data.js";
+import { plain, plural, size, when } from "./format.js";
+import { brand, mountFrame } from "./frame.js";
+import { model } from "./model.js";
+import { renderThrough } from "./review/rendering.js";
+import { transcript } from "./session/transcript.js";
+import { Turn } from "./session/turn.js";
+import { hear } from "./tabs.js";
+import { badge, button, facts, loaded, note, pageHead, panel, problem } from "./ui.js";
+import { h } from "./view.js";
 
-const main = document.querySelector("main");
+const POLL_MS = 10_000;
 const id = location.pathname.split("/").pop();
 const path = at`/v1/shares/${id}`;
-let needsKey = false;
+const known = new Map();
+let as = null;
+let filesShown = 100;
 
-function turnView({ user, fumehood_steers = [], tools, assistant, status }) {
-  const steers = fumehood_steers.map((text) => steerView(text));
-  const items = h(".items", steers, tools.map(toolCall), h(".message", prose(assistant)));
-  return turnFrame(user, items, status !== "completed" && h("footer", h("p.facts", badge(status))));
+async function read() {
+  const { session, turns, files } = await get(`${path}/transcript`, { as }).catch((error) => {
+    if (error.status !== 401 || as || !key.get()) throw error;
+    return get(`${path}/transcript`, { as: (as = key.get()) });
+  });
+  renderThrough(`${path}/render`, as);
+  for (const record of turns) if (!known.get(record.id)?.isSettled) known.set(record.id, new Turn(record));
+  return { session, files, turns: turns.map((record) => known.get(record.id)) };
 }
 
 function fileRow(file) {
   const [content, name] = [path + at`/files/${file.id}/content`, plain(file.filename)];
-  const link = needsKey ? button(name, () => download(content, file.filename), "link") : h("a", { href: BASE + content }, name);
-  return [link, h("small", size(file.bytes))];
+  return h("li", as ? button(name, () => download(content, file.filename), "link") : h("a", { href: BASE + content }, name), h("small", size(file.bytes)));
 }
 
-function read(as) {
-  return send("GET", path, { as, headers: { accept: "application/json" } }).catch((error) => {
-    if (error.status !== 401 || as || !key.get()) throw error;
-    needsKey = true;
-    return read(key.get());
-  });
+function sessionView({ session, turns, files }) {
+  const status = h("span", { role: "status" }, turns.length > 0 && badge(turns.at(-1).state));
+  return [
+    pageHead(model.page.title, facts(status, plural(turns.length, "turn"), when(session.created_at), "Written by an agent and its user, not by this site")),
+    transcript(turns, { whileRunning: note("info", "This turn is still running. Its steps appear when it ends.") }),
+    files.length > 0 && panel("Files", h("ul.rows", files.slice(0, filesShown).map(fileRow)), files.length > filesShown && button("Show more", () => (filesShown += 500), "quiet more")),
+  ];
 }
 
-try {
-  const { session, turns, files } = await (await read(null)).json();
-  const title = plain(session.title) || "Untitled";
-  document.title = `${title} · Fumehood`;
-  fill(main,
-    h("h1", title),
-    h("p.facts", badge(session.status), when(session.created_at), h("span", "Written by an agent and its user, not by this site")),
-    h(".transcript", turns.map(turnView)),
-    files.length > 0 && h("section.panel", h("h2", "Files"), paged(files, fileRow)),
-  );
-} catch (error) {
-  const signIn = h("a.button.primary", { href: BASE + at`/#/shares/${id}` }, "Sign in");
-  if (error.status === 401) fill(main, h("h1", "This link is for its team"), h("p", "Sign in to open it."), h("p", signIn));
-  else fill(main, h("h1", "Not available"), h("p.note.error", error.message));
+function view() {
+  const status = shared.error?.status;
+  if (status === 404) return [pageHead("Not available"), problem(shared.error)];
+  if (status !== 401) return loaded(shared, sessionView);
+  return [pageHead("This link is for its team", "Sign in to open it."), h("p", h("a.button.primary", { href: BASE + at`/#/shares/${id}` }, "Sign in"))];
 }
+
+const shared = resource(read);
+model.page = {
+  view,
+  get title() {
+    return shared.value && !shared.error ? plain(shared.value.session.title) || "Untitled" : "Shared session";
+  },
+};
+mountFrame(() => [h("span.brand", brand()), h("span.muted", "Shared, read-only")]);
+setInterval(() => shared.value?.turns.at(-1)?.isRunning && !document.hidden && !shared.loading && !(shared.error?.status < 429) && shared.reload(), POLL_MS);
+hear("signed-out", () => {
+  key.clear();
+  if (as) location.reload();
+});

@@ -1,43 +1,45 @@
 // Signing in, with an API key or through an identity provider, and signing out.
 
-import { BASE, call, key, send } from "./api.js";
-import { action, button, field, h } from "./dom.js";
+import { BASE, call, get, key, send } from "./api.js";
+import { tellAll, tellOthers } from "./tabs.js";
+import { action, bind, button, check, field, note, problemSlot } from "./ui.js";
+import { h } from "./view.js";
 
 // In this tab alone, so that nobody else's link can finish a sign-in here.
 const FLOW = `fumehood sign-in ${BASE}`;
 
-export async function signInPage(onsignedin) {
-  const { providers, console_url: home } = await call("GET", "/v1/sign-in", { as: null });
-  const input = h("input", { type: "password", required: true, autofocus: !providers.length, autocomplete: "current-password" });
-  const remember = h("input", { type: "checkbox" });
-  const onsubmit = action(async () => {
-    const typed = input.value.trim();
-    if (!/^[!-~]+$/.test(typed)) throw new Error("That is not a key: keys have no spaces, and only ASCII characters.");
-    await call("GET", "/v1/me", { as: typed });
-    key.set(typed, remember.checked);
-    await onsignedin();
-  });
+export async function signInPage() {
+  const { providers, console_url: home } = await get("/v1/sign-in", { as: null });
+  const typed = { key: "", remember: false };
+
+  async function enter() {
+    const given = typed.key.trim();
+    if (!/^[!-~]+$/.test(given)) throw new Error("That is not a key: keys have no spaces, and only ASCII characters.");
+    await get("/v1/me", { as: given });
+    key.set(given, typed.remember);
+    tellAll("signed-in");
+  }
 
   async function leave(provider) {
     const { url, flow } = await call("POST", "/v1/sign-in/browser", { json: { provider }, as: null });
-    sessionStorage.setItem(FLOW, JSON.stringify({ flow, remember: remember.checked, hash: location.hash }));
+    sessionStorage.setItem(FLOW, JSON.stringify({ flow, remember: typed.remember, hash: location.hash }));
     location.assign(url);
   }
 
   // A provider sends the browser back to the public URL, where this tab's storage would be missing.
-  const offered = home && new URL(home).href !== `${BASE}/`
-    ? h("p.note", h("span", "For single sign-on, open ", h("a", { href: home + location.hash }, home)))
-    : providers.map(({ name, label }, index) =>
-        Object.assign(button(`Sign in with ${label}`, () => leave(name), "primary"), { autofocus: !index }));
-  const hint = ["Printed at the server's first start. ", h("code", "fumehood keys create"), " makes another."];
-  const content = h("form.panel.stack.sign-in", { onsubmit },
+  const offered = () => home && new URL(home).href !== `${BASE}/`
+    ? note("info", "For single sign-on, open ", h("a", { href: home + location.hash }, home))
+    : providers.map(({ name, label }, index) => button(`Sign in with ${label}`, () => leave(name), "primary", { autofocus: !index }));
+  const input = { type: "password", required: true, autofocus: !providers.length, autocomplete: "current-password" };
+  const view = () => h("form.panel.sign-in", { onsubmit: action(enter) },
     h("h1", "Sign in"),
-    providers.length > 0 && [offered, h("p.or", "or")],
-    field("API key", input, hint),
-    h(providers.length ? "button" : "button.primary", "Sign in"),
-    h("label.check", remember, "Stay signed in on this device"),
+    providers.length > 0 && [offered(), h("p.or", "or")],
+    field("API key", h("input", { ...input, ...bind(typed, "key") }), ["Printed at the server's first start. ", h("code", "fumehood keys create"), " makes another."]),
+    problemSlot(),
+    h("button", { class: providers.length ? null : "primary" }, "Sign in"),
+    check("Stay signed in on this device", bind(typed, "remember")),
   );
-  return { title: "Sign in", content };
+  return { title: "Sign in", view };
 }
 
 // If a provider has just sent the browser back. The address then names the page that was wanted at first.
@@ -51,8 +53,10 @@ export async function finishSignIn() {
   if (!begun) throw new Error("That sign-in was not started in this tab. Start again.");
   const json = { provider, flow: begun.flow, returned: Object.fromEntries(new URLSearchParams(query)) };
   key.set((await call("POST", "/v1/sign-in/finish", { json, as: null })).key, begun.remember);
+  tellOthers("signed-in");
 }
 
+// Forgets the key at once, and then tells the server.
 export async function signOut() {
   const was = key.get();
   key.clear();
