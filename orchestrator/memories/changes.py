@@ -3,7 +3,7 @@
 import hmac
 import json
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
@@ -19,7 +19,13 @@ from orchestrator.tenants.audit import Recorder
 from orchestrator.tenants.budgets import Account
 
 T = TypeVar("T")
-Request = tuple[str | BaseModel, ...]  # The operation's name, the ids in its path, and its body.
+
+
+class Request(NamedTuple):
+    """One that came with an idempotency key."""
+
+    key: str
+    digest: str
 
 
 class Changes:
@@ -32,11 +38,18 @@ class Changes:
         self._member = member
         self._tenant = member.tenant
         self._recorder = recorder
-        self._key = key and self._digest([member.principal, key])
+        self._key = key
+
+    def _request(self, *names: str, body: BaseModel | None = None, part: int = 0) -> Request | None:
+        """`names` are its operation and the ids in its path. Each member has keys of their own."""
+        if not self._key:
+            return None
+        whole = [names, body and body.model_dump(exclude_unset=True)]
+        return Request(self._digest([self._member.principal, self._key, part]), self._digest(whole))
 
     async def _once(
         self,
-        request: Request,
+        request: Request | None,
         change: Callable[[Reader], Json],
         show: Callable[[Reader, Json], T],
         *,
@@ -50,16 +63,16 @@ class Changes:
                 result = change(self._reader(tx))
                 if not removes:
                     self._account.require_storage_in(tx, left_before)
-                if self._key:
-                    memories.note_write(tx, self._tenant, self._key, self._digest_request(request), result)
+                if request:
+                    memories.note_write(tx, self._tenant, request.key, request.digest, result)
             return show(self._reader(tx), result)
 
         return await (self._store.db.erase if removes else self._store.db.write)(write)
 
-    def _earlier(self, tx: Transaction, request: Request) -> Json | None:
-        if not (first := self._key and memories.earlier_write(tx, self._tenant, self._key)):
+    def _earlier(self, tx: Transaction, request: Request | None) -> Json | None:
+        if not (request and (first := memories.earlier_write(tx, self._tenant, request.key))):
             return None
-        if first.digest != self._digest_request(request):
+        if first.digest != request.digest:
             raise UhpError("idempotency_key_reused", "This Idempotency-Key was used for another request.")
         return first.result
 
@@ -70,13 +83,7 @@ class Changes:
         member = self._member.principal
         self._recorder.append(tx, "memory_written", operation=operation, memory=memory_id, member=member, **facts)
 
-    def _digest_request(self, request: Request) -> str:
-        return self._digest(
-            [each if isinstance(each, str) else each.model_dump(exclude_unset=True) for each in request]
-        )
-
     def _digest(self, value: Any) -> str:
         """Keyed, so that one which outlasts its record lets nobody guess at what that said."""
-        return hmac.digest(self._store.key_for("memories"), json.dumps(value, sort_keys=True).encode(), "sha256").hex()[
-            :32
-        ]
+        encoded = json.dumps(value, sort_keys=True).encode()
+        return hmac.digest(self._store.key_for("memories"), encoded, "sha256")[:16].hex()

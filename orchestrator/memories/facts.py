@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.memories.records import CONTRADICTS, words_of
 from orchestrator.protocol.memory import instant, past_limit
+from orchestrator.settings.limits import Limits
 from orchestrator.store import memory_records as stored
 from orchestrator.store.database import Transaction
 from orchestrator.store.tables.memories import VersionRow
@@ -34,22 +35,21 @@ def identify(row: VersionRow, digest: Callable[[object], str]) -> None:
         row.valid_from = row.starts_at = time.time_ns() // 1000 if row.valid_from is None else row.valid_from
 
 
-def place(tx: Transaction, row: VersionRow, may_end: Callable[[VersionRow], bool], max_open: int) -> Placement:
+def place(tx: Transaction, row: VersionRow, may_end: Callable[[VersionRow], bool], limits: Limits) -> Placement:
     """Changes only `row`. A fact that the writer may not end stays open, and the two contradict each other."""
-    placement = Placement()
+    placement, most = Placement(), limits.memory_open_facts
     if row.fact_key is None or (start := row.starts_at) is None:
         return placement
-    others = stored.covering(tx, row.memory_id, row.fact_key, start, 2 * max_open)
+    others = stored.covering(tx, row.memory_id, row.fact_key, start, 2 * most)
     for other in (other for other in others if _value(other) != _value(row)):
         if other.starts_at != start and may_end(other):
             placement.ends.append(other)
         else:
             placement.conflicts.append(other.record_id)
-    if len(others) - len(placement.ends) >= max_open or len(others) == 2 * max_open:
-        advice = "so forget some of them first"
-        raise past_limit(
-            f"{max_open} facts on that subject and predicate may hold at once, {advice}", "memory_open_facts"
-        )
+    is_much = len(others) == 2 * most or sum(other.size for other in others) > limits.memory_request_bytes
+    if is_much or len(others) - len(placement.ends) >= most:  # Ending them all would hold up the store's writer.
+        message = "Too many facts on that subject and predicate hold at once, so forget some first"
+        raise past_limit(message, "memory_open_facts")
     if (following := stored.next_start(tx, row.memory_id, row.fact_key, start)) is not None:
         row.valid_to = following if row.valid_to is None else min(row.valid_to, following)
     links = ({"rel": CONTRADICTS, "record_id": each} for each in placement.conflicts)

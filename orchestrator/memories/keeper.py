@@ -43,28 +43,34 @@ class Keeper(Changes):
             self._audit(tx, "create", row.id, parent=row.parent_id, restricted=row.restricted)
             return {"id": row.id}
 
-        return await self._once(("create", body), change, lambda reader, made: reader.memory(made["id"]))
+        return await self._once(
+            self._request("create", body=body), change, lambda reader, made: reader.memory(made["id"])
+        )
 
     async def update(self, memory_id: str, body: MemoryChange) -> Memory:
         _require_provider(body)
         answer: list[Memory] = []
 
         def change(reader: Reader) -> Json:
-            tx, tree, shown = reader.tx, reader.tree, dict(reader.memory(memory_id))
+            tx, tree = reader.tx, reader.tree
+            tree.require(memory_id)
+            [row], changes = tree.rows([memory_id]), body.model_dump(exclude_unset=True, exclude={"provider"})
             # Against what they were shown, so that sending back a hidden parent's null moves nothing.
-            changes = {key: new for key, new in body.model_dump(exclude_unset=True).items() if new != shown[key]}
+            shown = row.model_dump() | ({} if tree.privileges(row.parent_id) else {"parent_id": None})
+            changes = {key: new for key, new in changes.items() if new != shown[key]}
             if "delete" not in tree.privileges(memory_id):
                 tree.require(memory_id, "delete" if changes.keys() & {"parent_id", "restricted"} else "write")
             if "parent_id" in changes:
                 self._require_move(tree, memory_id, body.parent_id)
-            [row] = tree.rows([memory_id])
             memories.save(tx, row.sqlmodel_update(changes | {"updated_at_ms": time.time_ns() // 1_000_000}))
             self._audit(tx, "update", memory_id, parent=row.parent_id, restricted=row.restricted)
             answer[:] = Tree(tx, self._member).views([memory_id])  # They may have just shut themselves out.
             return {}
 
         return await self._once(
-            ("update", memory_id, body), change, lambda reader, _: answer[0] if answer else reader.memory(memory_id)
+            self._request("update", memory_id, body=body),
+            change,
+            lambda reader, _: answer[0] if answer else reader.memory(memory_id),
         )
 
     async def delete(self, memory_id: str) -> MemoriesDeleted:
@@ -81,7 +87,7 @@ class Keeper(Changes):
             self._audit(tx, "delete", memory_id, memories=len(deleted))
             return {"memories": deleted}
 
-        done = await self._once(("delete", memory_id), change, _as_stored, removes=True)
+        done = await self._once(self._request("delete", memory_id), change, _as_stored, removes=True)
         await memory_erasure.finish_memories(self._store, self._tenant)
         return {"id": memory_id, "deleted": True, "memories": done["memories"]}
 
@@ -96,7 +102,7 @@ class Keeper(Changes):
             self._audit(tx, "grant", memory_id, principal=principal, privileges=row.privileges)
             return row.model_dump()
 
-        made = await self._once(("grant", memory_id, body), change, _as_stored)
+        made = await self._once(self._request("grant", memory_id, body=body), change, _as_stored)
         return grant_json(GrantRow(**made), memory_id)
 
     async def revoke(self, memory_id: str, grant_id: str) -> Deleted:
@@ -109,7 +115,7 @@ class Keeper(Changes):
             self._audit(reader.tx, "revoke", memory_id, principal=row.principal)
             return {}
 
-        await self._once(("revoke", memory_id, grant_id), change, _as_stored, removes=True)
+        await self._once(self._request("revoke", memory_id, grant_id), change, _as_stored, removes=True)
         return {"id": grant_id, "deleted": True}
 
     async def erase(self, memory_id: str, body: Erasure) -> Erased:
@@ -122,7 +128,7 @@ class Keeper(Changes):
             self._audit(reader.tx, "erase", memory_id, records=own)
             return {"erased": own}
 
-        done = await self._once(("erase", memory_id, body), change, _as_stored, removes=True)
+        done = await self._once(self._request("erase", memory_id, body=body), change, _as_stored, removes=True)
         await memory_erasure.erase_records(self._store, self._tenant, memory_id, done["erased"])
         return {"erased": done["erased"], "unreachable": []}
 
@@ -137,12 +143,15 @@ class Keeper(Changes):
             self._audit(tx, "configure", row.default_memory_id, harness=harness_id, observe=row.observe)
             return {}
 
-        return await self._once(("configure", harness_id, body), change, lambda reader, _: reader.harness(harness_id))
+        return await self._once(
+            self._request("configure", harness_id, body=body), change, lambda reader, _: reader.harness(harness_id)
+        )
 
     def _put_grant(self, tx: Transaction, memory_id: str, principal: str, privileges: list[str]) -> GrantRow:
         row = GrantRow(
             id=new_id("hgrant"), tenant=self._tenant, memory_id=memory_id, principal=principal, privileges=privileges
         )
+        row.given_by = self._member.principal if self._member.holders else None
         return memories.put_grant(tx, row)
 
     def _require_move(self, tree: Tree, memory_id: str, parent_id: str | None) -> None:

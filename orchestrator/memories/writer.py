@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from orchestrator.memories import facts, files
@@ -24,6 +25,8 @@ from orchestrator.store.tables import FileRow
 from orchestrator.store.tables.memories import VersionRow
 
 EPISODE = "episode"
+PART_BYTES = 64 * 1024
+EPISODE_COST_BYTES = 8 * 1024  # Storing one takes about as long as indexing this much.
 Copies = dict[str, dict[str, Copy]]  # By record, and then by file.
 
 
@@ -37,7 +40,7 @@ class Writer(Changes):
             tx, row = reader.tx, self._new(memory_id, record_id, body)
             row.type, row.title, row.refers_to = body.type, body.title or None, _links(body)
             self._check(row, copies[record_id])
-            placed = facts.place(tx, row, self._may_change, self._limits.memory_open_facts)
+            placed = facts.place(tx, row, self._may_change, self._limits)
             row = _add(tx, row, copies[record_id])
             stamp = {"kind": "provider", "id": PROVIDER, "on_behalf_of": self._member.principal}
             for other in placed.ends:
@@ -45,7 +48,11 @@ class Writer(Changes):
             effects = {"closed": [each.record_id for each in placed.ends], "conflicts": placed.conflicts}
             return self._written(tx, "remember", row, **(effects if facts.holds_one(row) else {}))
 
-        return (await self._write(("remember", memory_id, body), memory_id, {record_id: body.content}, change))[0]
+        return (
+            await self._write(
+                self._request("remember", memory_id, body=body), memory_id, {record_id: body.content}, change
+            )
+        )[0]
 
     async def revise(self, memory_id: str, record_id: str, body: RecordChange) -> Record:
         def change(reader: Reader, copies: Copies) -> Json:
@@ -66,7 +73,7 @@ class Writer(Changes):
             self._check(row, files.copies_in(old) | copies[record_id])
             return self._written(reader.tx, "revise", _add(reader.tx, row, copies[record_id]))
 
-        request = ("revise", memory_id, record_id, body)
+        request = self._request("revise", memory_id, record_id, body=body)
         return (await self._write(request, memory_id, {record_id: body.content}, change))[0]
 
     async def forget(self, memory_id: str, record_id: str) -> Record:
@@ -75,17 +82,31 @@ class Writer(Changes):
             row = self._to_change(reader, memory_id, record_id)
             return self._written(reader.tx, "forget", stored.forget(reader.tx, row) if row.status == "active" else row)
 
-        return (await self._once(("forget", memory_id, record_id), change, self._show))[0]
+        return (await self._once(self._request("forget", memory_id, record_id), change, self._show))[0]
 
     async def observe(self, memory_id: str, body: Observation) -> RecordList:
-        episodes = {new_id("hrec"): episode for episode in body.episodes}
+        """A few at a time, so that other writes can come between. All are judged first, but for their files."""
 
-        def change(reader: Reader, copies: Copies) -> Json:
+        def split() -> list[dict[str, Episode]]:
+            parts: list[dict[str, Episode]] = []
+            room = 0
+            for episode in body.episodes:
+                self._check(row := self._new(memory_id, new_id("hrec"), episode))
+                if (cost := _size_of(row) + EPISODE_COST_BYTES) > room:
+                    parts.append({})
+                    room = PART_BYTES
+                parts[-1][row.record_id], room = episode, room - cost
+            return parts
+
+        def change(episodes: dict[str, Episode], reader: Reader, copies: Copies) -> Json:
             rows = [self._episode(memory_id, key, episode, copies[key]) for key, episode in episodes.items()]
             return self._add_episodes(reader.tx, rows, copies)
 
-        contents = {key: episode.content for key, episode in episodes.items()}
-        data = await self._write(("observe", memory_id, body), memory_id, contents, change)
+        data = []
+        for number, episodes in enumerate(await asyncio.to_thread(split)):
+            request = self._request("observe", memory_id, body=body, part=number)
+            contents = {key: episode.content for key, episode in episodes.items()}
+            data += await self._write(request, memory_id, contents, partial(change, episodes))
         return {"object": "list", "data": data, "next": None}
 
     def observe_in(self, tx: Transaction, memory_id: str, body: Observation, session_id: str, response_id: str) -> None:
@@ -137,12 +158,13 @@ class Writer(Changes):
             raise _not_for_agents("change a standing record, an episode, or a record that a person wrote")
         return row
 
-    def _check(self, row: VersionRow, copies: dict[str, Copy]) -> None:
+    def _check(self, row: VersionRow, copies: dict[str, Copy] | None = None) -> None:
         """Judges a version as it will be stored, and fills in what follows from it."""
         row.standing = row.attributes.get("standing") is True
         if row.standing and self._member.is_agent:
             raise _not_for_agents("write a standing record")
-        files.complete(row, copies)
+        if copies is not None:
+            files.complete(row, copies)
         if not (row.title or row.content):
             raise refused("content", "A record needs a title or content.")
         for rel in ("subject", "object"):
@@ -174,7 +196,7 @@ class Writer(Changes):
 
     async def _write(
         self,
-        request: Request,
+        request: Request | None,
         memory_id: str,
         contents: dict[str, list[Json]],
         change: Callable[[Reader, Copies], Json],
@@ -196,9 +218,8 @@ class Writer(Changes):
 
         try:
             if any(map(files.named_in, contents.values())):
-                for record_id, file in await self._store.db.read(
-                    lambda tx: self._to_copy(tx, request, memory_id, contents)
-                ):
+                wanted = await self._store.db.read(lambda tx: self._to_copy(tx, request, memory_id, contents))
+                for record_id, file in wanted:
                     copies[record_id][file.id] = await asyncio.to_thread(files.copy, self._store.blobs, record_id, file)
             records = await self._once(request, checked, self._show)
         except UhpError:
@@ -209,7 +230,7 @@ class Writer(Changes):
         return records
 
     def _to_copy(
-        self, tx: Transaction, request: Request, memory_id: str, contents: dict[str, list[Json]]
+        self, tx: Transaction, request: Request | None, memory_id: str, contents: dict[str, list[Json]]
     ) -> list[tuple[str, FileRow]]:
         if self._earlier(tx, request) is not None:
             return []

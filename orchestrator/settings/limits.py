@@ -40,7 +40,7 @@ class Limits(Section):
     render_seconds: PositiveInt = 4
     ignore_steps: PositiveInt = 30_000_000
     citations: PositiveInt = 100
-    memories: PositiveInt = 10_000
+    memories: PositiveInt = 2000
     memory_depth: int = Field(default=16, ge=1, le=100)
     memory_grants: PositiveInt = 1000
     memory_record_bytes: Size = ByteSize(64 * KIB)

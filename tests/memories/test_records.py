@@ -172,9 +172,12 @@ def test_an_episode_is_kept_once_and_as_it_happened(memory):
     assert memory.records() == ids([second, first]) and memory.found("tea") == ids([first])
     assert memory.get(f"/records/{first['id']}/content/1").content == b"minutes"
     refusal(memory.patch(first, content="We chose coffee."), 422, "memory_unsupported")
-    for bad in ([], [{"content": "c"}, {"content": []}]):
+    many, key = [{"content": str(number)} for number in range(10)], nonce()
+    for bad in ([], [*many, {"content": []}]):
         invalid(memory.post("/observe", episodes=bad))
     assert len(memory.records()) == 2
+    kept, again = (ok(memory.send("POST", "/observe", {"episodes": many}, key))["data"] for _ in range(2))
+    assert kept == again and [each["content"][0]["text"] for each in kept] == [each["content"] for each in many]
 
 
 def test_a_file_lives_as_long_as_its_record(site, memory):

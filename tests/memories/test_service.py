@@ -5,9 +5,11 @@ import asyncio
 import pytest
 
 from orchestrator.memories.members import Member
+from orchestrator.memories.reader import Reader
 from orchestrator.memories.service import Memories
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.memory import Observation, RecordChange, RecordWrite, read
+from orchestrator.settings.limits import Limits
 from orchestrator.settings.server import Settings
 from orchestrator.settings.tenants import TenantSettings
 from orchestrator.tenants.audit import SERVER, Audit
@@ -65,3 +67,21 @@ def test_an_agent_changes_only_what_agents_stated(site):
     with site.store() as store:
         asyncio.run(act(store))
     assert memory.read(stated)["time"] == stated["time"] and memory.read(rule) == rule
+
+
+def test_a_member_vouches_for_a_memory_only_in_their_own_tasks(site):
+    root, harness = Memory.new(site.one), site.admin.ready_made("claude-code")
+    child = root.child()
+
+    def vouched():
+        with site.store() as store, store.db.transaction(writes=False) as tx:
+            agents = (Member.agent("default", harness, within) for within in (["dev-1"], ["dev-2"], []))
+            return [Reader(tx, agent, Limits()).is_vouched(child.id) for agent in agents]
+
+    root.grant("group:everyone", "read")
+    root.by(site.admin).grant("dev-2", "read")
+    assert vouched() == [True, False, False]
+    root.by(site.admin).grant(harness, "read")
+    assert vouched() == [True, True, True]
+    root.grant(harness, "read", "write")
+    assert vouched() == [True, False, False]
