@@ -7,6 +7,7 @@ the number of older ones.
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from sqlalchemy import CursorResult, bindparam, func, text, update
@@ -17,7 +18,7 @@ from orchestrator.store.database import Transaction
 from orchestrator.store.memory_filters import EVERY, NONE, Terms
 from orchestrator.store.tables.memories import MemoryRow, Status, TermsRow, VersionRow
 
-MOST_TERMS = 40_000  # A `tsvector` holds 1 MiB.
+MOST_TERMS = 20_000  # The writer is held while they are indexed. 64 KiB of prose has far fewer.
 NEWEST_ROWS = 2000  # In which PostgreSQL looks first.
 SHORTCUT_TRIES = 8
 COPIED_ROWS, COPIED_BYTES = 300, 128 << 10
@@ -49,11 +50,11 @@ def terms_row(row: VersionRow, words: str) -> dict[str, Any]:
     found = memory_words.of_record(words)
     time = {"valid_from": row.valid_from, "valid_to": row.valid_to}
     values = memory_filters.terms_of({"type": row.type, "attributes": row.attributes, "time": time})
-    terms = dict.fromkeys([_in(row.memory_id, "active"), _in(row.memory_id, "any"), *found, *values])
+    terms = [_in(row.memory_id, "active"), _in(row.memory_id, "any"), *found, *islice(values, MOST_TERMS)]
     if len(terms) > MOST_TERMS:
         raise TooManyWords
     columns = {"tenant": row.tenant, "memory_id": row.memory_id, "status": "active", "words": len(found)}
-    return columns | {"terms": " ".join(_digests(row.tenant, terms))}
+    return columns | {"terms": " ".join(_digests(row.tenant, dict.fromkeys(terms)))}
 
 
 def invalidate(tx: Transaction, row: VersionRow, status: Status, at: int) -> None:
