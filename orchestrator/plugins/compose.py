@@ -81,7 +81,7 @@ def materialise(
     skills: Mapping[str, Bundle],
     plugins: list[tuple[Plugin, Bundle]],
     skills_dir: str,
-    naming: placing.SkillNaming = "plain",
+    naming: placing.SkillNaming = "described",
 ) -> placing.Files:
     """The files, with modes, for these enabled skills and plugins."""
     files: placing.Files = {}

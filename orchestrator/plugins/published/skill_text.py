@@ -6,10 +6,12 @@ import re
 from orchestrator.plugins import frontmatter, skills
 from orchestrator.plugins.documents import Fault, Json, quote
 
+_BY_USER_ONLY = "disable-model-invocation"
 _DROPPED = {
     "hooks": "Its hooks never run.",
     "model": "Its choice of model is ignored.",
     "agent": "Its choice of subagent is ignored.",
+    _BY_USER_ONLY: "It is meant for a slash command: the agent is told to use it only when asked.",
 }
 _ON_REQUEST = "Use only when the user asks for it by name."
 _ARGUMENTS = "Below, the placeholders for arguments stand for what the user gave with the request."
@@ -30,6 +32,8 @@ def adapt(name: str, content: bytes) -> tuple[bytes, list[str]]:
     head, fields, old_body = _read(content)
     if not old_body.strip() and not fields:
         raise Fault("is empty")
+    if fields.get(_BY_USER_ONLY) not in ("true", "True", "yes"):
+        fields.pop(_BY_USER_ONLY, None)
     said = [why for key, why in _DROPPED.items() if key in fields]
     changes: dict[str, str | None] = {"name": name, "description": _description(name, fields, old_body, said)}
     changes |= {key: None for key in _DROPPED if key in fields}
@@ -55,7 +59,7 @@ def adapt(name: str, content: bytes) -> tuple[bytes, list[str]]:
 def _description(name: str, fields: Json, body: str, said: list[str]) -> str:
     given = fields.get("description")
     text = given if isinstance(given, str) and given.strip() else frontmatter.title(body) or name
-    if fields.get("disable-model-invocation") in ("true", "True", "yes") and not text.startswith(_ON_REQUEST):
+    if _BY_USER_ONLY in fields:
         text = f"{_ON_REQUEST} {text}"
     if not _fits(text, "description"):
         said.append(f"Its description is cut to {_limit('description')}.")

@@ -60,8 +60,9 @@ def test_a_package_is_materialised_exactly_and_its_skills_readably():
         f"{root}/skills/notes/deep/go.sh",
         "/skills/notes/deep/go.sh",
     }
+    described = "Takes notes. Also called demo:notes."
     assert {path: content.decode() for path, (content, _) in result.items() if path.startswith("/skills")} == {
-        "/skills/notes/SKILL.md": skill(),
+        "/skills/notes/SKILL.md": f'---\ndescription: "{described}"\nname: notes\n---\n# Notes\n',
         "/skills/notes/deep/go.sh": "#!/bin/sh\n",
         "/skills/own/SKILL.md": '---\nname: "own"\ndescription: "Say \\"hi\\""\n---\n# Say "hi"\nOften.',
     }

@@ -197,7 +197,7 @@ def test_a_skill_is_mended_as_far_as_the_specification_needs():
     description = fields.pop("description")
     assert len(description) == 1024
     assert description.startswith("Use only when the user asks for it by name. Use when: x")
-    kept = {"argument-hint": "[a] [b]", "user-invocable": False, "disable-model-invocation": True}
+    kept = {"argument-hint": "[a] [b]", "user-invocable": False}
     assert fields == {"name": "notes"} | kept
     assert (
         body == "State: (run `git status` and use its output), wow!`a`\nRun this, and use its output:\n```sh\nls\n```\n"
