@@ -66,7 +66,7 @@ class Writer(Changes):
             changes = body.model_dump(exclude_unset=True, exclude={"references"})
             row = _changed(old, **changes.pop("time", {}), **changes, written_by=self._member.stamp)
             row.by_person = old.by_person or not self._member.is_agent
-            if body.has("references"):
+            if "references" in body.model_fields_set:
                 seen = reader.records_as_of().readable(each["record_id"] for each in old.refers_to)
                 kept = [each for each in old.refers_to if each["rel"] == CONTRADICTS or each["record_id"] not in seen]
                 row.refers_to = [each for each in _links(body) if each not in kept] + kept

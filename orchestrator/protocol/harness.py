@@ -1,14 +1,13 @@
 """A harness as clients write it: snake_case, or camelCase as it was read. Unknown fields are refused."""
 
-from itertools import islice
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, field_validator, model_validator
-from pydantic.alias_generators import to_camel
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator
 
 from orchestrator.protocol.answers.harnesses import PackageFile
 from orchestrator.protocol.task import Count
 from orchestrator.protocol.validation import DescribedAs, parse, web_url
+from orchestrator.protocol.written import Written
 from orchestrator.settings.approvals import ApprovalRule, ApprovalRules
 from orchestrator.settings.providers import Effort
 
@@ -26,35 +25,7 @@ def _few_headers(headers: Any) -> Any:
     return headers
 
 
-def _describe_as_written(schema: dict[str, Any]) -> None:
-    """Null stands for absent, and a field has a second spelling that the schema does not list."""
-    del schema["additionalProperties"]
-    null = {"type": "null"}
-    for name, field in schema["properties"].items():
-        if name not in schema.get("required", ()) and null not in field.get("anyOf", ()):
-            notes = {key: field.pop(key) for key in ("default", "description", "examples") if key in field}
-            schema["properties"][name] = {"anyOf": [field, null], **notes}
-
-
-class _Strict(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", json_schema_extra=_describe_as_written)
-    read_only: ClassVar[tuple[str, ...]] = ()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _as_written(cls, value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        written = {key: item for key, item in value.items() if key not in cls.read_only}
-        for name in cls.model_fields:
-            if (camel := to_camel(name)) != name and camel in written:
-                written.setdefault(name, written.pop(camel))
-        # Only the first error is shown, and pydantic would make one for each unknown field.
-        unknown = dict.fromkeys(islice((key for key in written if key not in cls.model_fields), 1))
-        return {key: written[key] for key in cls.model_fields if written.get(key) is not None} | unknown
-
-
-class McpServerWrite(_Strict):
+class McpServerWrite(Written):
     name: Name
     url: Annotated[str, StringConstraints(strip_whitespace=True, max_length=4096)]
     transport: Literal["http", "sse"] = "http"
@@ -73,7 +44,7 @@ class McpServerWrite(_Strict):
         return web_url(url, "credentials belong in auth or headers, where they are kept secret")
 
 
-class SkillWrite(_Strict):
+class SkillWrite(Written):
     name: Name
     enabled: bool = True
     files: _Files | None = None
@@ -81,7 +52,7 @@ class SkillWrite(_Strict):
     blob: str | None = None
 
 
-class PluginWrite(_Strict):
+class PluginWrite(Written):
     read_only = ("manifest", "mcpServers", "mcp_servers", "skills", "skipped")
 
     name: str | None = None
@@ -90,12 +61,12 @@ class PluginWrite(_Strict):
     blob: str | None = None
 
 
-class GitIdentity(_Strict):
+class GitIdentity(Written):
     name: _IdentityPart = "Fumehood agent"
     email: _IdentityPart = "agent@fumehood.invalid"
 
 
-class HarnessWrite(_Strict):
+class HarnessWrite(Written):
     """A harness as it was read is accepted too, in camelCase. Any other field is refused."""
 
     read_only = ("id", "object", "createdAt", "created_at", "baseLabel", "base_label", "fumehood_warnings")

@@ -3,14 +3,12 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from itertools import islice
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     PlainValidator,
     StringConstraints,
@@ -21,6 +19,7 @@ from orchestrator.protocol.answers.common import Json
 from orchestrator.protocol.answers.memories import Privilege, Speaker
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.validation import DescribedAs, invalid, parse
+from orchestrator.protocol.written import Written
 
 M = TypeVar("M", bound=BaseModel)
 Include = Literal["active", "all"]
@@ -117,27 +116,8 @@ _Attributes = Annotated[Json, Field(max_length=1000), AfterValidator(_attributes
 _Types = Annotated[list[_Type], Field(max_length=MAX_ITEMS)]
 
 
-class _Body(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid")
-    stamped: ClassVar[tuple[str, ...]] = ()  # So that what was read can be sent back.
-    nullable: ClassVar[tuple[str, ...]] = ()  # For the others, null stands for absent.
-
-    @model_validator(mode="before")
-    @classmethod
-    def _as_written(cls, value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        fields = cls.model_fields
-        known = {key: value[key] for key in fields if key in value and (value[key] is not None or key in cls.nullable)}
-        # Only the first error is shown, and pydantic would make one for each unknown field.
-        return known | dict.fromkeys(islice((key for key in value if key not in (*fields, *cls.stamped)), 1))
-
-    def has(self, field: str) -> bool:
-        return field in self.model_fields_set
-
-
-class MemoryChange(_Body):
-    stamped = ("id", "object", "ancestors", "privileges", "records", "children", "createdAt", "updatedAt")
+class MemoryChange(Written):
+    read_only = ("id", "object", "ancestors", "privileges", "records", "children", "createdAt", "updatedAt")
     nullable = ("parent_id",)
 
     name: _Name | None = None
@@ -151,14 +131,14 @@ class MemoryWrite(MemoryChange):
     name: _Name
 
 
-class GrantWrite(_Body):
-    stamped = ("id", "object", "memory_id", "inherited")
+class GrantWrite(Written):
+    read_only = ("id", "object", "memory_id", "inherited")
 
     principal: Annotated[str, _text(1, 300)]
     privileges: list[Privilege] = Field(min_length=1, max_length=MAX_ITEMS)
 
 
-class ReferenceWrite(_Body):
+class ReferenceWrite(Written):
     record_id: Id
     rel: _Type | None = None
     memory_id: Id | None = Field(default=None, description="Not needed: a record is found by its id.")
@@ -171,22 +151,22 @@ class ReferenceWrite(_Body):
         return self
 
 
-class TimeWrite(_Body):
-    stamped = ("written_at", "invalidated_at")
+class TimeWrite(Written):
+    read_only = ("written_at", "invalidated_at")
     nullable = ("valid_from", "valid_to")
 
     valid_from: Instant | None = None
     valid_to: Instant | None = None
 
 
-class Episode(_Body):
+class Episode(Written):
     content: _Content
-    attributes: _Attributes = {}
+    attributes: _Attributes = Field(default={})
     time: TimeWrite = TimeWrite()
 
 
 class RecordWrite(Episode):
-    stamped = (
+    read_only = (
         "id",
         "object",
         "memory_id",
@@ -201,7 +181,7 @@ class RecordWrite(Episode):
 
     type: _Type = "fact"
     title: Annotated[str, _text(0, 300)] | None = None
-    content: _Content = []
+    content: _Content = Field(default=[])
     references: list[ReferenceWrite] = Field(default=[], max_length=MAX_ITEMS)
 
 
@@ -211,19 +191,19 @@ class RecordChange(RecordWrite):
     nullable = ("title",)
 
 
-class Observation(_Body):
+class Observation(Written):
     episodes: list[Episode] = Field(min_length=1, max_length=MAX_ITEMS)
 
 
-class Erasure(_Body):
+class Erasure(Written):
     record_ids: list[Id] = Field(min_length=1, max_length=MAX_ITEMS)
 
 
-class RecallRequest(_Body):
+class RecallRequest(Written):
     query: _Words = Field(default="", description="Searched as words, and reported in `degraded`.")
     text: _Words = ""
     filters: Json | None = Field(default=None, description="`{field, op, value}`, `{and: [...]}` or `{or: [...]}`.")
-    types: _Types = []
+    types: _Types = Field(default=[])
     as_of: Instant | None = None
     include: Include = "active"
     depth: int | None = Field(default=None, ge=0)
@@ -236,15 +216,15 @@ class RecallRequest(_Body):
         return self
 
 
-class GraphRequest(_Body):
+class GraphRequest(Written):
     around: Id | None = None
     hops: int = Field(default=1, ge=0, le=3)
-    types: _Types = []
+    types: _Types = Field(default=[])
     limit: int = Field(default=200, ge=1)
 
 
-class HarnessMemoriesChange(_Body):
-    stamped = ("object", "principal", "data")
+class HarnessMemoriesChange(Written):
+    read_only = ("object", "principal", "data")
     nullable = ("default_memory_id",)
 
     default_memory_id: Id | None = None
