@@ -19,6 +19,7 @@ _OFFERED = """
     idempotency harness_idempotency input_history input_requests resume session_branching plugins environments memories
     fumehood_repository fumehood_check fumehood_workspace fumehood_users fumehood_approvals fumehood_costs
     fumehood_typed_answers fumehood_queue fumehood_webhooks fumehood_steering fumehood_inside fumehood_chat
+    fumehood_session_search
 """
 _NOT_OFFERED = "harness_retirement"
 

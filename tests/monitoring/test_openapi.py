@@ -223,6 +223,7 @@ def test_every_operation_answers_as_described(start_server):
         chat = {"model": "claude-code", "messages": [{"role": "user", "content": "say a"}]}
         call("create_chat_completion", json=chat)
         call("update_webhook", json={"name": "Renamed"})
+        call("rename_session", json={"title": "Renamed"})
         call("rotate_webhook_secret")
         call("resend_webhook_delivery")
         call("try_webhook", 424)

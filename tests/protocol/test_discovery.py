@@ -11,7 +11,7 @@ from tests.support.client import ok, refusal
 VERSIONS = ["2026-10-19", "2026-10-04", "2026-09-28", "2026-09-12", "2026-08-11"]
 OFFERED = """streaming sessions cancellation files_input files_output session_listing harness_management session_sharing
 idempotency harness_idempotency input_history input_requests resume session_branching plugins memories
-fumehood_users fumehood_approvals fumehood_chat"""
+fumehood_users fumehood_approvals fumehood_chat fumehood_session_search"""
 PUBLIC = r"GET /v1/(uhp|shares/.*|sign-in)|POST /v1/(sign-in/(browser|device|finish)|shares/.*)"
 
 

@@ -139,7 +139,9 @@ TABLE = {
         Row(READ, {"params": {"limit": 100, "harness": "<harness_id>"}}, lists="session_id"),
         Row(READ, {"params": {"limit": 100}}, lists="session_id"),
     ],
+    "GET /v1/queue": Row(USE),  # tests/store/test_listings.py shows whose tasks it lists.
     f"GET {SESSION}": Row(READ),
+    f"POST {SESSION}": Row(OWN, {"json": {"title": "Renamed"}}),
     f"GET {SESSION}/turns": Row(READ),
     f"GET {SESSION}/transcript": Row(READ),
     f"GET {SESSION}/diff": Row(READ),
@@ -366,7 +368,7 @@ def shared(owner, ids, access):
 def stored(server):
     """What a refused request must leave as it was."""
     columns = {
-        "sessions": "id, turns, erasure, share_id",
+        "sessions": "id, title, turns, erasure, share_id",
         "responses": "id, status, deleted",
         "files": "id",
         "approvals": "id, decision",
