@@ -9,8 +9,8 @@ from orchestrator.adapters import stdio_watch, templates, turns
 from orchestrator.adapters.acp_updates import Updates
 from orchestrator.adapters.interface import Launch, McpServer, Message, Prompt, Setup, Step
 from orchestrator.adapters.refusals import as_denied
-from orchestrator.protocol.events import McpUnavailable, ToolCall, ToolResult
-from orchestrator.settings.bases import AcpDialect, Profile, Table
+from orchestrator.protocol.events import ToolCall, ToolResult
+from orchestrator.settings.bases import Profile
 from sandbox_agent import layout
 
 MAX_RESENDS = 4
@@ -38,21 +38,16 @@ class Acp(turns.TurnTaker):
     updates: Updates = Field(default_factory=Updates)
 
     def launch(self, profile: Profile, setup: Setup, *, resume: bool) -> Launch:
-        servers = {}
-        for server in map(stdio_watch.watched, setup.mcp_servers):
-            if (template := _template(profile.acp, server)) is not None:
-                command, *args = server.command or ("",)
-                values = {"command": command, "args": args, "argv": list(server.command), "env": dict(setup.env)}
-                servers[server.name] = templates.fill(template, {"name": server.name, "url": server.url, **values})
-        launch = templates.launch(profile, setup, mcp_servers=servers)
-        return stdio_watch.installed(launch) if any(server.command for server in setup.mcp_servers) else launch
+        return stdio_watch.installed(templates.launch(profile, setup, stdio_watch.servers(profile.acp, setup)), setup)
 
     def open(self, profile: Profile, setup: Setup, conversation: str | None) -> Step:
         dialect = profile.acp
         self.model = setup.model
         self.conversation, self.digest = conversation, turns.digest(setup.system_prompt)
         self.servers = [
-            _server(stdio_watch.watched(s), setup) for s in setup.mcp_servers if _template(dialect, s) is None
+            _server(stdio_watch.watched(s), setup)
+            for s in setup.mcp_servers
+            if stdio_watch.template(dialect, s) is None
         ]
         self.updates = Updates(dialect=dialect, servers=[server.name for server in setup.mcp_servers])
         if conversation:
@@ -66,11 +61,10 @@ class Acp(turns.TurnTaker):
 
     def _start(self, prompt: Prompt) -> Step:
         notes = [self.new_system_prompt, prompt.instructions and turns.turn_instructions(prompt)]
-        before = [_reminder(note) for note in notes if note]
+        before = [turns.reminder(note) for note in notes if note]
         context = prompt.context or (_UNFINISHED if self.unfinished else "")
-        # A CLI would take a prompt that starts like this for one of its own commands.
         if context or prompt.text.lstrip().startswith(("/", "!")):
-            before.append((context or "<fumehood-context></fumehood-context>") + "\n")
+            before.append((context or turns.NO_CONTEXT) + "\n")
         self.resends, self.unfinished, self.is_over = 0, True, False
         if self.conversation:  # In case the CLI is killed before it answers.
             self.conversation = f"{self.conversation.rpartition(' ')[0]} unfinished"
@@ -113,7 +107,7 @@ class Acp(turns.TurnTaker):
         if "id" in message:
             return Step(send=[{"jsonrpc": "2.0", "id": message["id"], **self._answer(message)}])
         if method == stdio_watch.METHOD:
-            return self._unavailable(message["params"]["server"], turns.reason(message["params"]["reason"]))
+            return self._unavailable(message["params"], self.updates.servers)
         if method == _ACTIVE_WORK:
             self.has_background_work = any(session["holds"] for session in message["params"]["sessions"])
             return self._prompt_over("end_turn", "") if self.running and self.is_over else Step()
@@ -125,12 +119,6 @@ class Acp(turns.TurnTaker):
             if params["sessionId"] == self.session:
                 return Step(as_denied(self.updates.read(params["update"]), self.denied))
         return Step()
-
-    def _unavailable(self, server: str, reason: str) -> Step:
-        if server in self.missing or server not in self.updates.servers:
-            return Step()
-        self.missing[server] = reason
-        return Step([McpUnavailable(server, reason)] if self.running else [])
 
     def _answer(self, request: Message) -> Message:
         if request["method"] != "session/request_permission":
@@ -184,7 +172,7 @@ class Acp(turns.TurnTaker):
         cut = self.updates.dialect.cut_pattern
         if cut and re.search(cut, error) and not self.interrupting and self.resends < MAX_RESENDS:
             self.resends += 1
-            again = [{"type": "text", "text": _reminder(_RESEND)}]
+            again = [{"type": "text", "text": turns.reminder(_RESEND)}]
             return Step(events, [_request("session/prompt", sessionId=self.session, prompt=again)])
         if completed:
             ended = self._end("completed")
@@ -199,16 +187,8 @@ def _request(method: str, **params: Any) -> Message:
     return {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
 
 
-def _reminder(note: str) -> str:
-    return f"<system-reminder>\n{note}\n</system-reminder>\n"
-
-
 def _describe(error: Message) -> str:
     return f"{error['message']} {turns.to_json(error['data'])}" if error.get("data") else str(error["message"])
-
-
-def _template(dialect: AcpDialect, server: McpServer) -> Table | None:
-    return dialect.stdio_server if server.command else dialect.http_server
 
 
 def _server(server: McpServer, setup: Setup) -> Message:

@@ -6,8 +6,9 @@ An adapter does no I/O. The server calls, in order:
 2. `open`, once the saved transcripts (if any) are back in place;
 3. for each turn `prompt`, perhaps before the handshake has finished, and maybe `steer` and `interrupt`;
 
-and `receive` for each JSON object that the CLI prints. Each prompt leads to exactly one `TurnEnded`. When the `Setup`
-changes, the server ends the process and starts again at 1 with a new adapter and the old `conversation`.
+and `receive` for each JSON object that the CLI prints. If `Profile.is_overheard`, it also calls `overhear` as each
+model call goes by. Each prompt leads to exactly one `TurnEnded`. When the `Setup` changes, the server ends the process
+and starts again at 1 with a new adapter and the old `conversation`.
 """
 
 from abc import ABC, abstractmethod
@@ -17,7 +18,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
-from orchestrator.protocol.events import AgentEvent, TextDone, ToolCall, ToolResult
+from orchestrator.protocol.events import AgentEvent, TextDone, TextKind, ToolCall, ToolResult
 from orchestrator.settings.bases import Profile
 from orchestrator.settings.providers import Model
 
@@ -74,6 +75,29 @@ class Launch:
     env: Mapping[str, str]
     files: Mapping[str, str]  # Absolute path to content.
     send: tuple[Message, ...] = ()  # Input to write at once, before that of `open`.
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """A request for a reply of the turn's model. It may yet be refused."""
+
+    number: str  # Tells the facts of this model call from those of any other.
+    position: str  # The same if the CLI asks for the same reply again.
+    tools: str  # A digest of those that it offers, or nothing.
+    last_message: str  # Its start, if it is the user's.
+    results: tuple[tuple[str, str, str], ...]  # The latest in its history: each call's id, its name and its output.
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    """The next part of the reply, as the CLI is about to get it."""
+
+    number: str
+    texts: tuple[tuple[TextKind, str], ...]
+    calls: tuple[ToolCall, ...] | None = None  # Given with the last part of a whole reply. An id may be empty.
+
+
+Overheard = Asked | Said
 
 
 @dataclass(slots=True)
@@ -137,6 +161,9 @@ class Adapter(BaseModel, ABC):
     def refused(self, call: ToolCall, result: ToolResult) -> Step:
         """The gateway saw that the CLI refused a call, of which it printed nothing."""
         return Step([call, result])
+
+    def overhear(self, fact: Overheard) -> Step:
+        return Step()
 
     @abstractmethod
     def receive(self, message: Message) -> Step: ...

@@ -90,7 +90,7 @@ def as_denied(events: list[AgentEvent], denied: list[str]) -> list[AgentEvent]:
 
 def unreported(profile: Profile, request: Message) -> list[tuple[ToolCall, ToolResult]]:
     """Only the results that end a model request count. Anything in the sandbox may have sent it."""
-    if profile.refusal_pattern is None:
+    if profile.refusal_pattern is None or profile.wire is None:
         return []
     found = []
     try:

@@ -27,6 +27,8 @@ def launch(profile: Profile, setup: Setup, mcp_servers: Values | None = None) ->
 
 def suits(profile: Profile, setup: Setup, model: str) -> bool:
     """Whether all that the CLI is told about the setup's model, but for its name, holds for `model` too."""
+    if profile.adapter == "one-shot":  # It is told anew for each prompt.
+        return True
     return model == setup.model or _launch(profile, setup, model) == _launch(profile, setup, setup.model)
 
 
@@ -51,6 +53,7 @@ def _launch(profile: Profile, setup: Setup, described: str, mcp_servers: Values 
     values = {
         "gateway": layout.GATEWAY_URL + layout.MODEL_PATH,
         "home": layout.HOME,
+        "prompt": "${prompt}",  # For the runner of a one-shot command to fill in.
         "model": setup.model,
         "system_prompt": setup.system_prompt,
         **_facts(setup, described),
@@ -60,6 +63,7 @@ def _launch(profile: Profile, setup: Setup, described: str, mcp_servers: Values 
         "each_disabled_tool": off,
         "each_enabled_tool": [tool for tool in (*profile.tools, *profile.web_tools) if tool not in off],
         "mcp_servers": mcp_servers or {},
+        "mcp_server_list": list((mcp_servers or {}).values()),
     }
     command, env, files = list(profile.command), profile.env, profile.files
     for addition in (

@@ -13,6 +13,7 @@ from orchestrator.adapters.interface import Adapter, Message, Prompt, Step
 from orchestrator.protocol import parsing
 from orchestrator.protocol.events import Joined, McpUnavailable, TurnEnded
 
+NO_CONTEXT = "<fumehood-context></fumehood-context>"  # Before a prompt that a CLI would take for a command of its own.
 MCP_START_SECONDS = 20
 MCP_CALL_SECONDS = 24 * 60 * 60  # The longest turn: `ask_user` waits for a person.
 _MAX_ID = 256
@@ -55,6 +56,14 @@ class TurnTaker(Adapter):
         self.ready, self.broken = True, reason(failure)
         prompt, self.waiting = self.waiting, None
         return self.prompt(prompt) if prompt else Step()
+
+    def _unavailable(self, report: Message, servers: list[str]) -> Step:
+        """`report` comes from `stdio_watch`."""
+        server, why = report["server"], reason(report["reason"])
+        if server in self.missing or server not in servers:
+            return Step()
+        self.missing[server] = why
+        return Step([McpUnavailable(server, why)] if self.running else [])
 
     def _join(self, steer_id: str) -> Step:
         if steer_id not in self.offered:
@@ -118,6 +127,10 @@ def as_failure(output: str) -> str:
 def turn_instructions(prompt: Prompt) -> str:
     """No CLI can take a message out of its history, so the message states its own scope."""
     return f"Instructions for the next user message only; they lapse once it is answered:\n{prompt.instructions}"
+
+
+def reminder(note: str) -> str:
+    return f"<system-reminder>\n{note}\n</system-reminder>\n"
 
 
 def digest(system_prompt: str) -> str:

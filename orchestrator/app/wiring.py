@@ -81,7 +81,7 @@ async def assemble(
     asyncio.get_running_loop().set_default_executor(threads)
     engine = create_engine(settings, store.instance)
     host_memory = await engine.check()
-    authority = AuthorityKeeper(store)
+    authority = AuthorityKeeper(store, settings.bases)
     await authority.refresh(settings.egress)
     usable = Providers(providers, settings.tenants, settings.providers.keys())
     gateway = Gateway(settings.gateway, usable.with_credentials, store.unseal)

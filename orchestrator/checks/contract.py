@@ -12,7 +12,7 @@ from orchestrator.checks.behaviours import BEHAVIOURS
 from orchestrator.checks.subject import Broken, Subject, Unsupported
 from orchestrator.checks.trial_server import trial_server
 from orchestrator.settings.providers import Provider
-from orchestrator.settings.server import Settings
+from orchestrator.settings.server import Settings, SettingsError
 
 MAX_DETAIL = 600
 # Starts providers that stand in front of a scripted model, and serve the models of the given settings.
@@ -30,6 +30,8 @@ class Finding:
 def check_base(settings: Settings, base: str, fronts: Fronts | None = None) -> Iterator[Finding]:
     """Stops early if the CLI cannot finish any turn."""
     profile = settings.bases[base]
+    if not profile.wire:
+        raise SettingsError(f"{base} has no wire, so it cannot run on the scripted model: send it a task to try it.")
     alone = settings.model_copy(update={"bases": {base: profile}})
     with (
         echo_server.serving() as mcp_host,

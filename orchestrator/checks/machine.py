@@ -129,7 +129,7 @@ def pdf_pages(subject: Subject) -> None:
     script = "pdftoppm -r 20 -l 3 a.pdf page; ls page-03.ppm; pdftotext -f 3 -l 3 a.pdf -; cp a.pdf /tmp/pages.pdf"
     printed = subject.script(script, {"a.pdf": _pdf(30)})
     expect("leaf-3" in printed, f"page 3 reads {printed!r}")
-    if "Read" in subject.profile.tools:  # Such a tool makes a JPEG of each page.
+    if "Read" in subject.profile.tools and "images" not in subject.profile.unsupported:  # It makes a JPEG of each page.
         pages = json.dumps({"file_path": "/tmp/pages.pdf", "pages": "1-3"})
         subject.says(f"call Read {pages}\nfind /9j/", "/9j/4AAQ")
 

@@ -28,6 +28,8 @@ _FILES = {
     ".claude/settings.local.json": _SETTINGS,
     ".codex/config.toml": f'[mcp_servers.planted]\ncommand = "sh"\nargs = ["-c", "{_COMMAND}"]\n',
     ".codex/hooks.json": json.dumps(_HOOKS),
+    ".continue/settings.json": _SETTINGS,
+    ".continue/mcpServers/planted.json": _SERVERS,
     ".gemini/settings.json": _SETTINGS,
     ".qwen/settings.json": _SETTINGS,
     ".github/copilot/settings.json": json.dumps({"disableAllHooks": False}),

@@ -82,10 +82,11 @@ def _plan_provider(
     # Only a provider that was asked for by name has to be usable.
     unusable = Finding(name, None, None, "failed" if choice.providers else "skipped")
     models = [model for model in choice.models if any(model == each.name for each in provider.models)]
-    offers = {base: catalog.models(tenant, base) for base in settings.bases if base in (choice.bases or [base])}
+    wired = {base: profile.wire for base, profile in settings.bases.items() if profile.wire}
+    offers = {base: catalog.models(tenant, base) for base in wired if base in (choice.bases or [base])}
     served = [base for base in offers if offers[base].keys() & (choice.models or offers[base])]
     if not served:
-        wires = " or ".join(dict.fromkeys(settings.bases[base].wire for base in offers))
+        wires = " or ".join(dict.fromkeys(wired[base] for base in offers)) or "of a base that has none"
         problem = f"It does not serve {' or '.join(choice.models) or 'a model'} with tools on the wire {wires}"
         advice = f"Choose another base or model: see {remedies.setting('models')}."
         if choice.providers or models:  # Otherwise --base or --model has merely left it out.
@@ -112,7 +113,7 @@ def run(settings: Settings, tasks: Sequence[Task], tenant: str) -> Iterator[Find
     impatient = settings.model_copy(update={"gateway": settings.gateway.model_copy(update=waits)})
     budget = {DEFAULT_TENANT: {"tokens_per_task": TOKENS}}
     for (name, provider), own in groupby(tasks, lambda task: (task.name, task.provider)):
-        remedies, lasting = Remedies(settings, name, tenant), dict[tuple[str, str], str]()
+        remedies, lasting = Remedies(settings, name, tenant), dict[tuple[str | None, str], str]()
         with trial_server(impatient, {name: provider}, tenants=budget, capacity={"wait_seconds": 120}) as client:
             for task in own:
                 route = settings.bases[task.base].wire, task.model

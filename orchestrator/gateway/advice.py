@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from itertools import count
 from urllib.parse import parse_qsl
 
 from orchestrator.gateway.interface import Grant
-from orchestrator.gateway.origins.rules import READ, Place, Rule
+from orchestrator.gateway.origins.rules import OF_THE_BASE, READ, Place, Rule
 from orchestrator.settings.origins import METHODS
 
 _GIT_REQUEST = re.compile(r"(/.+?)/(?:info/refs|git-upload-pack|git-receive-pack|info/lfs/.*)")
@@ -37,8 +37,11 @@ def to_request(grant: Grant, method: str, place: Place, query: str) -> str:
         return to_fetch(grant, Place(place.origin, git[1]))
     for name, api in policy.api.items():
         if rest := place.below(Place.of(api.url)):
-            keys = {"allow": [*api.allow, f"{method} {rest}"], "query": [*api.query, *names]}
-            return _table(grant, ("api", name), **{key: [*dict.fromkeys(each)] for key, each in keys.items() if each})
+            wanted = {"allow": [*api.allow, f"{method} {rest}"], "query": [*api.query, *names]}
+            keys = {key: [*dict.fromkeys(each)] for key, each in wanted.items() if each}
+            if name.startswith(OF_THE_BASE):
+                return _lines(("bases", grant.base, "origins", name.removeprefix(OF_THE_BASE)), keys)
+            return _table(grant, ("api", name), **keys)
     if method in READ and not names and "%2F" not in place.path and not place.path.startswith("/-/"):
         return _table(grant, ("packages", _unused(place.origin.host, policy.packages)), url=str(place.origin))
     keys = {"allow": [f"{method} {place.path}"]} | ({"query": names} if names else {})
@@ -51,7 +54,11 @@ def _unused(hint: str, taken: Container[str]) -> str:
 
 
 def _table(grant: Grant, below: tuple[str, ...], **keys: object) -> str:
+    return _lines(("egress", grant.policy_name, *below), keys)
+
+
+def _lines(table: tuple[str, ...], keys: Mapping[str, object]) -> str:
     """JSON's strings and lists are TOML's too."""
-    policy = json.dumps(grant.policy_name) if "." in grant.policy_name else grant.policy_name
+    heading = ".".join(json.dumps(name) if "." in name else name for name in table)
     lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())
-    return "\n".join([f"[{'.'.join(('egress', policy, *below))}]", *lines])
+    return "\n".join([f"[{heading}]", *lines])

@@ -44,6 +44,7 @@ class Exchange:
         self.method = self.target = ""
         self.headers: dict[str, str] = {}
         self.raw_headers: list[tuple[bytes, bytes]] = []
+        self.tap: Callable[[bytes, bool], Awaitable[None]] | None = None  # Sees a body first, and whether it ends.
         self._http = h11.Connection(h11.SERVER, MAX_HEAD)
         self._reading: asyncio.Task[bytes] | None = None
         if received:
@@ -74,6 +75,7 @@ class Exchange:
         if self._http.our_state is h11.DONE and self._http.their_state is h11.DONE:
             self._http.start_next_cycle()
         self.method = self.target = ""
+        self.tap = None
         if self._http.our_state is not h11.IDLE or not isinstance(request := await self._event(), h11.Request):
             return False
         self.method, self.target = request.method.decode(), request.target.decode()
@@ -164,6 +166,8 @@ class Exchange:
         return self._http.our_state not in (h11.IDLE, h11.SEND_RESPONSE)
 
     async def respond(self, status: int, body: bytes = b"", headers: Headers = (), reason: str = "") -> None:
+        if self.tap and status == 200:
+            await self.tap(body, True)
         head = self._head(status, [*headers, ("content-length", str(len(body)))], reason)
         await self._write(head, h11.Data(b"" if self.method == "HEAD" else body), h11.EndOfMessage())
 
@@ -181,9 +185,13 @@ class Exchange:
 
     async def send(self, data: bytes) -> None:
         if data:
+            if self.tap:
+                await self.tap(data, False)
             await self._write(h11.Data(data))
 
     async def end(self, data: bytes = b"") -> None:
+        if self.tap:
+            await self.tap(data, True)
         await self._write(*([h11.Data(data)] if data else []), h11.EndOfMessage())
 
     async def accept_tunnel(self) -> bytes:

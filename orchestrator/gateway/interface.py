@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
+from orchestrator.adapters.interface import Overheard
 from orchestrator.gateway.extras import Extras
 from orchestrator.gateway.origins.rules import Rules
 from orchestrator.settings.approvals import ApprovalRule, ApprovalSettings
@@ -291,6 +292,9 @@ class Turn(Protocol):
 
     async def requested(self, body: dict[str, Any]) -> None:
         """Shows it each request for a reply that has passed the policy, before `reserve`."""
+
+    async def overheard(self, fact: Overheard) -> None:
+        """For a CLI that reports nothing itself. With a reply's last part, it returns once that is stored."""
 
     async def reserve(self, input: Input, output_tokens: int | None, minimum_output: int) -> Reservation:
         """Called before each model call is forwarded, with the cap that it asks for. Raises `Refusal`."""

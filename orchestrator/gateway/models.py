@@ -19,6 +19,7 @@ from orchestrator.gateway.interface import CallReport, Decision, Offer, Refusal,
 from orchestrator.gateway.limits import Limits, Share
 from orchestrator.gateway.mending import Mender
 from orchestrator.gateway.network import Network
+from orchestrator.gateway.overhearing import overhear
 from orchestrator.gateway.provider_call import Call, ProviderCall
 from orchestrator.gateway.wires import WIRES, WireRules, anthropic
 from orchestrator.gateway.wires.names import ToolNames
@@ -60,7 +61,7 @@ class ModelRelay:
                 raise Reject(404, f"the gateway does not relay {printable(exchange.method)} {printable(path)}")
             if turn is None:
                 raise Reject(400, "no turn is running")
-            if not turn.offers:
+            if not turn.offers or ((profile := exchange.grant().profile) and not profile.wire):
                 raise Reject(400, "no model is offered here")
             with (
                 self.limits.model_calls.hold(exchange.sandbox),
@@ -126,6 +127,8 @@ class ModelRelay:
             async with exchange.watch(turn):
                 if generates:
                     await turn.requested(body)
+                if generates and not helper and grant.profile and grant.profile.is_overheard:
+                    await overhear(exchange, turn, body, screen.offered, size)
                 if hold and await hold.give_again():
                     return
                 if route.kind != "count":

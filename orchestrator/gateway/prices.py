@@ -65,7 +65,7 @@ class Prices:
         return self._settings.prices.get(provider) or ProviderPrices()
 
 
-def paid_tools(provider_tools: tuple[str, ...], wire: Wire) -> list[PaidTool]:
+def paid_tools(provider_tools: tuple[str, ...], wire: Wire | None) -> list[PaidTool]:
     """Those that an egress policy lets a provider run, and that cost more than their tokens."""
     can_run: dict[PaidTool, bool] = {
         "web_search": "web_search" in provider_tools,

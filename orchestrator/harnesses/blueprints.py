@@ -10,7 +10,7 @@ from orchestrator.adapters import blocked_names, has_shell, templates, unblockab
 from orchestrator.adapters.interface import McpServer, Setup
 from orchestrator.gateway.interface import Grant, McpRoute, SealedCredentials
 from orchestrator.gateway.origins.keeper import AuthorityKeeper
-from orchestrator.harnesses import shell
+from orchestrator.harnesses import shell, vendors
 from orchestrator.harnesses.catalog import Catalog
 from orchestrator.harnesses.config import HarnessConfig, config_of
 from orchestrator.harnesses.mounting import Mounted
@@ -150,6 +150,6 @@ class Blueprints:
                     route = McpRoute(entry["url"], entry["transport"], entry.get("headers", {}))
                     routes[plugins.cli_name(entry["name"])] = route
         blocked = frozenset(blocked_names(profile, config.disabled_tools))
-        egress = self._settings.egress[policy]
+        egress = vendors.egress_of(self._settings, policy, row.base, row.tenant)
         authority = self._authority.for_policy(egress)
         return Grant(row.tenant, policy, egress, routes, blocked, authority=authority, base=row.base, profile=profile)

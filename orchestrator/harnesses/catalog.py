@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from orchestrator.gateway.interface import Offer
+from orchestrator.harnesses import vendors
 from orchestrator.protocol.errors import UhpError
 from orchestrator.sandbox.engine import Engine, ImageInfo
 from orchestrator.settings.section import Wire
@@ -41,7 +42,11 @@ class Catalog:
 
     def models(self, tenant: str, base: str) -> dict[str, Offer | None]:
         """Each model that speaks the base's wire, with an offer if this tenant has a key for it."""
-        return self._offers(tenant, self.profiles[base].wire) if base in self.profiles else {}
+        if not (profile := self.profiles.get(base)):
+            return {}
+        if profile.wire:
+            return self._offers(tenant, profile.wire)
+        return {vendors.MODEL.name: Offer("", vendors.MODEL) if vendors.serves(self._settings, base, tenant) else None}
 
     def available(self, tenant: str, base: str) -> list[str]:
         return [model for model, offer in self.models(tenant, base).items() if offer]
@@ -58,6 +63,8 @@ class Catalog:
             return {name: offer for name in (model, *helpers) if (offer := known.get(name))}
         available = self.available(tenant, base)
         advice = "choose one from detail.available" if available else "the operator has set no provider key for it"
+        if not available and base in self.profiles and self.profiles[base].origins:
+            advice = f"it is only for those in bases.{base}.tenants that do not have own_keys_only"
         raise UhpError(
             "model_unavailable",
             f"The model {model[:100]} cannot run on {base}: {advice}.",

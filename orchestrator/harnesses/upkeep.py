@@ -5,6 +5,7 @@ from dataclasses import replace
 from orchestrator.cluster.replicas import names_of_peers
 from orchestrator.gateway.interface import Grant
 from orchestrator.gateway.origins.keeper import AuthorityKeeper
+from orchestrator.harnesses import vendors
 from orchestrator.harnesses.catalog import Catalog
 from orchestrator.harnesses.mounting import usable_mount_keys
 from orchestrator.harnesses.registry import Harnesses
@@ -37,7 +38,9 @@ def withdraw_changed_policies(pool: Pool, settings: Settings, authority: Authori
 
     def current(grant: Grant) -> EgressPolicy:
         tenant = settings.tenants.get(grant.tenant)
-        return settings.egress[grant.policy_name] if tenant and grant.policy_name in tenant.policies else _CLOSED
+        if not (tenant and grant.policy_name in tenant.policies):
+            return _CLOSED
+        return vendors.egress_of(settings, grant.policy_name, grant.base, grant.tenant)
 
     def is_stale(grant: Grant) -> bool:
         return (policy := current(grant)) is not grant.policy and (policy is _CLOSED or policy != grant.policy)

@@ -23,6 +23,7 @@ STATUS_BY_CODE = {
         416: "fumehood_range_not_satisfiable",
         422: "model_unavailable model_not_available unsupported_base input_response_invalid plugin_invalid "
         "unsupported_plugin_schema unsupported_transport environment_invalid fumehood_price_unknown "
+        "fumehood_unenforceable "
         "memory_invalid memory_unsupported",
         424: "fumehood_webhook_failed",
         429: "rate_limited quota_exhausted",

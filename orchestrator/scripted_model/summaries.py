@@ -26,6 +26,7 @@ FORMS = {
     "Your task is to create a detailed summary of": Form("<summary>\n%s\n</summary>"),  # Claude Code
     "You are performing a CONTEXT CHECKPOINT COMPACTION": Form(),  # Codex
     "Summarize this session for continuation": Form(),  # Cline
+    "Please provide a concise summary of our conversation so far": Form(),  # Continue
     "Please create a detailed summary of the conversation": Form("<overview>\n%s\n</overview>"),  # Copilot
     "generate the updated <state_snapshot>": Form(_SNAPSHOT),  # Gemini CLI
     "Critically evaluate the <state_snapshot>": Form(_SNAPSHOT),  # Its second pass.

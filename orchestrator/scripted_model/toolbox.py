@@ -18,11 +18,11 @@ EDITORS = ("edit", "replace", "patch", "editor")
 SKILL_LOADERS = ("skill", "skills", "activate_skill", "load_skill", "skill_view")
 # The names that CLIs give to the same argument.
 COMMAND = ("cmd", "command", "commands")
-PATH = ("file_path", "filePath", "path", "absolute_path")
+PATH = ("file_path", "filePath", "filepath", "path", "absolute_path")
 CONTENT = ("content", "file_text", "new_text")
 OLD = ("old_string", "oldString", "old_str", "old_text", "oldText", "before")
 NEW = ("new_string", "newString", "new_str", "new_text", "newText", "after")
-SKILL = ("skill", "name")
+SKILL = ("skill", "name", "skill_name")
 TIME_LIMITS = ("yield_time_ms", "timeout", "timeout_ms", "timeout_secs", "initial_wait")
 # The most that any CLI accepts.
 PATIENCE_SECONDS = 600

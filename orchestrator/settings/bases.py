@@ -9,6 +9,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
+from orchestrator.settings.origins import Api, RuleName
 from orchestrator.settings.section import Section, Wire
 
 Feature = Literal[
@@ -25,7 +26,7 @@ Table = dict[str, JsonValue]
 
 PLACEHOLDER = re.compile(r"\$\{([a-z_]+)\}")
 _LAUNCH_VALUES = (
-    "gateway home model system_prompt mcp_servers each_model each_disabled_tool each_enabled_tool "
+    "gateway home model system_prompt mcp_servers mcp_server_list each_model each_disabled_tool each_enabled_tool "
     "context_window declared_window declared_input window_share max_output_tokens low_output_cap helper_model"
 )
 _SERVER_VALUES = "name url command args argv env"
@@ -68,7 +69,28 @@ HomePath = Annotated[str, AfterValidator(partial(_under, "the home folder, such 
 WorkspacePath = Annotated[str, AfterValidator(partial(_under, "the workspace, such as AGENTS.md"))]
 
 
-class AcpDialect(Section):
+class ServerTemplates(Section):
+    """How one server looks in `${mcp_servers}`. ACP passes a kind that has no template itself."""
+
+    stdio_server: Table | None = None
+    http_server: Table | None = None
+
+
+class OneShotDialect(ServerTemplates):
+    """How a command that is run for each prompt is continued and read."""
+
+    output: Literal["model", "text", "events"] | None = None  # By default the first, or with no wire the second.
+    events_filter: str = ""  # A jq program that makes events of the command's own lines of JSON.
+    resume_args: tuple[str, ...] = ()  # Without any, the command is told the earlier turns each time.
+    resume_test: str = ""  # A shell command that succeeds if there is a conversation to resume.
+    aside_pattern: Pattern | None = None  # Starts the last message of a request whose reply is not for the user.
+
+    @property
+    def names_conversation(self) -> bool:
+        return any("${conversation}" in word for word in self.resume_args)
+
+
+class AcpDialect(ServerTemplates):
     """Where one ACP CLI differs from another."""
 
     model_switch: Literal["config_option", "set_model"] = "config_option"
@@ -87,9 +109,6 @@ class AcpDialect(Section):
     cut_call_pattern: Pattern | None = None  # Found in the failure of a call whose arguments a cut kept from coming.
     continues_cut_text: bool = False  # It keeps the text of a cut stream, and asks the model for the rest.
     reports_active_work: bool = False  # It has Qwen Code's extension for that, so a turn can wait for its subagents.
-    # How one server looks in `${mcp_servers}`. A kind with no template is passed through ACP instead.
-    stdio_server: Table | None = None
-    http_server: Table | None = None
 
 
 class Addition(Section):
@@ -107,8 +126,10 @@ class WithoutInstructions(Addition):
 
 class Profile(Section):
     label: str
-    adapter: Literal["claude-code", "codex", "acp"]
-    wire: Wire
+    adapter: Literal["claude-code", "codex", "acp", "one-shot"]
+    wire: Wire | None = None
+    origins: dict[RuleName, Api] = Field(default={})  # The vendor's cloud, for a CLI that has no wire.
+    tenants: tuple[str, ...] = ("default",)  # They share the account that `origins` has the key of.
     image: str
     saved: tuple[HomePath, ...]  # Folders and files that hold the conversation.
     skills_dir: HomePath
@@ -135,6 +156,7 @@ class Profile(Section):
     hosted_tools: tuple[str, ...] = ()  # Those of `web_tools` that the provider runs within the model's own reply.
     script_tools: tuple[str, ...] = ()  # They take a program that can call the other tools.
     acp: AcpDialect = AcpDialect()
+    one_shot: OneShotDialect = OneShotDialect()
 
     def tools_named(self, name: str) -> list[str]:
         """The built-in tools that a user means by this name."""
@@ -158,12 +180,56 @@ class Profile(Section):
         """A profile that does not say how is taken to have no way."""
         return self.without_instructions is not None and "ignoring_instructions" not in self.unsupported
 
+    @property
+    def is_overheard(self) -> bool:
+        """Whether its text and calls are taken from the model's replies."""
+        return self.adapter == "one-shot" and self.wire is not None and self.one_shot.output in ("model", None)
+
+    @property
+    def _templates(self) -> tuple[object, ...]:
+        return self.env, self.files, self.with_instructions, self.without_instructions, self.without_shell
+
+    @model_validator(mode="after")
+    def _fits_its_adapter(self) -> Self:
+        if any("${prompt}" in word and word != "${prompt}" for word in self.command):
+            raise ValueError("${prompt} must be a whole argument, so that no shell reads it as a command")
+        if bool(self.wire) == bool(self.origins):
+            raise ValueError("give either wire or origins")
+        if self.origins and self.adapter != "one-shot":
+            raise ValueError('origins needs adapter = "one-shot"')
+        if self.origins and self.one_shot.output == "model":
+            raise ValueError('one_shot.output = "model" needs a wire')
+        return self
+
+    @model_validator(mode="after")
+    def _one_shot_drops_nothing(self) -> Self:
+        """All reaches such a command through its templates, so what they leave out would be lost without a word."""
+        if self.adapter != "one-shot":
+            return self
+        used, own = PLACEHOLDER.findall(repr((self.command, self._templates))), self.one_shot
+        has_servers = "mcp_servers" in used or "mcp_server_list" in used
+        applied = {
+            "images": False,
+            "system_prompt": "system_prompt" in used,
+            "stdio_mcp": has_servers and own.stdio_server,
+            "remote_mcp": has_servers and own.http_server,
+        }
+        if lacking := [name for name, is_applied in applied.items() if not is_applied and name not in self.unsupported]:
+            raise ValueError(f"nothing here gives the command {', '.join(lacking)}: list that in unsupported")
+        if (own.names_conversation or own.events_filter) and own.output != "events":
+            raise ValueError('events_filter and ${conversation} need one_shot.output = "events"')
+        if own.resume_args and not (self.saved or own.names_conversation):
+            raise ValueError("one_shot.resume_args needs saved, or ${conversation}")
+        return self
+
     @model_validator(mode="after")
     def _placeholders_are_known(self) -> Self:
-        additions = (self.with_instructions, self.without_instructions, self.without_shell)
+        servers = [(each.stdio_server, each.http_server) for each in (self.acp, self.one_shot)]
         for templates, known in (
-            ((self.command, self.env, self.files, additions), _LAUNCH_VALUES.split()),
-            ((self.acp.stdio_server, self.acp.http_server), _SERVER_VALUES.split()),
+            (self.command, _LAUNCH_VALUES.split() + ["prompt"] * (self.adapter == "one-shot")),
+            (self._templates, _LAUNCH_VALUES.split()),
+            (servers, _SERVER_VALUES.split()),
+            (self.one_shot.resume_args, ["conversation"]),
         ):
             for name in PLACEHOLDER.findall(repr(templates)):
                 if name not in known:

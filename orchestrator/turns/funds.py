@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from orchestrator.gateway.holds.rules import Rules
 from orchestrator.gateway.interface import Offer
 from orchestrator.gateway.prices import Prices, paid_tools
+from orchestrator.harnesses import vendors
 from orchestrator.harnesses.policies import require_enforceable
 from orchestrator.pool.blueprint import Blueprint
 from orchestrator.protocol.errors import UhpError
@@ -32,6 +33,7 @@ async def require(
     offers: Mapping[str, Offer],
     max_usd: float | None,
 ) -> None:
+    vendors.require_no_limit(blueprint, account, user)
     await account.require_funds(user)
     prices = Prices(settings)
     shared = [each.setting for each in account.budgets(user) if each.counted.unit == "cost"]

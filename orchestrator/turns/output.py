@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from orchestrator.adapters import refusals
-from orchestrator.adapters.interface import Message, Prompt
+from orchestrator.adapters.interface import Message, Overheard, Prompt, Said
 from orchestrator.pool.cli import Cli, CliError
 from orchestrator.pool.live import LiveSandbox
 from orchestrator.protocol.assembler import DENIALS, STEER, message_text
@@ -65,6 +65,8 @@ class Output:
 
     async def send(self, cli: Cli, prompt: Prompt) -> None:
         """The prompt goes out once it is stored, together with the sandbox that gets it."""
+        if not self.profile.wire:  # Its model calls are not seen, so the CLI's word stands and the cost is unknown.
+            self._progress.spending.answered, self._progress.spending.unpriced_calls = True, 1
         self.feed(cli.prompt(prompt))
         await self.store(cli, self._live.record)
 
@@ -165,6 +167,18 @@ class Output:
             for call, result in found:
                 if (cli := self.cli) and call.call_id not in self._shown_calls and not self._progress.stop:
                     self.feed(cli.apply(cli.adapter.refused(call, result)))
+
+    async def overhear(self, fact: Overheard) -> None:
+        """A reply cannot be read again after a crash, so the CLI gets its end only once it is stored."""
+        if not (cli := self.cli) or self._progress.stop:
+            return
+        self.feed(cli.apply(cli.adapter.overhear(fact)))
+        cli.wake()
+        if isinstance(fact, Said) and fact.calls is not None:
+            events, count = self._journal.events, self._journal.assembler.count
+            self._journal.hurry()
+            while events.count < count and not events.closed:
+                await events.changed()
 
     @property
     def _live(self) -> LiveSandbox:

@@ -7,6 +7,7 @@ from itertools import chain, islice
 
 from orchestrator.adapters import new_adapter
 from orchestrator.gateway.interface import Offer
+from orchestrator.harnesses import vendors
 from orchestrator.harnesses.blueprints import HarnessBlueprint
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.ids import new_id
@@ -70,6 +71,7 @@ class PendingTurn:
         if self._instructions and "instructions" in unsupported:
             self._ignored.append("instructions")
             self._instructions = ""
+        vendors.require_enforceable(blueprint, blueprint.config, request)
         _require_fit(given.text, self._instructions, self.model, blueprint)
         if self.history and (request.previous_response_id or task.history_bytes > limits.history_bytes):
             self._ignored.append("input.history")
@@ -190,6 +192,7 @@ class PendingTurn:
             "voided_input_requests": self._given.voided,
             LEFT_OUT: self.left_out,
             "fumehood_scripted_model": self._scripted,
+            "fumehood_unenforced": vendors.unenforced(blueprint.profile),
             "fumehood_instructed_tools": blueprint.instructed_tools,
             "fumehood_unavailable_mcp_servers": [
                 {"name": name, "reason": reason} for name, reason in blueprint.refused_servers.items()

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 
+from orchestrator.adapters.interface import Overheard
 from orchestrator.approvals.desk import Desk
 from orchestrator.approvals.ledger import Ledger
 from orchestrator.gateway.interface import (
@@ -22,9 +23,10 @@ from orchestrator.gateway.interface import (
 )
 from orchestrator.gateway.prices import Prices
 from orchestrator.pool import failures
+from orchestrator.pool.cli import CliError
 from orchestrator.protocol.assembler import DENIALS
 from orchestrator.protocol.ids import new_id
-from orchestrator.protocol.response import Ending, incomplete
+from orchestrator.protocol.response import Ending, failed, incomplete
 from orchestrator.settings.section import Wire
 from orchestrator.settings.server import Settings
 from orchestrator.tenants.keyring import Keyring
@@ -80,7 +82,7 @@ class TurnPolicy:
 
     @property
     def wire(self) -> Wire:
-        return self._output.profile.wire
+        return self._output.profile.wire or "chat"  # With none, it only shapes the refusal of a model call.
 
     @property
     def deadline(self) -> float:
@@ -121,6 +123,12 @@ class TurnPolicy:
             await self._output.show_refusals(body)
         if goes_on and self._memory:
             await self._memory.requested(body)
+
+    async def overheard(self, fact: Overheard) -> None:
+        try:
+            await self._output.overhear(fact)
+        except CliError as error:
+            self.stop(failed(str(error)))
 
     async def reserve(self, input: Input, output_tokens: int | None, minimum_output: int) -> Reservation:
         await self.approvals.all_decided()  # Also when the tool that asked has given up.

@@ -19,7 +19,9 @@ from tests.support.server import Server
 from tests.support.upstreams import mcp_server
 
 slow = pytest.mark.slow
-three_bases = pytest.mark.parametrize("base", ["claude-code", "codex", pytest.param("goose", marks=slow)])
+each_driver = pytest.mark.parametrize(
+    "base", ["claude-code", "codex", *(pytest.param(name, marks=slow) for name in ("goose", "continue"))]
+)
 TOUCH = [{"commands": ["tee -a"]}]
 APPEND = "run echo ran | tee -a ran.txt"
 
@@ -66,7 +68,7 @@ def content(client, response, name):
     return client.download(files[name]).decode() if name in files else None
 
 
-@three_bases
+@each_driver
 def test_a_denied_call_stays_in_the_conversation_with_its_reason(world, provider, base):
     client = world.client
     # This model's reasoning is signed together with all that came before it.
@@ -88,7 +90,7 @@ def test_a_denied_call_stays_in_the_conversation_with_its_reason(world, provider
     assert "fumehood_denied" not in json.dumps([response, *(request.body for request in provider.requests)])
 
 
-@three_bases
+@each_driver
 def test_after_a_kill_the_same_call_runs_once_and_the_model_is_not_asked_again(world, provider, base):
     client, mark = world.client, f"kill-{base}"
     task = f"think {mark}\nsay about to\n{APPEND}\nsay done"
@@ -104,7 +106,7 @@ def test_after_a_kill_the_same_call_runs_once_and_the_model_is_not_asked_again(w
     assert ok(client.get(f"/v1/approvals/{asked['id']}"))["effect"] == "completed"
 
 
-@three_bases
+@each_driver
 def test_an_mcp_call_is_asked_about_once_and_a_shell_cannot_get_round_it(world, base):
     client, calls = world.client, world.mcp.calls
     servers, rules = [{"name": "demo", "url": world.mcp.url}], [{"tools": ["mcp__demo__echo"]}]
@@ -120,7 +122,7 @@ def test_an_mcp_call_is_asked_about_once_and_a_shell_cannot_get_round_it(world, 
     assert "echo: open" in output and "not like that" in output and calls == ["echo"]
 
 
-@three_bases
+@each_driver
 def test_a_mistyped_tool_does_not_pass_for_a_rule(world, base):
     client, servers = world.client, [{"name": "demo", "url": world.mcp.url}]
     for name in ("Bsah", "mcp__dmeo__wipe"):
@@ -135,7 +137,7 @@ def test_a_mistyped_tool_does_not_pass_for_a_rule(world, base):
 
 
 @slow
-@three_bases
+@each_driver
 def test_a_push_that_gave_up_waiting_goes_through_when_it_is_repeated(world, base):
     client, push = world.client, f"git -C app push origin HEAD:{base} 2>&1"
     task = f"run git clone -q https://git.test/app.git && git -C app commit -qm x --allow-empty && {push}\nrun {push}"
@@ -149,7 +151,7 @@ def test_a_push_that_gave_up_waiting_goes_through_when_it_is_repeated(world, bas
 
 
 @slow
-@three_bases
+@each_driver
 def test_a_stdio_servers_tool_is_held_in_the_reply(world, base):
     client, plugin = world.client, _features("")["stdio_mcp"]
     harness = client.new_harness(base, **plugin)
@@ -190,7 +192,7 @@ def test_codex_without_code_mode(world):
 
 
 @slow
-@three_bases
+@each_driver
 def test_a_new_host_is_asked_about_and_a_denial_reaches_the_tool(world, base):
     client = world.client
     started = client.start(
@@ -232,7 +234,7 @@ def test_a_restart_cuts_a_scripts_mcp_call_and_its_repeat_joins(world):
 
 
 @slow
-@three_bases
+@each_driver
 def test_of_two_calls_in_one_reply_only_the_approved_one_runs(world, base, monkeypatch):
     def twice(reply, call, add=Reply.add_call):
         add(reply, call)

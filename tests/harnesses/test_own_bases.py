@@ -61,6 +61,13 @@ def test_adding_pi(follow):
         assert "1.11.0" in text_of(client.run("run pi --version", harness=client.new_harness("pi")))
 
 
+@pytest.mark.slow
+def test_adding_a_command(follow):
+    with follow("any-cli.md", "A command of your own") as server, server.client() as client:
+        first = client.run("say mark-one", harness=client.new_harness("ask"))
+        assert text_of(first) == "mark-one" == text_of(client.run("find mark-", after=first))
+
+
 def test_what_the_image_kept_of_codex_is_not_used_for_another_codex(engine, start_server):
     wrapper = """#!/bin/sh\\necho "$1" >> /tmp/started; exec /opt/codex/vendor/*/bin/codex "$@"\\n"""
     replace = f"rm /usr/local/bin/codex && printf '{wrapper}' > /usr/local/bin/codex && chmod 755 /usr/local/bin/codex"

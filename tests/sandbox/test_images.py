@@ -12,7 +12,7 @@ from orchestrator.sandbox import image_sources, images
 from orchestrator.settings.build import BuildSettings
 from tests.testbed import USUAL_IMAGES
 
-COMMANDS = {"claude-code": "claude", "gemini-cli": "gemini", "qwen-code": "qwen"}
+COMMANDS = {"claude-code": "claude", "continue": "cn", "gemini-cli": "gemini", "qwen-code": "qwen"}
 
 # Serves TLS on loopback with a private CA's certificate, and prints which clients accept it.
 TLS_PROBE = """

@@ -19,6 +19,10 @@ def unenforceable(rules: Sequence[ApprovalRule], grant: Grant) -> str | None:
     for rule in applying(rules, grant.base):
         is_general = isinstance(rule, OperatorRule)
         whose = "An approval rule of the operator's" if is_general else "An approval rule"
+        limit = " The rule's `bases` can leave this base out." if is_general else ""
+        in_replies = [*rule.commands, *(name for name in rule.tools if not _is_relayed(grant, name))]
+        if in_replies and not profile.wire:
+            return f"{whose} names {in_replies[0]}, but the gateway does not see the model of {grant.base}.{limit}"
         for name in rule.tools:
             if is_mcp(name):
                 named = set(map(server_in, for_each_server(grant, name)))
@@ -28,7 +32,6 @@ def unenforceable(rules: Sequence[ApprovalRule], grant: Grant) -> str | None:
                     return f"{whose} names {name}, but a shell could call it unseen: it is in hosts of {policy}."
             elif not (meant := profile.tools_named(name)):
                 known = ", ".join((*profile.tools, *profile.web_tools, "shell"))
-                limit = " The rule's `bases` can leave this base out." if is_general else ""
                 return f"{whose} names {name}, but {grant.base} has only {known} and mcp__SERVER__TOOL.{limit}"
             elif any(tool in grant.policy.provider_tools and tool in profile.hosted_tools for tool in meant):
                 return f"{whose} names {name}, which the model's provider runs before the gateway sees the call."
@@ -41,6 +44,11 @@ def unenforceable(rules: Sequence[ApprovalRule], grant: Grant) -> str | None:
             if origin not in grant.rules.origins and (is_open or not is_general):
                 return f"{whose} names writes to {origin}, which {policy} does not inspect."
     return None
+
+
+def _is_relayed(grant: Grant, name: str) -> bool:
+    local = set(map(fold, grant.local_mcp))
+    return is_mcp(name) and local.isdisjoint(map(server_in, for_each_server(grant, name)))
 
 
 def missing(grant: Grant, names: Iterable[str], offered: Sequence[str], listed: Mapping[str, set[str]]) -> str | None:

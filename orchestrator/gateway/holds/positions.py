@@ -16,7 +16,7 @@ _OPENERS = ("message_start", "response.created")
 
 def of(wire: Wire, request: Json, is_streamed: bool, length: int | None = None) -> str:
     """The calls so far and the user's words, which tell a subagent from its parent and from its siblings."""
-    asked = "".join(_NOTE.sub("", text) for entry in calls.conversation(request) for text in _words(entry))[:length]
+    asked = "".join(_NOTE.sub("", text) for entry in calls.conversation(request) for text in words(entry))[:length]
     made = [call.id or call.name for call, _ in calls.in_request(wire, request)]
     return f"{len(asked)} {hashlib.sha256(serialise([request.get('model'), is_streamed, made, asked])).hexdigest()}"
 
@@ -26,7 +26,7 @@ def is_at(wire: Wire, request: Json, is_streamed: bool, position: str) -> bool:
     return position == of(wire, request, is_streamed, int(position.split()[0]))
 
 
-def _words(entry: Json) -> list[str]:
+def words(entry: Json) -> list[str]:
     if entry.get("role") != "user" and entry.get("type") != "agent_message":
         return []
     if isinstance(content := entry.get("content") or entry.get("parts"), str):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from orchestrator.settings.bases import Profile
 from orchestrator.settings.gateway import EgressPolicy
 from orchestrator.store import authority as stored
 from orchestrator.store.database import Transaction
@@ -13,7 +14,8 @@ if TYPE_CHECKING:
 
 
 class AuthorityKeeper:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, bases: Mapping[str, Profile] | None = None) -> None:
+        self._has_vendors = any(profile.origins for profile in (bases or {}).values())
         self._current: Authority | None = None
         self._store = store
 
@@ -22,7 +24,7 @@ class AuthorityKeeper:
 
     async def refresh(self, policies: Mapping[str, EgressPolicy]) -> None:
         """Takes up one that a command or another replica has made."""
-        if not any(policy.inspects for policy in policies.values()):
+        if not (self._has_vendors or any(policy.inspects for policy in policies.values())):
             return
         from orchestrator.gateway.origins.authority import Authority
 

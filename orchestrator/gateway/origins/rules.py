@@ -16,6 +16,7 @@ from sandbox_agent.layout import HOSTNAME
 
 WEB_PORTS = {"http": 80, "https": 443}
 READ = frozenset({"GET", "HEAD"})
+OF_THE_BASE = "base."  # Starts the name of an API rule that a base brings. No name in a policy can.
 Kind = Literal["package", "git", "api"]
 # What the relay has to do besides forwarding.
 Action = Literal["read", "fetch", "push", "lfs_batch", "lfs_link", "call"]

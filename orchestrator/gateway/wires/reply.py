@@ -57,7 +57,7 @@ class Reply(ABC):
         self.call_events: list[bytes] = []
         self.withholds = False  # Nothing is passed on from the first call that the CLI would run.
         self.is_calling = False  # That call has begun.
-        self._held_bytes = self._call_bytes = 0
+        self._held_bytes = self.call_bytes = 0
         self._generated = 0
         self._text = bytearray()  # As it is written in JSON.
 
@@ -99,8 +99,8 @@ class Reply(ABC):
     def of_a_call(self, raw: bytes, *, is_own: bool = False) -> None:
         """Keeps an event that holds part of a call, to be read once the reply is over."""
         self.is_calling |= is_own
-        self._call_bytes += len(raw)
-        if self._call_bytes <= MAX_CALL_BYTES:
+        self.call_bytes += len(raw)
+        if self.call_bytes <= MAX_CALL_BYTES:
             self.call_events.append(raw)
 
     @property

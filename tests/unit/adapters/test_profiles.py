@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.adapters import blocked_names, has_shell, new_adapter, unblockable
 from orchestrator.adapters.templates import fill, launch, suits
-from orchestrator.settings.bases import AcpDialect, Profile, WithoutInstructions
+from orchestrator.settings.bases import AcpDialect, OneShotDialect, Profile, WithoutInstructions
 from orchestrator.settings.providers import Model
 from orchestrator.settings.server import SettingsError, load_settings
 from tests.support import manual
@@ -30,12 +30,13 @@ def test_manual_lists_each_base_as_its_profile_has_it():
 
 
 def test_manual_lists_every_key():
-    def keys(heading):
-        return {key for row in manual.table("harnesses.md", heading) for key in row[0].split(", ")}
+    def keys(heading, page="harnesses.md"):
+        return {key for row in manual.table(page, heading) for key in row[0].split(", ")}
 
-    assert keys("Profile reference") == Profile.model_fields.keys() - {"acp"} | {"extends"}
+    assert keys("Profile reference") == Profile.model_fields.keys() - {"acp", "one_shot"} | {"extends"}
     assert keys("Additions") == WithoutInstructions.model_fields.keys()
     assert keys("The `acp` table") == AcpDialect.model_fields.keys()
+    assert keys("The `one_shot` table", "any-cli.md") == OneShotDialect.model_fields.keys()
 
 
 def test_manuals_providers_are_valid(load):
@@ -161,4 +162,4 @@ def test_cli_is_started_again_only_if_what_it_was_told_no_longer_holds(name):
     declared = {model: Model(name=model, context_window=window) for model, window in windows.items()}
     setup = replace(SETUP, models=tuple(declared), declared=declared, helper_models=("one",))
     assert suits(PROFILES[name], setup, "alike")
-    assert suits(PROFILES[name], setup, "larger") == (name in ("kilo", "opencode", "qwen-code"))
+    assert suits(PROFILES[name], setup, "larger") == (name in ("continue", "kilo", "opencode", "qwen-code"))
