@@ -2,7 +2,6 @@
 
 import uuid
 from dataclasses import replace
-from pathlib import PurePosixPath
 from typing import Any, ClassVar
 
 from pydantic import Field
@@ -10,6 +9,7 @@ from pydantic import Field
 from orchestrator.adapters import templates, tools, turns
 from orchestrator.adapters.interface import Launch, McpServer, Message, Prompt, Setup, Step
 from orchestrator.adapters.refusals import as_denied
+from orchestrator.plugins.placing import claude_plugins
 from orchestrator.protocol.events import AgentEvent, TextAbandoned, TextDelta, TextDone, TextKind, ToolCall, ToolResult
 from orchestrator.settings.bases import Profile
 from sandbox_agent import layout
@@ -63,14 +63,15 @@ class ClaudeCode(turns.TurnTaker):
     def open(self, profile: Profile, setup: Setup, conversation: str | None) -> Step:
         self.conversation, self.model, self.helper_models = conversation, setup.model, setup.helper_models
         self.servers = tuple(server.name for server in setup.mcp_servers)
-        plugin = {"type": "local", "path": str(PurePosixPath(layout.HOME, profile.skills_dir).parent)}
+        named = setup.skill_plugins if profile.skill_naming == "plugin" else ()
+        folders = claude_plugins(f"{layout.HOME}/{profile.skills_dir}", named) if setup.has_skills else []
         mcp_tools = [f"mcp__{name}__{tool}" for name in self.servers for tool in tools.disabled_mcp_tools(setup, name)]
         initialize = _request(
             "initialize",
             settings=_SETTINGS | _model_settings(setup.model, setup.helper_models),
             disallowedTools=tools.switched_off(profile, setup) + mcp_tools,
             appendSystemPrompt=setup.system_prompt,
-            plugins=[plugin] if setup.has_skills else [],
+            plugins=[{"type": "local", "path": folder} for folder in folders],
         )
         # Unlike `initialize`, this request is answered once each server is up or has failed, and says why.
         connect = _request("mcp_set_servers", servers={server.name: _server(server) for server in setup.mcp_servers})

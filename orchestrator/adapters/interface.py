@@ -47,6 +47,7 @@ class Setup:
     mcp_servers: tuple[McpServer, ...] = ()
     disabled_tools: tuple[str, ...] = ()
     has_skills: bool = False  # The server puts each skill's folder in `Profile.skills_dir`.
+    skill_plugins: tuple[str, ...] = ()  # The names of the plugins that bring some of them.
     project_instructions: bool = True  # The CLI reads the workspace's instruction files and skills.
     provider_tools: tuple[str, ...] = ()  # What policy lets the provider run: web_search, web_fetch.
     env: Mapping[str, str] = field(default_factory=dict)  # The CLI and its tools must see these.

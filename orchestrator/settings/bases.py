@@ -22,6 +22,7 @@ Feature = Literal[
     "plain_mentions",
     "ignoring_instructions",
 ]
+SkillNaming = Literal["plugin", "folder", "name", "alias", "described"]
 Table = dict[str, JsonValue]
 
 PLACEHOLDER = re.compile(r"\$\{([a-z_]+)\}")
@@ -133,6 +134,7 @@ class Profile(Section):
     image: str
     saved: tuple[HomePath, ...]  # Folders and files that hold the conversation.
     skills_dir: HomePath
+    skill_naming: SkillNaming = "described"  # How a plugin's skill comes to answer to PLUGIN:SKILL.
     config_paths: tuple[HomePath, ...] = ()  # What else in the home folder the CLI reads settings from, or litters.
     # The CLI is restarted when one changes.
     instruction_paths: Annotated[tuple[WorkspacePath, ...], AfterValidator(_apart)] = ()
