@@ -11,6 +11,7 @@ from orchestrator.plugins.bundle import Bundle
 from orchestrator.plugins.documents import Json, quote
 from orchestrator.plugins.package import Plugin
 from orchestrator.protocol.errors import UhpError
+from orchestrator.settings.bases import SkillNaming
 from sandbox_agent import layout
 
 RESERVED_SERVER = "fumehood"
@@ -81,7 +82,7 @@ def materialise(
     skills: Mapping[str, Bundle],
     plugins: list[tuple[Plugin, Bundle]],
     skills_dir: str,
-    naming: placing.SkillNaming = "described",
+    naming: SkillNaming = "described",
 ) -> placing.Files:
     """The files, with modes, for these enabled skills and plugins."""
     files: placing.Files = {}

@@ -9,9 +9,9 @@ from orchestrator.plugins import frontmatter
 from orchestrator.plugins.package import Plugin
 from orchestrator.plugins.record import Record
 from orchestrator.plugins.skills import FILE, MAX_LENGTHS, for_cli
+from orchestrator.settings.bases import SkillNaming
 from sandbox_agent import layout
 
-SkillNaming = str
 Files = dict[str, tuple[bytes, int]]  # Each with its mode.
 
 _PLACEHOLDER = re.compile(rb"\$\{CLAUDE_(PLUGIN_ROOT|PLUGIN_DATA|SKILL_DIR|PROJECT_DIR)\}")

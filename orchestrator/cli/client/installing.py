@@ -17,6 +17,8 @@ from orchestrator.plugins.published.tree import inside
 from orchestrator.plugins.record import Record
 from orchestrator.protocol.errors import UhpError
 
+_SCRIPTS = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
+
 
 class Edit:
     """A harness as it was read. It is saved only if nobody has changed it since."""
@@ -168,8 +170,8 @@ def _account(plugin: Json, converted: Converted) -> list[str]:
     for server in converted.sealed_servers:
         lines.append(f"Reaches with your secret, as the harness's own server {server['name']}: {server['url']}")
     bundle = converted.bundle
-    if programs := sum(bundle.is_executable(path) for path in bundle.contents if path.startswith("skills/")):
-        lines.append(f"Programs in its skills, which the agent may run in the sandbox: {programs}")
+    if programs := sum(path.endswith(_SCRIPTS) or bundle.is_executable(path) for path in bundle.contents):
+        lines.append(f"Programs among its files, which only the agent or its servers can start: {programs}")
     return lines
 
 

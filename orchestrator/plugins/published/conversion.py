@@ -62,7 +62,7 @@ def convert(source: Tree, entry: Entry, options: Options) -> Converted:
     if root.get("$schema") == manifest.SCHEMA or ("$schema" in root and CLAUDE_MANIFEST not in tree.files):
         draft = _from_agent_plugin(tree, root, options)
     else:
-        draft = _from_other_layout(tree, entry, options, shares_root=bool(entry.fields) and not folder)
+        draft = _from_other_layout(tree, entry, options, shares_root=not (folder or entry.is_elsewhere))
     return Converted(draft.name, Bundle.of(draft.files), draft.sealed_servers, frozenset(draft.variables))
 
 

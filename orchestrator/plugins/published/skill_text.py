@@ -15,7 +15,7 @@ _DROPPED = {
 }
 _ON_REQUEST = "Use only when the user asks for it by name."
 _ARGUMENTS = "Below, the placeholders for arguments stand for what the user gave with the request."
-_ONE_LINE_FIELD = re.compile(r"^([\w-]+):[ \t]+(\S.*)$", re.MULTILINE)
+_ONE_LINE_FIELD = re.compile(r"^([\w-]+):[ \t\xa0]+(\S.*)$", re.MULTILINE)
 _MOST_FIELDS = 100
 # Claude Code runs these before the model sees the text. Here nothing runs without a tool call.
 _SNIPPET = re.compile(r"!(?<!\S!)(`[^`\n]+`)")

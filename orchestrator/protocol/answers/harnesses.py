@@ -37,7 +37,7 @@ class Plugin(TypedDict):
     skipped: list[Skipped]
 
 
-class Choice(TypedDict):
+class PluginChoice(TypedDict):
     name: str
     description: str
 
@@ -46,7 +46,7 @@ class Conversion(TypedDict):
     """A marketplace of several gives no plugin until one of `choices` is asked for."""
 
     plugin: Plugin | None
-    choices: list[Choice]
+    choices: list[PluginChoice]
 
 
 class HarnessWarning(TypedDict):
