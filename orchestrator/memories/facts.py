@@ -46,7 +46,7 @@ def place(tx: Transaction, row: VersionRow, may_end: Callable[[VersionRow], bool
             placement.ends.append(other)
         else:
             placement.conflicts.append(other.record_id)
-    is_much = len(others) == 2 * most or sum(other.size for other in others) > limits.memory_request_bytes
+    is_much = len(others) == 2 * most or sum(other.size for other in others) > 2 * limits.memory_record_bytes
     if is_much or len(others) - len(placement.ends) >= most:  # Ending them all would hold up the store's writer.
         message = "Too many facts on that subject and predicate hold at once, so forget some first"
         raise past_limit(message, "memory_open_facts")

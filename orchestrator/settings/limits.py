@@ -46,7 +46,7 @@ class Limits(Section):
     memory_record_bytes: Size = ByteSize(64 * KIB)
     memory_request_bytes: Size = ByteSize(256 * KIB)
     memory_answer_bytes: Size = ByteSize(4 * MIB)
-    memory_open_facts: PositiveInt = 32
+    memory_open_facts: PositiveInt = 16
     memory_scope: PositiveInt = 200
     memory_search_matches: int = Field(default=100, ge=1, le=10_000)
     memory_graph_nodes: PositiveInt = 1000

@@ -56,6 +56,10 @@ def test_the_graph_and_open_facts_are_bounded(site):
         memory.remember("a", references=about)
     graph = memory.graph(around=hub["id"])
     assert (len(graph["nodes"]), graph["truncated"], graph["degraded"]) == (12, True, ["graph:capped_at_12_records"])
+    for _ in range(3):
+        memory.remember(**fact | {"content": "a " * 25_000})
+    fact["attributes"]["value"] = "c"
+    assert limit_of(memory.post("/records", **fact)) == "memory_open_facts"
 
 
 def test_records_and_their_files_count_in_the_tenants_budget(site):
