@@ -41,7 +41,7 @@ def _files(
     skills = {skill.name: skill.bundle.load(blobs) for skill in config.skills if skill.enabled}
     packages = [(stored.plugin, stored.bundle.load(blobs)) for stored in config.plugins if stored.enabled]
     skills_dir = f"{layout.HOME}/{profile.skills_dir}"
-    files = plugins.materialise(skills, packages, skills_dir)
+    files = plugins.materialise(skills, packages, skills_dir, profile.skill_naming)
     off = None if setup.project_instructions else profile.without_instructions
     if off and off.skills_list and setup.has_skills:
         files[f"{layout.HOME}/{off.skills_list}"] = (_skills_list(skills_dir, files), 0o644)
@@ -105,6 +105,7 @@ class Blueprints:
             ),
             disabled_tools=tuple(config.disabled_tools),
             has_skills=any(skill.enabled for skill in config.skills) or any(plugin.skills for plugin in enabled),
+            skill_plugins=tuple(plugin.name for plugin in enabled if plugin.skills),
             provider_tools=grant.policy.provider_tools,
             project_instructions=config.project_instructions,
             env=shell.variables(grant, environment),

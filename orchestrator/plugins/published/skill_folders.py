@@ -78,10 +78,10 @@ def add_commands(draft: Draft, declared: list[object]) -> None:
     """Those that the manifest lists take the place of the folder `commands`."""
     used = set()
     for path, name, read in _commands(draft, declared or (["commands"] if draft.tree.below("commands") else [])):
-        used.add(path)
-        if name.lower() != "readme":
+        if path not in used and name.lower() != "readme":
             _add(draft, path, name, {FILE: read})
             draft.placed.add(path)
+        used.add(path)
     for path in (f"commands/{each}" for each in draft.tree.below("commands")):
         if path not in used:
             why = "the manifest does not list it" if path.lower().endswith(".md") else "it is not Markdown"

@@ -2,9 +2,11 @@ import json
 import re
 
 import pytest
+import yaml
 
 from orchestrator.plugins import check_conflicts, cli_name, export_plugin, materialise, read_plugin
 from orchestrator.plugins.compose import launcher_command
+from orchestrator.plugins.record import NAMESPACE
 from sandbox_agent import layout
 from tests.unit.plugins.packages import REMOTE, bundle, from_wire, mcp, package, refusal, skill
 
@@ -93,3 +95,18 @@ def test_an_export_installs_and_holds_no_credential():
 def test_an_empty_export_is_a_manifest_with_a_valid_name(name, derived):
     exported = export_plugin(name, "chrn_1", [], {})
     assert (exported["name"], [file["path"] for file in exported["files"]]) == (derived, ["plugin.json"])
+
+
+def test_a_skill_that_had_to_take_another_name_is_cited_by_its_own_and_told_where_its_files_are():
+    text = skill("demo-help", more="user-invocable: false\n") + "${CLAUDE_PLUGIN_ROOT} ${CLAUDE_SKILL_DIR} ${HOME}"
+    installed = package({"skills/demo-help/SKILL.md": text}, extensions={NAMESPACE: {"renamed": {"demo-help": "help"}}})
+    for naming, folder, name in (
+        ("plugin", "/own/plugins/demo/skills/help", "help"),
+        ("folder", "/own/skills/demo/help", "demo-help"),
+        ("name", "/own/skills/demo-help", "demo:help"),
+        ("alias", "/own/skills/demo:help", "demo:help"),
+    ):
+        _, head, body = materialise({}, [installed], "/own/skills", naming)[f"{folder}/SKILL.md"][0].split(b"---\n")
+        assert (yaml.safe_load(head)["name"], yaml.safe_load(head)["user-invocable"]) == (name, False)
+        files = "/own/skills/demo-help" if naming == "alias" else folder
+        assert body.decode().endswith(f"{layout.PLUGINS}/demo {files} ${{HOME}}")
