@@ -27,7 +27,7 @@ class Priming:
 
 def prime(view: View, budget: int) -> Priming:
     priming, lines = Priming(), []
-    if not (memories := view.memories()):
+    if not (memories := list(filter(view.comes_unasked, view.memories()))):
         return priming
     share = min(budget, max(LEAST_TOKENS, budget // len(memories)))
     count, room = budget // share, share * CHARACTERS_PER_TOKEN

@@ -85,10 +85,11 @@ def _recall(view: View, call: Call) -> Found:
     fields["text"] = fields.pop("query", None)
     request = read(RecallRequest, fields)
     if not call.memory:
-        readable = {each["id"]: each for each in view.memories() if "read" in each["privileges"]}
-        places = [name for name, memory in readable.items() if readable.keys().isdisjoint(memory["ancestors"])]
-        if len(places) > MAX_SEARCHED:
-            notes.append(f"Only {MAX_SEARCHED} of your {len(places)} memories were searched. Name one.")
+        readable = [each for each in view.memories() if "read" in each["privileges"]]
+        taken = {each["id"]: each for each in filter(view.comes_unasked, readable)}
+        places = [name for name, memory in taken.items() if taken.keys().isdisjoint(memory["ancestors"])]
+        if len(places) > MAX_SEARCHED or len(taken) < len(readable):
+            notes.append("Not all of your memories were searched. memory_list gives their ids.")
     hits: dict[str, Hit] = {}
     for place in places[:MAX_SEARCHED]:
         recalled = view.reader.recall(place, request)

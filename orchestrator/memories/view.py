@@ -33,3 +33,7 @@ class View:
         """The default one, which may lie deep in the tree, and then those that were granted."""
         first = [self.reader.memory(self.default)] if self.default and self.reader.privileges(self.default) else []
         return [*first, *(each for each in self.reader.granted() if each["id"] != self.default)]
+
+    def comes_unasked(self, memory: Memory) -> bool:
+        """Whether it is primed, and searched without being named. Any member can grant their own to everyone."""
+        return memory["id"] == self.default or self.reader.is_vouched(memory["id"])

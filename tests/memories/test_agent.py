@@ -110,7 +110,7 @@ def test_a_fact_is_remembered_in_one_session_and_recalled_in_another(client, bas
     search = {"memory": memory.id, "query": "staging gates"}
     task = [from_the_shell("recall", **search), "find rule-", call("recall", **search)]
     stranger = client.run("\n".join(task), harness=client.ready_made(base))
-    assert "no memory had been granted" in tool_output(stranger)
+    assert "no memory had been granted" in tool_output(stranger).replace("\n", "")  # Gemini CLI wraps lines.
     assert code not in json.dumps(stranger) and "rule-tuesday" not in json.dumps(stranger) and not used(stranger)
 
 
@@ -199,8 +199,13 @@ def test_a_shared_harness_lends_a_member_nothing(server, client):
         assert word not in json.dumps(sender.run(attempts[1], after=other))
 
     # Its owner's session has it, and so is kept out of the memory that both read. So is a branch.
+    pushed = shared(people.two, {harness: READ, "dev-1": READ})
+    write(pushed, "The salary is word-pushed", standing=True)
     own = people.one.run(attempts[0], harness=harness)
     assert word in text_of(own) and used(own)["not_observed"] == "wider_readers"
+    # What a colleague granted unasked is neither primed nor searched.
+    assert used(own)["primed"].keys() == {team.id, private.id}
+    assert "word-pushed" not in text_of(own) and "Not all of your memories" in text_of(own)
     withdraw(private, harness)
     assert used(people.one.run(f"say {word}", after=own, branch=True))["not_observed"] == "wider_readers"
     assert word not in json.dumps(held(team, "episode"))
