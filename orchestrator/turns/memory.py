@@ -75,7 +75,7 @@ class TurnMemory:
         self._writer = memories.writer(self._member, recorder)
         self._journal = journal
         self._kept = _kept_by(session)
-        self._is_primed = False  # As its latest model request shows.
+        self._is_primed: bool | None = None  # As its latest model request shows.
         self._one_call = asyncio.Lock()  # So that a sandbox cannot take all of the store's readers.
 
     async def priming(self, *, is_new_conversation: bool) -> str:
@@ -131,9 +131,13 @@ class TurnMemory:
             self._settings.limits.memory_record_bytes,
         )
 
+        if (is_primed := self._is_primed) is None:  # It was taken up after its last, or its base has no model wire.
+            was_placed = "primed" in self._journal.progress.metadata.get(KEY, {})
+            is_primed = ending.status == "completed" if was_placed else self._kept.is_primed
+
         def record(tx: Transaction) -> Json:
             kept = _kept_by(row := sessions.get(tx, plan.session_id))
-            report, kept.is_primed = self._observe(tx, kept, episode), self._is_primed
+            report, kept.is_primed = self._observe(tx, kept, episode), is_primed
             row.memory = kept.model_dump(mode="json")
             return report
 
