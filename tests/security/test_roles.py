@@ -92,7 +92,7 @@ HANDSHAKE = {
 }
 TABLE = {
     "GET /": Row(KEYLESS),
-    "GET /console/{name}": Row(KEYLESS),
+    "GET /console/{name:path}": Row(KEYLESS),
     "GET /healthz": Row(KEYLESS),
     "GET /readyz": Row(KEYLESS),
     "GET /metrics": Row(KEYLESS),
