@@ -233,7 +233,10 @@ class Clients:
 
     async def _meddle(self, task):
         await self._world.some_step(within=self._random.choice((30, 100, 300)))
-        while not task.session and task.ended_at == math.inf:  # noqa: ASYNC110
+        aims_at_answer = "text" in task.body and self._chance(0.5)
+        while task.ended_at == math.inf:
+            if task.id in self._world.validating if aims_at_answer else task.session:
+                break
             await asyncio.sleep(0.02)
         what = self._random.choice(("cancel", "cancel", "cancel session", "delete", "delete session"))
         repeats = [each.repeat for each in self.tasks if each.repeat and each.session == task.session]

@@ -56,6 +56,15 @@ def simulated(world):
         world.faults.entered("turn: QUEUED", _SERVER.get())
         return present(*arguments)
 
+    async def validate(*_):
+        """In place of a process. Prose is refused before it."""
+        world.validating.add(response := structlog.contextvars.get_contextvars()["response"])
+        try:
+            await asyncio.sleep(0.1)
+        finally:
+            world.validating.discard(response)
+        return b"[]"
+
     def fallible(work):
         def attempt(*arguments):
             if (server := _SERVER.get()).mistakes:
@@ -78,7 +87,7 @@ def simulated(world):
         (Ticket, "present"): present,
         (Ticket, "_leave"): fallible(Ticket._leave),
         (turn, "give_up"): fallible(turn.give_up),
-        (schemas, "_run"): lambda *_: [],  # It starts a process. Prose is refused before it.
+        (schemas._WORKER, "run"): validate,
         (answers, "judge"): fallible(answers.judge),
         (Steering, "send_next"): fallible(Steering.send_next),
         (blobs.Draft, "write"): write_draft,

@@ -103,6 +103,7 @@ class World:
         self.servers = []
         self.transitions = set()
         self.started_over = []  # Responses that began a new conversation, once for each time.
+        self.validating = set()  # Responses whose answer is being checked.
         self.mistaken = []  # Responses whose conclusion met a planted mistake.
         self._seed = seed
         self._show = show
