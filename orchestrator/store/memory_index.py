@@ -1,8 +1,8 @@
 """The full-text index of records: FTS5 in SQLite, and a GIN index of a `tsvector` in PostgreSQL.
 
 Its terms are digests, of a tenant's name with a word, a value or a memory. So no text of a user's is ever query syntax,
-and no two tenants share a list of matches. It is only asked for the newest matches, whose cost does not grow with
-the number of older ones.
+and no two tenants share a list of matches. It is only asked for the newest matches, whose cost hardly grows
+with the number of older ones.
 """
 
 import hashlib
@@ -19,7 +19,8 @@ from orchestrator.store.memory_filters import EVERY, NONE, Terms
 from orchestrator.store.tables.memories import MemoryRow, Status, TermsRow, VersionRow
 
 MOST_TERMS = 20_000  # The writer is held while they are indexed. 64 KiB of prose has far fewer.
-NEWEST_ROWS = 2000  # In which PostgreSQL looks first.
+NEWEST_ROWS = 2000  # In which PostgreSQL looks first, at least.
+ROWS_PER_MATCH = 2.5  # It reads that many in order in the time that it takes to fetch one for GIN.
 SHORTCUT_TRIES = 8
 COPIED_ROWS, COPIED_BYTES = 300, 128 << 10
 ALL_ROWS = 2**63 - 1
@@ -72,6 +73,7 @@ class Index:
         self._tenant = memories[0].tenant if memories else ""
         statuses = ["active", "forgotten"] if which.with_forgotten else ["active"]
         memories = [memory for memory in memories if memory.versions]
+        self._versions = sum(memory.versions for memory in memories)
         self._end = max((memory.last_written_at for memory in memories), default=0) + 1
         is_seen = "status IN ('active', 'forgotten')" if which.with_forgotten else "status = 'active'"
         if which.as_of is not None:
@@ -82,22 +84,26 @@ class Index:
         self._types = memory_filters.narrowing(memory_filters.Test("type", "in", which.types)) if which.types else EVERY
         self._values = {"tenant": self._tenant, "memories": [memory.id for memory in memories], "as_of": which.as_of}
         self._table = _live_table(tx)
-        find = "instr" if self._table else "strpos"
+        self._is_planner_set = False
+        holds = "instr(t.terms, '{}') > 0" if self._table else "fts @@ CAST('{}' AS tsquery)"
         bits = (
-            f"CASE WHEN {find}(t.terms, '{digest}') > 0 THEN {1 << bit} ELSE 0 END"
+            f"CASE WHEN {holds.format(digest)} THEN {1 << bit} ELSE 0 END"
             for bit, digest in enumerate(_digests(self._tenant, words))
         )
         self._columns = f"written_at, memory_id, place, words, {' + '.join(bits) or 0}"
 
-    def newest(self, wanted: str | Terms, limit: int, after: float = 0, before: float = ALL_ROWS) -> list[Match]:
-        """Tries a bounded shortcut first: each memory's term costs a look-up, and GIN gives all matches or none."""
+    def newest(
+        self, wanted: str | Terms, limit: int, after: float = 0, before: float = ALL_ROWS, share: float = 1
+    ) -> list[Match]:
+        """`share` is how many of the records are thought to match. It changes only how they are looked for."""
         asked = _simplified(Terms("and", [self._types, wanted]))
         if NONE in (asked, self._scope) or max(after, 0) + 1 >= (before := min(before, self._end)):
             return []
         values = self._values | {"limit": limit, "after": int(max(after, 0)), "before": int(before)}
-        return (self._in_sqlite if self._table else self._in_postgresql)(asked, values)
+        return self._in_sqlite(asked, values) if self._table else self._in_postgresql(asked, values, share)
 
     def _in_sqlite(self, asked: str | Terms, values: dict[str, Any]) -> list[Match]:
+        """Each memory's term costs a look-up, so it first tries without them."""
         fts, limit = self._table, values["limit"]
         matches = (
             f"FROM {fts} CROSS JOIN memory_terms t ON written_at = {fts}.rowid "
@@ -115,24 +121,31 @@ class Index:
         statement = f"SELECT {self._columns} {matches} AND {self._condition} ORDER BY {fts}.rowid DESC LIMIT :limit"
         return list(map(Match._make, self._run(statement, self._in_scope(asked), values)))
 
-    def _in_postgresql(self, asked: str | Terms, values: dict[str, Any]) -> list[Match]:
-        """The planner goes by counts over all tenants, so each statement leaves it one sensible way."""
+    def _in_postgresql(self, asked: str | Terms, values: dict[str, Any], share: float) -> list[Match]:
+        """GIN gives all matches or none, so what is common is first looked for in the newest rows.
+
+        The planner goes by counts over all tenants, so each statement leaves it one sensible way.
+        """
         matches, newest_first = "fts @@ CAST(:query AS tsquery)", "ORDER BY tenant DESC, written_at DESC"
-        statement = (
-            f"SELECT {self._columns} FROM (SELECT * FROM memory_terms WHERE (tenant, written_at) > (:tenant, :after) "
-            f"AND (tenant, written_at) < (:tenant, :before) {newest_first} LIMIT {NEWEST_ROWS}) t "
-            f"WHERE {self._condition} AND {'true' if asked == EVERY else matches} {newest_first} LIMIT :limit"
-        )
-        if len(found := self._run(statement, asked, values).all()) < values["limit"]:
-            self._connection.exec_driver_sql("SET LOCAL enable_seqscan = off; SET LOCAL jit = off")
+        if share and (needed := values["limit"] / share) < ROWS_PER_MATCH * share * self._versions:
             statement = (
-                f"SELECT {self._columns} FROM (SELECT * FROM (SELECT written_at, memory_id, place, words, status, "
-                f"invalidated_at, terms FROM memory_terms WHERE {matches} OFFSET 0) m "
-                f"WHERE written_at > :after AND written_at < :before AND {self._condition} "
-                "ORDER BY written_at DESC LIMIT :limit) t ORDER BY written_at DESC"
+                f"SELECT {self._columns} FROM (SELECT * FROM memory_terms "
+                "WHERE (tenant, written_at) > (:tenant, :after) AND (tenant, written_at) < (:tenant, :before) "
+                f"{newest_first} LIMIT {max(NEWEST_ROWS, int(2 * needed))}) t "
+                f"WHERE {self._condition} AND {'true' if asked == EVERY else matches} {newest_first} LIMIT :limit"
             )
-            found = self._run(statement, self._in_scope(asked), values).all()
-        return list(map(Match._make, found))
+            if len(found := self._run(statement, asked, values).all()) == values["limit"]:
+                return list(map(Match._make, found))
+        if not self._is_planner_set:
+            self._connection.exec_driver_sql("SET LOCAL enable_seqscan = off; SET LOCAL jit = off")
+            self._is_planner_set = True
+        statement = (
+            f"SELECT {self._columns} FROM memory_terms t WHERE written_at = ANY (ARRAY (SELECT written_at FROM "
+            f"(SELECT written_at, memory_id, status, invalidated_at FROM memory_terms WHERE {matches} OFFSET 0) m "
+            f"WHERE written_at > :after AND written_at < :before AND {self._condition} "
+            "ORDER BY written_at DESC LIMIT :limit)) ORDER BY written_at + 0 DESC"
+        )
+        return list(map(Match._make, self._run(statement, self._in_scope(asked), values)))
 
     def _in_scope(self, asked: str | Terms) -> str | Terms:
         return _simplified(Terms("and", [self._scope, asked]))

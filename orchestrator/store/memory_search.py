@@ -68,11 +68,11 @@ class _Matches:
         self._narrowing = memory_filters.narrowing(which)
         self._after, self._before = memory_filters.written_between(which)
 
-    def newest(self, wanted: Terms, limit: int, before: float = math.inf) -> list[Match]:
+    def newest(self, wanted: Terms, limit: int, before: float = math.inf, share: float = 1) -> list[Match]:
         wanted, before, size = Terms("and", [self._narrowing, wanted]), min(before, self._before), limit
         found: list[Match] = []
         while True:
-            some = self._index.newest(wanted, size, self._after, before)
+            some = self._index.newest(wanted, size, self._after, before, share)
             found += some if memory_filters.is_exact(self._filter) else self._passing(some)
             if len(found) >= limit or len(some) < size:
                 return found[:limit]
@@ -102,13 +102,15 @@ def _ranked(
 ) -> tuple[dict[int, float], bool]:
     """The scores, and whether a word has matches that were not seen."""
     found, holders, common = _newest_of_each(matches, memories, words, per_word)
+    total = sum(memory.versions for memory in memories)
     common.sort(key=lambda bit: holders[bit])
     for size in sorted({len(common), 4, 3, 2}, reverse=True):
         if 2 <= size <= len(common):
-            found += (together := matches.newest(Terms("and", [words[bit] for bit in common[:size]]), limit))
+            share = math.prod(holders[bit] / total for bit in common[:size])
+            together = matches.newest(Terms("and", [words[bit] for bit in common[:size]]), limit, share=share)
+            found += together
             if len(together) == limit:
                 break
-    total = sum(memory.versions for memory in memories)
     weights = [math.log(1 + (total - count + 0.5) / (count + 0.5)) for count in holders]
     shares = {
         held: sum(weight for bit, weight in enumerate(weights) if held >> bit & 1) / sum(weights)
@@ -131,10 +133,11 @@ def _newest_of_each(
     found: list[Match] = []
     holders, wanted, common = [0.0] * len(words), list(range(len(words))), []
     versions = {memory.id: memory.versions for memory in memories}
+    share = 1.0
     while wanted:
         size = (per_word + 1) * min(len(wanted), 2)
         before = found[-1].written_at if found else math.inf
-        found += (some := matches.newest(Terms("or", [words[bit] for bit in wanted]), size, before))
+        found += (some := matches.newest(Terms("or", [words[bit] for bit in wanted]), size, before, share))
         for held, count in Counter(match.held for match in some).items():
             for bit in wanted:
                 holders[bit] += count * (held >> bit & 1)
@@ -146,4 +149,5 @@ def _newest_of_each(
             holders[bit] *= sum(versions.values()) / passed_over
             wanted.remove(bit)
             common.append(bit)
+        share = sum(holders[bit] for bit in wanted) / passed_over
     return found, holders, common

@@ -137,5 +137,7 @@ def _index_in_postgresql() -> None:
         "ALTER TABLE memory_terms ADD fts tsvector "
         "GENERATED ALWAYS AS (array_to_tsvector(string_to_array(terms, ' '))) STORED"
     )
+    # A search reads many rows, and none of usual size should have to be unpacked.
+    op.execute("ALTER TABLE memory_terms SET (toast_tuple_target = 8160)")
     # Every search would read through the list of pending entries, whoever wrote them.
     op.execute("CREATE INDEX fts_index ON memory_terms USING gin (fts) WITH (fastupdate = off)")
