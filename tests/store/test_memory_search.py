@@ -61,7 +61,7 @@ def test_rare_words_and_more_words_come_first_whatever_others_store(tx):
     assert search(tx, scope, "staging port database", limit=5, per_word=5) == before
 
 
-@pytest.mark.parametrize("newest_rows", [3, 2000])
+@pytest.mark.parametrize("newest_rows", [4, 2000])
 def test_an_old_record_is_found_behind_many_of_its_common_words(tx, monkeypatch, newest_rows):
     monkeypatch.setattr(memory_index, "NEWEST_ROWS", newest_rows)
     scope = [root := new_memory(tx), child := new_memory(tx, parent=root)]
