@@ -10,7 +10,6 @@ from io import StringIO
 from itertools import accumulate
 
 from orchestrator.protocol.memory import iso
-
 from orchestrator.settings.storage import StorageSettings
 from orchestrator.store import memory_index, rows
 from orchestrator.store.memory_filters import DAY_MICROSECONDS as DAY

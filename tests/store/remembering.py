@@ -54,7 +54,7 @@ def fill_memory(client, text, parent=None):
         "attributes": {text: text, "holds": "one", "predicate": text},
         "references": [{"rel": text, "record_id": text}],
     }
-    made = ok(client.post(f"{route}/records", json=body, headers={"Idempotency-Key": text + memory}))
+    made = ok(client.post(f"{route}/records", json=body, headers={"Idempotency-Key": memory}))
     ok(client.patch(f"{route}/records/{made['id']}", json={"title": f"{text} again"}))
     ok(client.delete(f"/v1/files/{file['id']}"))
     return route, f"{route}/records/{made['id']}"
