@@ -35,8 +35,8 @@ def serves(settings: Settings, base: str, tenant: str) -> bool:
 
 
 def egress_of(settings: Settings, policy: str, base: str, tenant: str) -> EgressPolicy:
-    """The policy, with the base's origins ahead of its own rules."""
-    egress, origins = settings.egress[policy], settings.bases[base].origins
+    """The policy, with the base's origins ahead of its own rules. An environment's job has no base."""
+    egress, origins = settings.egress[policy], settings.bases[base].origins if base else None
     if not (origins and serves(settings, base, tenant)):
         return egress
     return egress.model_copy(update={"api": {OF_THE_BASE + name: rule for name, rule in origins.items()} | egress.api})
