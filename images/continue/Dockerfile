@@ -1,8 +1,12 @@
 FROM fumehood/base:tools
 ARG VERSION=1.5.47
 COPY mend.py /tmp/
+COPY cn /usr/local/bin/
+# Node keeps a compile cache for each user.
 RUN npm-unpack @continuedev/cli@$VERSION /opt/continue; \
     python3 /tmp/mend.py /opt/continue/dist/index.js; \
-    rm -r /tmp/mend.py /opt/continue/src /opt/continue/media /opt/continue/dist/index.js.map; \
-    ln -s /opt/continue/dist/cn.js /usr/local/bin/cn
+    install -d -o agent /opt/continue/cache /tmp/home; \
+    HOME=/tmp/home setpriv --reuid agent cn --version; \
+    chmod -R a+rX /opt/continue/cache; \
+    rm -r /tmp/mend.py /tmp/home /opt/continue/src /opt/continue/media /opt/continue/dist/index.js.map
 LABEL fumehood.cli.version=$VERSION
