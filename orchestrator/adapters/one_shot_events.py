@@ -56,6 +56,7 @@ class Shown(BaseModel):
         is_repeat = request.position == self.position
         events = [] if is_repeat else self._results(request)
         if self.aside_pattern and re.match(self.aside_pattern, request.last_message):
+            self.position = ""  # After a summary the next request may look like an earlier one, and be no repeat.
             return events
         # A subagent, a command that calls the model itself, or a request for a title.
         is_meanwhile = bool(self.calls) and not events

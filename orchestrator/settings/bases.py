@@ -197,6 +197,8 @@ class Profile(Section):
             raise ValueError("${prompt} must be a whole argument, so that no shell reads it as a command")
         if bool(self.wire) == bool(self.origins):
             raise ValueError("give either wire or origins")
+        if self.wire and self.tenants != type(self).model_fields["tenants"].default:
+            raise ValueError("tenants limits only a base that has origins")
         if self.origins and self.adapter != "one-shot":
             raise ValueError('origins needs adapter = "one-shot"')
         if self.origins and self.one_shot.output == "model":

@@ -15,10 +15,11 @@ from orchestrator.protocol.events import TextAbandoned, TextDelta, TextDone, Too
 from orchestrator.scripted_model import create_app
 from orchestrator.settings.server import SettingsError, load_settings
 from tests.support import manual
-from tests.unit.adapters.dialogues import Driver
+from tests.unit.adapters.dialogues import PROFILES, Driver
 from tests.unit.gateway.rig import grant
 
 CALL = ToolCall("c", "Bash", "{}")
+SUMMARISE = PROFILES["continue"].one_shot.aside_pattern
 DONE = {"method": "exited", "error": "", "can_resume": True}
 
 
@@ -67,13 +68,18 @@ def test_call_that_never_reached_the_cli_says_so():
     [
         {"tools": ""},
         {"tools": "a subagent's"},
-        {"last": "Please provide a concise summary of our conversation so far, capturing the key context"},
+        {"last": SUMMARISE},
     ],
 )
 def test_side_call_is_not_shown(aside):
     driver = exchange(exchange(running(), "a", calls=(CALL,)), "x", "aside", calls=(CALL,), **aside)
     exchange(driver, "b", "Seen.", results=(("c", "Bash", "a.txt"),)).hear(DONE)
     assert driver.events[:2] == [CALL, ToolResult("c", "a.txt")] and answer(driver) == "Seen."
+
+
+def test_call_whose_result_went_into_a_summary_is_not_said_to_be_unrun():
+    driver = exchange(exchange(running(), "a", calls=(CALL,)), "x", "A summary.", last=SUMMARISE)
+    assert exchange(driver, "a").events == [CALL, ToolResult("c", "")]
 
 
 def test_calls_with_no_id_are_answered_in_order():
@@ -184,6 +190,7 @@ LACKS = 'unsupported = ["images", "system_prompt", "stdio_mcp", "remote_mcp"]'
     [
         (LACKS, "either wire or origins"),
         (f'{LACKS}\n{ORIGIN}\nwire = "chat"', "either wire or origins"),
+        (f'{LACKS}\nwire = "chat"\ntenants = ["one"]', "only a base that has origins"),
         (f'{LACKS}\n{ORIGIN}\none_shot.output = "model"', "needs a wire"),
         (ORIGIN, "images, system_prompt, stdio_mcp, remote_mcp: list that in unsupported"),
         (f'{LACKS}\n{ORIGIN}\none_shot.resume_args = ["--resume"]', "needs saved"),
