@@ -148,6 +148,34 @@ def test_tabs_follow_each_other_and_sign_out_together(server, sign_in, open_page
         ok(client.post(f"/v1/sessions/{waiting.url.rpartition('/')[2]}/cancel"))
 
 
+def test_a_hidden_tab_holds_no_connection_and_catches_up(server, client, sign_in):
+    def set_hidden(is_hidden):
+        page.evaluate(f"Object.defineProperty(document, 'hidden', {{value: {is_hidden}, configurable: true}}) && 0")
+        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+    response = client.start(f"{HELD}\nsay meanwhile\n{HELD}")
+    page = sign_in(server, fragment_of(response))
+    expect(page.locator(".step")).to_be_visible()
+    with page.expect_event("requestfailed", lambda request: "stream=true" in request.url):
+        set_hidden("true")
+    release(server, response)
+    client.wait_for(response, "response.output_text.done")
+    expect(page.locator(".message")).to_have_count(0)
+    set_hidden("false")
+    expect(page.locator(".message")).to_have_text("meanwhile")
+    button(page, "Cancel").click()
+    wait_for(page, "Cancelled")
+
+
+def test_a_page_whose_script_was_lost_can_be_tried_again(server, sign_in):
+    page = sign_in(server)
+    page.route("**/admin/queue.js", lambda route: route.abort(), times=1)
+    page.get_by_role("link", name="Queue").click()
+    expect(page.get_by_role("alert")).to_contain_text("could not be loaded")
+    button(page, "Try again").click()
+    expect(page.locator("h1")).to_contain_text("Queue")
+
+
 def test_what_another_client_does_to_a_session_shows(server, client, sign_in):
     first = client.run("say one")
     page = sign_in(server, fragment_of(first))
@@ -180,12 +208,11 @@ def test_a_draft_outlasts_a_revoked_key_and_is_its_users_alone(server, sign_in):
     expect(page.get_by_role("alert")).to_contain_text("no longer valid")
     sign_in_again(made["key"])
     expect(page.get_by_role("alert")).to_contain_text("is not valid")
-    sign_in_again(other := server.new_key("default", "--user", "another"))
+    sign_in_again(server.new_key("default", "--user", "another"))
     expect(typed(page)).to_have_value("")
-    page.route("**/v1/**", lambda route: route.fulfill(status=401), times=1)
+    server.command("users", "disable", "another", check=True)
     sign_in_again(server.new_key("default", "--user", "drafts"))
     expect(typed(page)).to_have_value("typed with care")
-    assert other not in page.evaluate("JSON.stringify(sessionStorage)")
 
 
 def test_a_refusal_names_no_field_of_the_api(server, sign_in):

@@ -183,7 +183,6 @@ def test_a_session_is_worked_by_keyboard_alone(server, client, open_page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("base", ["claude-code", "codex", "opencode"])
 def test_a_question_shows_without_the_tools_internals(server, client, sign_in, base):
     options = [{"id": "r", "label": "Red"}, {"id": "b", "label": "Blue"}]
     question = json.dumps({"kind": "choice", "prompt": "Which?", "options": options})
@@ -197,7 +196,7 @@ def test_a_question_shows_without_the_tools_internals(server, client, sign_in, b
     expect(page.locator(".user").last).to_have_text("Blue")
 
     send(page, 'call ask_user {"kind": "secret", "prompt": "Password?"}')
-    page.get_by_label("Your answer").fill("short")
+    page.get_by_label("Your answer").fill("abc")
     button(page, "Answer").click()
     expect(page.get_by_role("region", name="Question").get_by_role("alert")).to_contain_text("characters")
     page.get_by_label("Your answer").fill("correct-horse-battery")

@@ -1,6 +1,6 @@
 // The public API, at whatever base path this file was served from.
 
-import { refusal, unreachable } from "./errors.js";
+import { isFinal, refusal, unreachable } from "./errors.js";
 import { plain } from "./format.js";
 import { tellAll } from "./tabs.js";
 
@@ -8,6 +8,7 @@ export const BASE = new URL("..", import.meta.url).href.replace(/\/$/, "");
 const SLOT = `fumehood key ${BASE}`;
 const RETRY_MS = [300, 1000];
 const PATIENCE_MS = 60_000;
+const SMALL_BODY = 100_000;
 
 export const key = {
   get: () => sessionStorage.getItem(SLOT) ?? localStorage.getItem(SLOT),
@@ -35,11 +36,12 @@ export async function send(method, path, { reads = method === "GET", ...options 
 
 export async function sendOnce(method, path, { json, headers, as = key.get(), signal, body }) {
   headers = { ...(as && { authorization: `Bearer ${as}` }), ...(json && { "content-type": "application/json" }), ...headers };
-  // A connection can die without a word. Only reads are given up, since an upload may take any time.
+  if (json) body = JSON.stringify(json);
+  // A connection can die without a word. What is safe to repeat is given up, unless it may take any time to send.
   const patience = new AbortController();
-  const timer = method === "GET" && setTimeout(() => patience.abort(), PATIENCE_MS);
+  const timer = (method === "GET" || (headers["idempotency-key"] && body.length < SMALL_BODY)) && setTimeout(() => patience.abort(), PATIENCE_MS);
   const either = signal ? AbortSignal.any([signal, patience.signal]) : patience.signal;
-  const reply = await fetch(BASE + path, { method, headers, body: json ? JSON.stringify(json) : body, signal: either })
+  const reply = await fetch(BASE + path, { method, headers, body, signal: either })
     .catch((error) => Promise.reject(signal?.aborted ? error : unreachable()))
     .finally(() => clearTimeout(timer));
   if (reply.ok) return reply;
@@ -71,8 +73,7 @@ export async function create(path, json, { sameAs = json } = {}) {
   const headers = { "idempotency-key": sessionStorage.getItem(slot) ?? randomId() };
   sessionStorage.setItem(slot, headers["idempotency-key"]);
   const made = await retried(() => call("POST", path, { json, headers })).catch((error) => {
-    // These say nothing of an earlier attempt.
-    if (error.status < 500 && ![401, 408, 429].includes(error.status)) sessionStorage.removeItem(slot);
+    if (isFinal(error)) sessionStorage.removeItem(slot);
     throw error;
   });
   sessionStorage.removeItem(slot);

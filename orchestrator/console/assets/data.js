@@ -4,6 +4,7 @@ import { hear } from "./tabs.js";
 import { redraw } from "./view.js";
 
 const POLL_MS = 5000;
+const pagesOf = new WeakMap(); // By a listing's rows.
 
 // `live` data is read again after any tab's write, and now and then for the sake of other clients.
 export function resource(load, { signal, live = false } = {}) {
@@ -30,7 +31,7 @@ export function resource(load, { signal, live = false } = {}) {
   return self;
 }
 
-export function keepFresh(reload, isBusy, signal) {
+function keepFresh(reload, isBusy, signal) {
   if (signal?.aborted) return;
   const ifSeen = () => document.hidden || reload();
   const timer = setInterval(() => isBusy() || ifSeen(), POLL_MS);
@@ -72,7 +73,5 @@ export function listing(load, options = {}) {
     },
   });
 }
-
-const pagesOf = new WeakMap();
 
 export const byId = (page) => [page.data, page.has_more && page.last_id];

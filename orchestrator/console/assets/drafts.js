@@ -54,7 +54,9 @@ const storeAll = () => drafts.forEach((each) => each.store());
 
 // A page cannot tell a reload from the closing of its tab, which ends the storage too.
 addEventListener("beforeunload", (event) => {
-  if (model.me && [...drafts.values()].some((each) => each.changed)) event.preventDefault();
+  storeAll();
+  const isStored = Object.keys(sessionStorage).some((slot) => slot.startsWith(PREFIX));
+  if (model.me && (isStored || [...drafts.values()].some((each) => each.changed))) event.preventDefault();
 });
 addEventListener("pagehide", storeAll);
 document.addEventListener("visibilitychange", storeAll);

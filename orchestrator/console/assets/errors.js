@@ -61,7 +61,13 @@ const LABELS = {
 const explained = (message, advice, facts) => Object.assign(new Error(message), { advice }, facts);
 
 export const unreachable = () =>
-  explained("The server cannot be reached.", "Check your connection, then try again. Nothing is done twice.", { unanswered: true });
+  explained("The server cannot be reached.", "Check your connection, then try again.", { unanswered: true });
+
+// A browser remembers that a module could not be fetched, so only a reload tries again.
+export const notLoaded = () => Promise.reject(explained("A part of the console could not be loaded.", "Check your connection, then try again.", { needsReload: true }));
+
+// Whether a request, however often it was sent, is certain not to have taken effect.
+export const isFinal = ({ status }) => status < 500 && ![401, 408, 429].includes(status);
 
 export function refusal({ status, headers }, error) {
   if (!error?.code) return explained(`The server answered ${status}.`, LATER, { status, unanswered: status >= 502 && status <= 504 });

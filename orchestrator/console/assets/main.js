@@ -10,7 +10,7 @@ import { hear, tellAll } from "./tabs.js";
 import { button, tabs } from "./ui.js";
 import { h } from "./view.js";
 
-let inUse = null;
+let inUse = key.get();
 
 function bar() {
   const { me } = model;
@@ -25,24 +25,28 @@ function bar() {
   ];
 }
 
+function followKey() {
+  if (key.get() === inUse) return;
+  inUse = key.get();
+  if (inUse) model.problem = null;
+  startOver();
+}
+
 hear("signed-out", () => {
   signOut().catch(report);
   eraseDrafts();
-  inUse = null;
-  startOver();
-});
-hear("signed-in", () => {
-  if (!key.get() || key.get() === inUse) return;
-  [inUse, model.problem] = [key.get(), null];
+  [inUse, model.problem] = [null, null];
   startOver();
 });
 // Drafts stay, for when the same user is back.
 addEventListener("keyrefused", () => {
   report(new Error(key.get().startsWith("fhs_") ? "Your sign-in has ended." : "The API key is no longer valid."));
   key.clear();
-  inUse = null;
-  startOver();
+  tellAll("key-changed");
 });
+hear("key-changed", followKey);
+// A tab that was asleep has heard nothing.
+document.addEventListener("visibilitychange", followKey);
 addEventListener("hashchange", followAddress);
 
 mountFrame(bar);

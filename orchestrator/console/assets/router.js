@@ -3,6 +3,7 @@
 import { PAGES } from "./admin/pages.js";
 import { BASE, at, get, key } from "./api.js";
 import { closeDialogs } from "./dialogs.js";
+import { notLoaded } from "./errors.js";
 import { address, may, model, readAddress } from "./model.js";
 import { signInPage } from "./sign-in.js";
 import { empty, pageHead, problem } from "./ui.js";
@@ -81,7 +82,7 @@ async function wantedPage(signal) {
   const { route, params } = match(model.path) ?? {};
   if (!route) return deadEnd("No such page", "Check the address, or choose a page above.");
   if (route.right && !may(route.right)) return deadEnd("Not for your role", `You are signed in as ${model.me.role === "member" ? "a" : "an"} ${model.me.role}. Choose a page above.`);
-  const make = await route.load();
+  const make = await Promise.resolve(route.load()).catch(notLoaded);
   signal.throwIfAborted();
   return make({ signal, ...params });
 }

@@ -4,10 +4,11 @@ import { BASE, at, download, get, key } from "./api.js";
 import { resource } from "./data.js";
 import { plain, plural, size, when } from "./format.js";
 import { brand, mountFrame } from "./frame.js";
-import { model } from "./model.js";
+import { model, report } from "./model.js";
 import { renderThrough } from "./review/rendering.js";
 import { transcript } from "./session/transcript.js";
 import { Turn } from "./session/turn.js";
+import { signOut } from "./sign-in.js";
 import { hear } from "./tabs.js";
 import { badge, button, facts, loaded, note, pageHead, panel, problem } from "./ui.js";
 import { h } from "./view.js";
@@ -60,6 +61,5 @@ model.page = {
 mountFrame(() => [h("span.brand", brand()), h("span.muted", "Shared, read-only")]);
 setInterval(() => shared.value?.turns.at(-1)?.isRunning && !document.hidden && !shared.loading && !(shared.error?.status < 429) && shared.reload(), POLL_MS);
 hear("signed-out", () => {
-  key.clear();
-  if (as) location.reload();
+  signOut().catch(report).then(() => as && location.reload());
 });

@@ -17,7 +17,7 @@ export async function signInPage() {
     if (!/^[!-~]+$/.test(given)) throw new Error("That is not a key: keys have no spaces, and only ASCII characters.");
     await get("/v1/me", { as: given });
     key.set(given, typed.remember);
-    tellAll("signed-in");
+    tellAll("key-changed");
   }
 
   async function leave(provider) {
@@ -53,7 +53,7 @@ export async function finishSignIn() {
   if (!begun) throw new Error("That sign-in was not started in this tab. Start again.");
   const json = { provider, flow: begun.flow, returned: Object.fromEntries(new URLSearchParams(query)) };
   key.set((await call("POST", "/v1/sign-in/finish", { json, as: null })).key, begun.remember);
-  tellOthers("signed-in");
+  tellOthers("key-changed");
 }
 
 // Forgets the key at once, and then tells the server.

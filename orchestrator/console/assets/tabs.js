@@ -1,4 +1,4 @@
-// What the console's tabs tell each other: "changed", "signed-in", "signed-out" and "streaming". A word carries no data.
+// What the console's tabs tell each other: "changed", "key-changed", "signed-out" and "streaming". A word carries no data.
 
 const channel = new BroadcastChannel(`fumehood ${new URL("..", import.meta.url)}`);
 const words = new EventTarget();

@@ -39,7 +39,7 @@ function slotOf(node) {
 
 export function problem(error, retry) {
   const words = h("p", h("b", error.message), error.advice && [" ", error.advice]);
-  return h(".note.error", { role: "alert" }, icon("warning"), words, retry && button("Try again", retry, "small"));
+  return h(".note.error", { role: "alert" }, icon("warning"), words, retry && button("Try again", error.needsReload ? () => location.reload() : retry, "small"));
 }
 
 export function note(tone, ...children) {

@@ -4,6 +4,7 @@ import { at, call, create, get } from "../api.js";
 import { composer, startTask } from "../composer.js";
 import { resource } from "../data.js";
 import { draft } from "../drafts.js";
+import { isFinal } from "../errors.js";
 import { duration, plain } from "../format.js";
 import { go } from "../model.js";
 import { action, bind, button, check, field, icon, problemSlot, select } from "../ui.js";
@@ -15,7 +16,7 @@ export class Directing {
   constructor(session, onsent) {
     Object.assign(this, { session, onsent });
     // `unsure` is a request that got no answer. It may have arrived, so sending the same words repeats exactly it.
-    this.choices = draft(`session/${session.id}/choices`, { branch: "", model: "", skipsCheck: false, unsure: null });
+    this.choices = draft(`session/${session.id}/choices`, { branch: "", model: "", checks: null, unsure: null });
     this.composer = composer({ name: `session/${session.id}`, onsend: (input, text) => this.#send(input, text) });
     this.models = resource(() => get(at`/v1/harnesses/${session.info.harness_id}/models`, { signal: session.signal }));
   }
@@ -40,14 +41,23 @@ export class Directing {
     return this.session.turns.slice(0, this.#previous.number).findLast((turn) => turn.response.metadata.fumehood_check)?.response.metadata.fumehood_check.command;
   }
 
+  get #checks() {
+    return this.choices.value.checks ?? Boolean(this.#previous.response.metadata.fumehood_check);
+  }
+
+  // What is sent after another choice is another request.
+  #choose(choice) {
+    Object.assign(this.choices.value, choice, { unsure: null });
+  }
+
   branchFrom(turn) {
-    this.choices.value.branch = turn?.id ?? "";
+    this.#choose({ branch: turn?.id ?? "" });
     focus(".composer textarea", { preventScroll: true });
   }
 
   #task(input, previous) {
     const effort = this.#model === previous.response.model && previous.response.reasoning?.effort;
-    const command = !this.choices.value.skipsCheck && this.#check;
+    const command = this.#checks && this.#check;
     return { input, model: this.#model, previous_response_id: previous.id, ...(effort && { reasoning: { effort } }), ...(command && { fumehood_check: command }) };
   }
 
@@ -57,13 +67,16 @@ export class Directing {
   }
 
   async #send(input, text) {
-    const request = this.#unsure(text) ?? (this.#steered
+    const unsure = this.#unsure(text);
+    const isRepeat = unsure && input[0].content.slice(1).every((file) => JSON.stringify(unsure).includes(file.file_id));
+    const request = (isRepeat && unsure) || (this.#steered
       ? { text, steers: this.#steered.id }
       : { text, task: { ...this.#task(input, this.#previous), branch: Boolean(this.branchPoint) } });
     this.choices.value.unsure = request;
     const sending = request.task ? startTask(request.task) : create(at`/v1/responses/${request.steers}/steers`, { input: text });
     const made = await sending.catch((error) => {
-      if (error.status < 500) this.choices.value.unsure = null;
+      const wasRefused = error.code && error.status !== 500 && !isRepeat;
+      if (wasRefused || isFinal(error)) this.choices.value.unsure = null;
       throw error;
     });
     if (request.task) this.choices.clear();
@@ -139,12 +152,12 @@ export class Directing {
   #modelChoice() {
     const offered = this.models.value?.models.filter((each) => each.available).map((each) => each.id);
     const label = (id) => (offered && !offered.includes(id) ? `${id} (not available)` : id);
-    const oninput = ({ target }) => (this.choices.value.model = target.value);
+    const oninput = ({ target }) => this.#choose({ model: target.value });
     return select([...new Set([...(offered ?? []), this.#model])].map((id) => [id, label(id)]), { value: this.#model, oninput, "aria-label": "Model" });
   }
 
   #checkChoice() {
-    const oninput = ({ target }) => (this.choices.value.skipsCheck = !target.checked);
-    return check("Run the check again", { checked: !this.choices.value.skipsCheck, oninput, title: this.#check });
+    const oninput = ({ target }) => this.#choose({ checks: target.checked });
+    return check("Run the check again", { checked: this.#checks, oninput, title: this.#check });
   }
 }

@@ -2,6 +2,7 @@
 
 import { at } from "../api.js";
 import { resource } from "../data.js";
+import { notLoaded } from "../errors.js";
 import { ago, cost, duration, plain, plural } from "../format.js";
 import { model } from "../model.js";
 import { checkView } from "../review/check.js";
@@ -60,7 +61,7 @@ class SessionPage {
     const tab = (this.tab = ["details", ...Object.keys(TABS)].includes(wanted) ? wanted : "");
     const { session } = this;
     if (this.#opened.has(tab)) this.#opened.get(tab).value?.onquery?.();
-    else if (tab in TABS) this.#opened.set(tab, resource(async () => (await TABS[tab]())({ session, signal: session.signal })));
+    else if (tab in TABS) this.#opened.set(tab, resource(async () => (await TABS[tab]().catch(notLoaded))({ session, signal: session.signal })));
     if (was === undefined || was === tab) return;
     this.#scrolled.set(was, scrollY);
     drawn().then(() => (tab === "" && this.end.follows ? this.end.toEnd() : scrollTo(0, this.#scrolled.get(tab) ?? 0)));
@@ -94,7 +95,7 @@ class SessionPage {
     const reader = {
       mayContinue,
       fileHref: (path) => this.href({ tab: "files", path }),
-      footer: (turn) => this.#footer(turn),
+      footer: (turn, state) => this.#footer(turn, state),
       question: (turn) => mayContinue && turn.isSettled && !turn.imported && directing.questionForm(turn),
     };
     return h(".conversation", { oncreate: end.watch },
@@ -108,13 +109,13 @@ class SessionPage {
     );
   }
 
-  #footer(turn) {
+  #footer(turn, state) {
     const { response, imported, branchable, created_at: began, completed_at: ended } = turn;
     const { metadata, usage, fumehood_cost: spent } = response;
     return [
       metadata.fumehood_check && checkView(metadata.fumehood_check),
       facts(
-        badge(turn.state),
+        state,
         imported ? "Copied turn" : plain(response.model) + (metadata.fumehood_scripted_model ? " (scripted model)" : ""),
         ended && (ended > began ? duration(ended - began) : "under 1 s"),
         usage && plural(usage.total_tokens, "token"),

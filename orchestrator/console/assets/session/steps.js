@@ -18,11 +18,11 @@ export function toolCall(call, result, { isRunning, shown, now }) {
   const { gist, whole } = argumentsOf(call.arguments);
   const state = stateOf(result, isRunning);
   const [symbol, word] = STATES[state];
-  const ended = state === "running" ? now : result?.fumehood_at;
+  const seconds = ((state === "running" ? now : result?.fumehood_at) - call.fumehood_at) / 1000;
   const summary = [
     h(".step-line", icon(symbol), h("b.truncate", plain(call.name)), h("code.truncate", oneLine(gist)),
       h("span.step-state", { class: state === "done" ? "visually-hidden" : null }, word),
-      call.fumehood_at && ended && h("small.took", duration((ended - call.fumehood_at) / 1000)),
+      Number.isFinite(seconds) && h("small.took", duration(result ? seconds : Math.floor(seconds))),
       icon("chevron")),
     result && !shown.isOpen && glance(result.output),
   ];

@@ -1,7 +1,8 @@
 // A running task's events.
 //
 // A browser has six connections to a host, for all of its tabs, and a seventh request waits. So only the tab that was
-// used last holds a stream open. The others take what is new and hang up.
+// used last holds a stream open. The others in sight take what is new and hang up. A hidden one waits, since its
+// timers may be a minute late.
 
 import { at, pause, sendOnce } from "../api.js";
 import { hear, tellOthers } from "../tabs.js";
@@ -38,11 +39,12 @@ export async function follow(id, { signal, onevent, onconnection }) {
   document.addEventListener("visibilitychange", claim, whileFollowing);
   try {
     while (true) {
+      while (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
       const onopen = () => ((failures = 0), onconnection(true));
       const hasHungUp = await read(at`/v1/responses/${id}?stream=true&starting_after=${last}`, signal, onopen, take);
       if (hasEnded) return;
       if (!hasHungUp) onconnection(false);
-      await pause(hasHungUp ? BETWEEN_SIPS_MS : RETRY_MS[Math.min(failures++, RETRY_MS.length - 1)]);
+      if (!document.hidden) await pause(hasHungUp ? BETWEEN_SIPS_MS : RETRY_MS[Math.min(failures++, RETRY_MS.length - 1)]);
     }
   } finally {
     done.abort();
@@ -53,14 +55,16 @@ export async function follow(id, { signal, onevent, onconnection }) {
 async function read(path, signal, onopen, onevent) {
   const connection = new AbortController();
   let [heardAt, hasHungUp, isMidEvent, watch] = [0, false, false, null];
+  const hangUp = () => ((hasHungUp = true), connection.abort());
+  document.addEventListener("visibilitychange", hangUp, { signal: connection.signal });
   try {
     const reply = await sendOnce("GET", path, { signal: AbortSignal.any([signal, connection.signal]) });
     onopen();
     const openedAt = (heardAt = performance.now());
     watch = setInterval(() => {
       const now = performance.now();
-      hasHungUp = !holds && !isMidEvent && (now - heardAt > SIP_MS || now - openedAt > 5 * SIP_MS);
-      if (hasHungUp || now - heardAt > SILENCE_MS) connection.abort();
+      if (!holds && !isMidEvent && (now - heardAt > SIP_MS || now - openedAt > 5 * SIP_MS)) hangUp();
+      else if (now - heardAt > SILENCE_MS) connection.abort();
     }, SIP_MS);
     for await (const [lines, partial] of batchesOf(reply.body)) {
       [heardAt, isMidEvent] = [performance.now(), partial !== ""];

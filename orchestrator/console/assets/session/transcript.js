@@ -3,7 +3,7 @@
 import { approvalView } from "../approval.js";
 import { ago, plain } from "../format.js";
 import { prose } from "../review/prose.js";
-import { badge, facts, icon, note } from "../ui.js";
+import { badge, empty, facts, icon, note } from "../ui.js";
 import { h, memo } from "../view.js";
 import { endingNote, remarks } from "./endings.js";
 import { denial, reasoning, toolCall } from "./steps.js";
@@ -11,7 +11,7 @@ import { denial, reasoning, toolCall } from "./steps.js";
 const ASKS = /^(mcp[\W_]+)?(fumehood[\W_]+)?ask_user$/;
 const choices = new WeakMap();
 
-// `reader` is `{mayContinue, fileHref(path), footer(turn), question(turn), whileRunning}`, each of which may be left out.
+// `reader` is `{mayContinue, fileHref(path), footer(turn, state), question(turn), whileRunning}`, each of which may be left out.
 export function transcript(turns, reader = {}) {
   const draw = (turn, index) => {
     const isLast = index === turns.length - 1;
@@ -19,12 +19,13 @@ export function transcript(turns, reader = {}) {
     // The last has forms and clocks, which change without it.
     return memo(turn.id, isLast ? [{}] : deps, () => turnView(turn, turns[index - 1], { ...reader, number: index + 1, isLast }));
   };
-  return h(".transcript", turns.map(draw));
+  return h(".transcript", turns.length ? turns.map(draw) : empty("No turns", "They were deleted, or not stored."));
 }
 
 function turnView(turn, before, reader) {
   const { response, items } = turn;
   const placed = new Set(items.flatMap((item) => item.fumehood_denials ?? []).map((each) => JSON.stringify(each)));
+  const state = badge(turn.question && !reader.isLast ? "asked" : turn.state);
   const waiting = turn.steers.filter(({ id }) => !items.some((item) => item.id === id));
   return h("article.turn", { "aria-label": `Turn ${reader.number}` },
     prompt(turn, before),
@@ -33,7 +34,7 @@ function turnView(turn, before, reader) {
       response.metadata?.fumehood_denials?.filter((each) => !placed.has(JSON.stringify(each))).map(denial),
       remarks(response),
       endingNote(response, reader.isLast && reader.mayContinue),
-      h("footer", reader.footer?.(turn) ?? facts(badge(turn.state))),
+      h("footer", reader.footer?.(turn, state) ?? facts(state)),
     ],
   );
 }
