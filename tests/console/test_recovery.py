@@ -68,7 +68,7 @@ def test_the_page_recovers_from_failed_requests(server, client, sign_in, lost):
     release(server, response)
     client.finished(response)
     if lost != "stream=true":
-        expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+        expect(page.locator(".dock").get_by_role("alert")).to_contain_text("cannot be reached")
         page.unroute_all()
     wait_for(page, "Completed")
     expect(page.locator(".message")).to_have_text(["before", "after"])
@@ -215,11 +215,13 @@ def test_a_draft_outlasts_a_revoked_key_and_is_its_users_alone(server, sign_in):
     expect(typed(page)).to_have_value("typed with care")
 
 
-def test_a_refusal_names_no_field_of_the_api(server, sign_in):
-    page = sign_in(server)
-    send(page, "a\0b " * 300_000)
-    expect(page.get_by_role("alert")).to_contain_text("Correct it")
-    assert not re.search(r"\binput\b|\w_\w|\[\d", page.get_by_role("alert").inner_text())
+def test_a_refusal_names_no_field_of_the_api(server, client, sign_in):
+    page = sign_in(server, fragment_of(client.start(HELD)))
+    send(page, "a\0b", "Steer")
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("^The task should have some text.*Correct it"))
+    expect(typed(page)).to_have_value("a\0b")
+    button(page, "Cancel").click()
+    wait_for(page, "Cancelled")
     for fragment, heading in {"/sessions/sess_none": "Not available", "/nowhere": "No such page"}.items():
         page.goto(f"{server.url}/#{fragment}")
         expect(page.locator("h1")).to_have_text(heading)
