@@ -192,7 +192,7 @@ def _of_archive(path: Path) -> Source:
     tops = {each.partition("/")[0] for each in tree.files}
     if len(tops) == 1 and (top := tops.pop()) not in (*tree.files, *_LAYOUT_FOLDERS):
         tree = tree.under(top)
-    return Source(tree, {"archive": path.name.encode(errors="replace").decode(), "sha256": digest})
+    return Source(tree, {"archive": path.name, "sha256": digest})
 
 
 def _zip_members(file: IO[bytes], listing: _Listing) -> Iterator[tuple[str, bytes, int]]:

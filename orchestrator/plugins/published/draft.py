@@ -34,7 +34,7 @@ class Draft:
         self.taken = {skill for skill, plugin in options.skills if plugin != name}
         self.files: dict[str, bytes] = {}
         self.placed: set[str] = set()  # The source's paths that went into a skill or a server.
-        self.record = Record(source=dict(options.source))
+        self.record = Record(source={key: _text(value) for key, value in options.source.items()})
         self.sealed_servers: list[Json] = []
         self.variables: set[str] = set()  # Those that its servers use.
         self._size = 0
@@ -42,7 +42,7 @@ class Draft:
 
     def note(self, path: str, reason: str) -> None:
         if len(self.record.notes) < MAX_NOTES:
-            self.record.notes.append(Note(path=path[:200].encode(errors="replace").decode(), reason=reason[:600]))
+            self.record.notes.append(Note(path=_text(path[:200]), reason=_text(reason[:600])))
         else:
             self._unlisted += 1
             self.record.notes[MAX_NOTES:] = [Note(path="...", reason=f"There are {self._unlisted} more notes.")]
@@ -65,6 +65,11 @@ class Draft:
     def copy(self, files: Mapping[str, Read], to: str = "") -> None:
         for path, read in files.items():
             self.add(to + path, read())
+
+
+def _text(text: str) -> str:
+    """A file's name need not be Unicode."""
+    return text.encode(errors="replace").decode()
 
 
 def listed(value: object) -> list[object]:

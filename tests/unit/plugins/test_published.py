@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from orchestrator.plugins import Bundle, published, read_plugin
+from orchestrator.plugins import published, read_plugin
 from orchestrator.plugins.published import Tree, Unusable
 from orchestrator.plugins.record import NAMESPACE, Record
 from tests.unit.plugins.packages import REMOTE, from_wire, manifest, mcp, skill
@@ -120,6 +120,13 @@ def test_the_project_around_bare_skills_is_sent_only_if_a_skill_needs_it():
     assert result.notes["."] == "Left out, as part of no skill: .env, skills/low, src."
     assert "named exactly SKILL.md" in result.notes["skills/low/skill.md"]
     assert "src/a.py" in Result(project | {"commands/go.md": "Run ${CLAUDE_PLUGIN_ROOT}/src/a.py"}).files
+
+
+def test_a_file_whose_name_cannot_travel_is_left_out_and_named():
+    result = Result({"skills/notes/SKILL.md": skill(), "skills/notes/Icon\r": "", "caf\udce9": ""})
+    assert set(result.files) == {"plugin.json", "skills/notes/SKILL.md"}
+    assert "control character" in result.notes["skills/notes/Icon\r"]
+    assert "caf?" in result.notes["."]
 
 
 def test_a_manifests_paths_add_to_skills_and_replace_commands():
@@ -245,4 +252,4 @@ def test_servers_are_converted_with_no_variable_of_this_machine(monkeypatch):
     [server] = sealed.converted.sealed_servers
     assert (server["name"], server["headers"]) == ("token", {"Authorization": "Bearer made-up"})
     assert "where the agent could read it" in sealed.notes[".mcp.json#/inside"]
-    assert b"made-up" not in b"".join(Bundle(sealed.files).dump())
+    assert b"made-up" not in b"".join(sealed.files.values())
