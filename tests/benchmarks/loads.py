@@ -75,6 +75,7 @@ def loads(server, client, base):
     """Yields a group, a name and what to run, having made its input."""
     made = {}
     yield from _large_objects(client, base, made)
+    yield from _memories(client, made)
     ids = {
         "response_id": made["long"]["id"],
         "session_id": session_of(made["many"]),
@@ -83,6 +84,8 @@ def loads(server, client, base):
         "share_id": ok(client.post(f"/v1/sessions/{session_of(made['many'])}/share"))["id"],
         "container_id": (cited := next(iter(citations(made["many"]).values())))["container_id"],
         "file_id": cited["file_id"],
+        "memory_id": made["memory"],
+        "record_id": made["record"],
         "name": "demo",
         "path": "d0/f0",
     }
@@ -94,13 +97,14 @@ def loads(server, client, base):
     yield "reads", "long turns", partial(drain, client, "GET", f"/v1/sessions/{session_of(made['long'])}/turns")
     yield from _crowds(server, client, ids)
     yield from _tasks(client, base, made)
+    yield from _texts(client)
     yield from _from_a_sandbox(client, base)
     for shape, (make, is_allowed) in SHAPES.items():
         value = make()
         for field in (b"", b"metadata"):
             body = b'{"%s":%s}' % (field, value) if field else value
             for method, path in paths:
-                if method in ("POST", "PUT") and not path.endswith("/build"):
+                if method in ("POST", "PUT", "PATCH") and not path.endswith("/build"):
                     path = path.replace(made["long"]["id"], made["many"]["id"])  # httpx reads only once it has sent.
                     yield (
                         "bodies",
@@ -141,6 +145,50 @@ def _large_objects(client, base, made):
         yield "uploads", f"{size} bytes", send
     archive = _tar()
     yield "uploads", "many files", lambda: ok(client.post(f"{environment.url}/import", content=archive))
+
+
+def _memories(client, made):
+    def new(parent):
+        return ok(client.post("/v1/memories", json={"name": "a", "parent_id": parent}))["id"]
+
+    def remember(count, **fields):
+        for _ in range(count):
+            made["record"] = ok(client.post(f"{url}/records", json=fields))["id"]
+            records.append({"rel": "about", "record_id": made["record"]})
+
+    made["memory"] = root = new(None)
+    url, records, most = f"/v1/memories/{root}", [], LIMITS.memory_record_bytes - 10_000
+    words = " ".join(f"w{n:x}" for n in range(most // 6))
+    fact = {"attributes": {"predicate": "p", "holds": "one", "value": 1}, "title": "a"}
+    episodes = [{"content": f"{n} {words[: LIMITS.memory_request_bytes // 110]}"} for n in range(100)]
+    filters = {"or": [{"field": f"attributes.k{n}", "op": "in", "value": [*range(100)]} for n in range(32)]}
+    for name, load in {
+        "most memories": lambda: [new(root) for _ in range(LIMITS.memories - 1)],
+        "most words": lambda: remember(100, content=words, attributes={"standing": True}),
+        "most attributes": lambda: remember(10, title="a", attributes={f"{n:x}": 0 for n in range(most // 9)}),
+        "most references": lambda: remember(10, content=words, references=records[:100]),
+        "most facts at once": lambda: remember(
+            LIMITS.memory_open_facts, references=[records[0] | {"rel": "subject"}], **fact
+        ),
+        "too large a record": posting(client, f"{url}/records", {"content": words * 2}, 413),
+        "most episodes": posting(client, f"{url}/observe", {"episodes": episodes}, 200),
+        "recall by most words": lambda: drain(client, "POST", f"{url}/recall", json={"text": words, "limit": 100}),
+        "recall of most text": posting(client, f"{url}/recall", {"text": words[:200], "limit": 100}, 200),
+        "recall by most filters": posting(client, f"{url}/recall", {"filters": filters}, 200),
+        "widest graph": posting(client, f"{url}/graph", {"hops": 3}, 200),
+    }.items():
+        yield "memories", name, load
+
+
+def _texts(client):
+    for unit in ("word ", "*a* ", "[", "> ", "|a|b|\n|-|-|\n"):
+        text = unit * ((LIMITS.render_bytes - 100) // len(json.dumps(unit)[1:-1]))
+        for kind in ({}, {"filename": "a.py"}):
+            yield (
+                "bodies",
+                f"{unit!r} to render",
+                posting(client, "/v1/render", {"texts": [kind | {"text": text}]}, 200),
+            )
 
 
 def _tasks(client, base, made):
