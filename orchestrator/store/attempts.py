@@ -9,8 +9,8 @@ from sqlmodel import col, func, select
 from orchestrator.protocol.errors import UhpError
 from orchestrator.store import responses, rows
 from orchestrator.store.database import Database, Transaction
-from orchestrator.store.erasure import delete_in_parts
 from orchestrator.store.leases import Heartbeat
+from orchestrator.store.parts import delete_in_parts
 from orchestrator.store.tables import ReplicaRow, ResponseRow
 from orchestrator.store.tables.chats import AttemptRow
 

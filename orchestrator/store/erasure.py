@@ -13,8 +13,7 @@ from sqlmodel import col, func, select
 
 from orchestrator.store import audit_content, charges, deliveries, memories, memory_erasure, tables
 from orchestrator.store.database import Transaction
-from orchestrator.store.parts import ROWS_AT_ONCE
-from orchestrator.store.parts import delete_in_parts as delete_in_parts
+from orchestrator.store.parts import ROWS_AT_ONCE, delete_in_parts
 from orchestrator.store.responses import listed_turns
 from orchestrator.store.sessions import TITLE_SOURCE_LENGTH, title_of
 from orchestrator.store.site import Store

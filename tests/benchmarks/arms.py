@@ -14,6 +14,7 @@ from tests.benchmarks.bystander import bystander
 from tests.benchmarks.chat import chat
 from tests.benchmarks.keystrokes import keystrokes
 from tests.benchmarks.large_site import large_site
+from tests.benchmarks.memories import memories
 from tests.benchmarks.model_calls import model_calls
 from tests.benchmarks.repositories import diff, gateway
 from tests.benchmarks.streaming import streaming
@@ -203,5 +204,5 @@ def _multiply(server, response, count):
 
 
 _ARMS = (turns, parked, cold, burst, deltas, events, streaming, appends, writes, checkpoints, memory, size)
-_ARMS += (gateway, diff, model_calls, large_site, keystrokes, chat, bystander)
+_ARMS += (gateway, diff, model_calls, large_site, keystrokes, chat, memories, bystander)
 ARMS = {arm.__name__: arm for arm in _ARMS}
