@@ -108,9 +108,11 @@ def test_a_fact_is_remembered_in_one_session_and_recalled_in_another(client, bas
     assert code in tool_output(second) and fact["id"] in tool_output(second)
 
     search = {"memory": memory.id, "query": "staging gates"}
-    task = [from_the_shell("recall", **search), "find rule-", call("recall", **search)]
+    shell = [from_the_shell("recall", **search)] if base in BASES else []  # The gateway's answer is the same on all.
+    task = [*shell, "find rule-", "show tools", call("recall", **search)]
     stranger = client.run("\n".join(task), harness=client.ready_made(base))
-    assert "no memory had been granted" in tool_output(stranger).replace("\n", "")  # Gemini CLI wraps lines.
+    assert not shell or "no memory had been granted" in tool_output(stranger)
+    assert not tools_in(stranger) - {"memory_recall"}  # The scripted model names the one that it lacks.
     assert code not in json.dumps(stranger) and "rule-tuesday" not in json.dumps(stranger) and not used(stranger)
 
 
