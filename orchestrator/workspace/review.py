@@ -9,6 +9,7 @@ from orchestrator.workspace.hunks import Differ
 from orchestrator.workspace.patch import Reader, Side
 
 FILE_BYTES, LIST_BYTES = 512 * 1024, 2 * 1024 * 1024
+LEAST_LINE_BYTES = 64  # Even an empty line is a row for a page to draw.
 
 
 def described(
@@ -22,14 +23,16 @@ def described(
         if old and new and old.has_content and old.digest == new.digest:
             yield file
         elif (old_text := before.text(max_text_bytes)) is None or (new_text := after.text(max_text_bytes)) is None:
-            yield file | {"left_out": "too_large" if max(before.size, after.size) > max_text_bytes else "binary"}
+            is_binary = any(b"\0" in next(side.read(), b"") for side in (before, after))
+            yield file | {"left_out": "binary" if is_binary else "too_large"}
         else:
             hunks = b"".join(differ.hunks(old_text, new_text))
             file["added"], file["removed"] = hunks.count(b"\n+"), hunks.count(b"\n-")
-            if is_brief and len(hunks) > min(FILE_BYTES, room):
+            weight = max(len(hunks), LEAST_LINE_BYTES * hunks.count(b"\n"))
+            if is_brief and weight > min(FILE_BYTES, room):
                 yield file | {"left_out": "long"}
             else:
-                room -= len(hunks)
+                room -= weight
                 yield file | {"hunks": hunks.decode(errors="replace")}
 
 

@@ -15,7 +15,7 @@ const TAGS = { "+": "ins", "-": "del" };
 export const lines = (rows, filename) => h("fumehood-lines.lines", { source: { rows, filename } });
 
 // A carriage return before a line feed is common, so it gets a quiet sign and no warning.
-export const rowOf = (line) => (line.endsWith("\r") ? { text: line.slice(0, -1), ending: "␍" } : { text: line });
+export const rowOf = (line) => (line.endsWith("\r") ? { text: line.slice(0, -1), ending: " CR" } : { text: line });
 
 class Lines extends HTMLElement {
   #rows = null;

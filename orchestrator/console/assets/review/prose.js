@@ -27,7 +27,10 @@ class Prose extends HTMLElement {
     this.#source = source;
     if (!source.growing) this.#wake?.();
     if (isSame) return;
-    if (!source.text.startsWith(this.#formatted)) this.#draw("", []);
+    if (!source.text.startsWith(this.#formatted)) {
+      this.#asked = null;
+      this.#draw("", []);
+    }
     this.#drawTail();
     this.#format();
   }
