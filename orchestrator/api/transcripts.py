@@ -58,17 +58,23 @@ async def read_transcript(
 
 
 @router.get("/v1/shares/{share_id}/transcript")
-async def read_shared_transcript(doors: uses.Doors, share_id: str, request: Request) -> JsonStream[SharedTranscript]:
+async def read_shared_transcript(
+    doors: uses.Doors, runner: uses.Runner, share_id: str, request: Request
+) -> JsonStream[SharedTranscript]:
+    """A running turn has its output so far, if this replica runs it."""
+
     def transcript() -> SharedTranscript:
-        sizes = read(guest, lambda tx: listings.turn_sizes(tx, session.id))
         return {
             "object": "fumehood.transcript",
             "session": outline_json(session),
-            "turns": each_turn(guest, session.id, sizes, lambda _, row: _linked(row)),
+            "turns": each_turn(guest, session.id, sizes, lambda _, row: _linked(row, so_far)),
             "files": artifacts_json(guest, session.id),
         }
 
     guest, session = await doors.by_link(request, share_id)
+    sizes = await guest.read(lambda tx: listings.turn_sizes(tx, session.id))
+    journal = runner.journals.get(sizes[-1][0]) if sizes else None
+    so_far = {journal.plan.id: await journal.stored_output()} if journal else {}
     return JsonStream(guest, transcript)
 
 
@@ -95,8 +101,9 @@ def _whole(tx: Transaction, row: ResponseRow) -> WholeTurn:
     }
 
 
-def _linked(row: ResponseRow) -> SharedTurn:
-    shown = (item for item in row.body["output"] if item["type"] in _LINKED_FIELDS)
+def _linked(row: ResponseRow, so_far: dict[str, list[Json]]) -> SharedTurn:
+    items = so_far.get(row.id, []) if row.status == "in_progress" else row.body["output"]
+    shown = (item for item in items if item["type"] in _LINKED_FIELDS)
     output = [_linked_item(item) for item in shown if item["type"] != STEER or item["status"] == "completed"]
     response: SharedResponse = {"status": cast(Status, row.status), "output": output}
     if error := row.body.get("error"):

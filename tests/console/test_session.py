@@ -253,22 +253,29 @@ def test_a_task_is_steered_and_a_chosen_branch_outlasts_it(server, client, sign_
 
 
 @pytest.mark.slow
-def test_a_held_command_is_shown_whole_and_decided(server, client, sign_in):
+def test_a_held_command_is_shown_whole_and_decided(server, client, sign_in, open_page):
     script = "run echo held \u202e > a.txt\nrun echo held again"
-    page = sign_in(server, fragment_of(client.start(script, fumehood_approvals=[{"commands": ["echo held"]}])))
+    held = client.start(script, fumehood_approvals=[{"commands": ["echo held"]}])
+    page = sign_in(server, fragment_of(held))
     first, second = (page.get_by_role("region", name="Approval").nth(index) for index in range(2))
     wait_for(page, "Needs approval")
     expect(first.locator("pre")).to_contain_text("> a.txt")
     assert "\u202e" not in first.inner_text()
     look(page, "approval")
+    shared = open_page(link_to(server, client, held))
+    wait_for(shared, "Needs approval")
+    expect(shared.locator("main").get_by_role("button")).to_have_count(0)
     tab_to(page, button(page, "Approve"))
     page.keyboard.press("Enter")
     expect(first).to_contain_text("Approved")
-    second.get_by_label("Reason").fill("Once is enough.")
+    second.get_by_label("Reason").fill(f"Once is enough. {HOSTILE}")
     button(page, "Deny").click()
     expect(second).to_contain_text("Denied")
     wait_for(page, "Completed")
     expect(page.locator(".step[data-state=denied]")).to_contain_text("Once is enough.")
+    assert page.locator("main img, #made").count() == 0
+    wait_for(shared, "Completed")
+    assert shared.evaluate(STEPS) == page.evaluate(STEPS)
 
 
 @pytest.mark.slow

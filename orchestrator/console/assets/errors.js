@@ -8,7 +8,7 @@ const GONE = "It was deleted, or is not shared with you.";
 const WORDS = {
   invalid_input: [null, "Correct it and try again."],
   missing_credential: ["You are not signed in.", "Sign in and try again."],
-  invalid_credential: ["That key is not valid.", "It may have been revoked or have expired. Check it, or ask for a new one."],
+  invalid_credential: [null, "Try again, or ask an admin."],
   insufficient_scope: [null, "Ask an admin."],
   session_not_found: ["There is no such session.", GONE],
   session_expired: ["This session has expired.", "Start a new task."],

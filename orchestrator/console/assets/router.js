@@ -6,8 +6,8 @@ import { closeDialogs } from "./dialogs.js";
 import { notLoaded } from "./errors.js";
 import { address, may, model, readAddress } from "./model.js";
 import { signInPage } from "./sign-in.js";
-import { empty, pageHead, problem } from "./ui.js";
-import { drawn, h, redraw } from "./view.js";
+import { pageHead, problem } from "./ui.js";
+import { drawn, redraw } from "./view.js";
 
 const ROUTES = [
   { path: "/sessions/:id", right: "work", under: "/", load: () => import("./session/page.js").then((module) => module.sessionPage) },
@@ -95,7 +95,7 @@ async function identify(signal) {
   counts = new Map(ROUTES.filter((each) => each.count && may(each.right)).map((each) => [each, each.count(signedIn.signal)]));
 }
 
-const deadEnd = (title, text) => ({ title, view: () => [pageHead(title), h(".box", empty(text))] });
+const deadEnd = (title, text) => ({ title, view: () => pageHead(title, text) });
 
 // A link that needs a sign-in sends its reader here, to be sent back.
 function sharePage({ id }) {

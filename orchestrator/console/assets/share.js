@@ -10,7 +10,7 @@ import { transcript } from "./session/transcript.js";
 import { Turn } from "./session/turn.js";
 import { signOut } from "./sign-in.js";
 import { hear } from "./tabs.js";
-import { badge, button, facts, loaded, note, pageHead, panel, problem } from "./ui.js";
+import { badge, button, facts, loaded, pageHead, panel, problem } from "./ui.js";
 import { h } from "./view.js";
 
 const POLL_MS = 10_000;
@@ -26,7 +26,11 @@ async function read() {
     return get(`${path}/transcript`, { as: (as = key.get()) });
   });
   renderThrough(`${path}/render`, as);
-  for (const record of turns) if (!known.get(record.id)?.isSettled) known.set(record.id, new Turn(record));
+  for (const record of turns) {
+    const turn = known.get(record.id) ?? new Turn(record);
+    if (!turn.isSettled) Object.assign(turn, { items: record.response.output }).take(record);
+    known.set(record.id, turn);
+  }
   return { session, files, turns: turns.map((record) => known.get(record.id)) };
 }
 
@@ -39,7 +43,7 @@ function sessionView({ session, turns, files }) {
   const status = h("span", { role: "status" }, turns.length > 0 && badge(turns.at(-1).state));
   return [
     pageHead(model.page.title, facts(status, plural(turns.length, "turn"), when(session.created_at), "Written by an agent and its user, not by this site")),
-    transcript(turns, { whileRunning: note("info", "This turn is still running. Its steps appear when it ends.") }),
+    transcript(turns),
     files.length > 0 && panel("Files", h("ul.rows", files.slice(0, filesShown).map(fileRow)), files.length > filesShown && button("Show more", () => (filesShown += 500), "quiet more")),
   ];
 }

@@ -122,7 +122,7 @@ export class Directing {
       problemSlot(),
       this.#statusLine(),
       this.composer.view({
-        label: steers ? "Steer the running task" : branchPoint ? "The branch's first task" : "Continue the session",
+        label: steers ? "Steer the running task" : branchPoint ? "The branch's first task" : this.session.last.question ? "Or send a task, and pass the question over" : "Continue the session",
         verb: isUnsure ? "Send again" : steers ? "Steer" : "Run",
         textOnly: steers && !this.choices.value.unsure?.task,
         above: branchPoint && h(".note.info.branching", icon("branch"),
@@ -138,8 +138,8 @@ export class Directing {
     if (running) {
       const cancel = () => call("POST", at`/v1/responses/${running.id}/cancel`).then(() => focus(".composer textarea", { preventScroll: true }));
       const words = {
-        queued: `Waiting for room: number ${running.place} in the queue`,
-        reconnecting: "The connection is lost. Trying again; the task goes on.",
+        queued: `Number ${running.place} in the queue`,
+        reconnecting: "Reconnecting. The task goes on.",
         "needs approval": "Waiting for a decision",
       };
       return h(".status-line", icon(state === "in_progress" ? "spinner" : "clock"), h("span.truncate", words[state] ?? "Working in its sandbox"),

@@ -11,7 +11,7 @@ import { denial, reasoning, toolCall } from "./steps.js";
 const ASKS = /^(mcp[\W_]+)?(fumehood[\W_]+)?ask_user$/;
 const choices = new WeakMap();
 
-// `reader` is `{mayContinue, fileHref(path), footer(turn, state), question(turn), whileRunning}`, each of which may be left out.
+// `reader` is `{mayContinue, fileHref(path), footer(turn, state), question(turn)}`, each of which may be left out.
 export function transcript(turns, reader = {}) {
   const draw = (turn, index) => {
     const isLast = index === turns.length - 1;
@@ -30,7 +30,7 @@ function turnView(turn, before, reader) {
   return h("article.turn", { "aria-label": `Turn ${reader.number}` },
     prompt(turn, before),
     h(".items", itemViews(turn, reader), waiting.map(({ input, user }) => steer(input, user, "Waiting to join"))),
-    turn.isRunning ? reader.whileRunning : [
+    !turn.isRunning && [
       response.metadata?.fumehood_denials?.filter((each) => !placed.has(JSON.stringify(each))).map(denial),
       remarks(response),
       endingNote(response, reader.isLast && reader.mayContinue),
