@@ -1,6 +1,7 @@
 """Following and directing an agent on a session's page, and reading it through a link."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import Error, expect
@@ -46,7 +47,7 @@ def test_steps_show_at_a_glance_and_a_link_shows_the_same(server, client, sign_i
     assert page.evaluate(STEPS) == ["step", *steps]
     slept = page.locator(".step", has_text="sleep 1")
     expect(slept.locator(".glance")).to_have_text("33 lines")
-    assert float(slept.locator(".took").text_content().split()[0]) > 0
+    expect(slept.locator(".took")).to_have_text(re.compile(r"^[\d.]+ s$"))
     expect(page.locator(".item .note.warning")).to_contain_text("refused.invalid")
     expect(page.locator(".note.error")).to_contain_text("refused the server's key. Ask the server's operator")
     expect(page.get_by_role("region", name="Network").get_by_role("listitem")).to_contain_text(["refused.invalid"])
@@ -224,6 +225,11 @@ def test_the_model_and_the_check_go_on_after_a_failed_turn(server, client, sign_
     send(page, "show model")
     wait_for(page, "Completed", turns=3)
     expect(page.locator(".message").last).to_have_text(offered["default"])
+
+    page.set_viewport_size({"width": 360, "height": 720})
+    page.get_by_role("link", name="Details").click()
+    expect(page.get_by_role("region", name="About")).to_contain_text("Claude Code")
+    look(page, "details")
 
 
 @pytest.mark.slow

@@ -2,11 +2,11 @@
 
 const RELOAD = "Reload the page to see how things stand.";
 const LATER = "Wait a little, then try again.";
+const CORRECT = "Correct it and try again.";
 const GONE = "It was deleted, or is not shared with you.";
 
 // By code: what happened, or null where the server's sentence has the facts, and what to do.
 const WORDS = {
-  invalid_input: [null, "Correct it and try again."],
   missing_credential: ["You are not signed in.", "Sign in and try again."],
   invalid_credential: [null, "Try again, or ask an admin."],
   insufficient_scope: [null, "Ask an admin."],
@@ -38,6 +38,9 @@ const WORDS = {
   fumehood_approval_expired: ["This request has expired.", "Ask the agent to try again."],
   fumehood_approval_changed: ["The request is not the one that was shown.", RELOAD],
   fumehood_other_person_required: ["Someone other than the task's sender has to approve this.", "Ask a colleague: it is in their inbox."],
+  fumehood_repository_refused: [null, "Ask the server's operator to allow it, or upload the repository."],
+  memory_not_found: ["There is no such memory.", GONE],
+  memory_forbidden: [null, "Ask the memory's owner."],
   fumehood_links_off: ["Share links are turned off here.", "Share the session with a colleague instead."],
   fumehood_price_unknown: ["This model has no price, and a budget in money applies.", "Choose another model, or ask the operator to set its price."],
   fumehood_internal_error: ["The server ran into a fault.", "Try again. If it lasts, tell the server's operator."],
@@ -54,10 +57,19 @@ const LABELS = {
   timeout_seconds: "time limit",
   fumehood_max_cost_usd: "budget",
   fumehood_expires_in: "expiry",
+  fumehood_egress: "egress policy",
   auth: "bearer token",
   url: "URL",
 };
 
+const TERMS = [
+  [/entries of mcp_servers/, "MCP servers"],
+  [/an input_file/, "an attached file"],
+  [/ \(its context_window\)/, ""],
+  [/(is not valid: )(input|string|list) /, "$1it "],
+];
+
+const withoutTerms = (message) => TERMS.reduce((text, [term, words]) => text.replace(term, words), message);
 const explained = (message, advice, facts) => Object.assign(new Error(message), { advice }, facts);
 
 export const unreachable = () =>
@@ -72,16 +84,16 @@ export const isFinal = ({ status }) => status < 500 && ![401, 408, 429].includes
 export function refusal({ status, headers }, error) {
   if (!error?.code) return explained(`The server answered ${status}.`, LATER, { status, unanswered: status >= 502 && status <= 504 });
   const { code, param, detail } = error;
-  const [message, advice = ""] = WORDS[code] ?? [];
+  const [message, advice] = WORDS[code] ?? [null, status >= 500 ? LATER : [400, 422].includes(status) ? CORRECT : ""];
   const id = status >= 500 && headers.get("x-request-id");
-  return explained(message ?? withLabel(error.message, param), advice + (id ? ` Request id: ${id}.` : ""), { status, code, param, detail });
+  return explained(message ?? withoutTerms(withLabel(error.message, param)), advice + (id ? ` Request id: ${id}.` : ""), { status, code, param, detail });
 }
 
 // "mcp_servers[0].url" becomes "MCP server 1, URL".
 function withLabel(message, param) {
   if (!param || !message.includes(param) || !(message.startsWith(param) || /[_.[]/.test(param))) return message;
   const word = (name) => (Object.hasOwn(LABELS, name) ? LABELS[name] : name.replace(/^fumehood_/, "").replaceAll("_", " "));
-  const label = param.startsWith("input") ? LABELS.input : param
+  const label = /^input\b/.test(param) ? (param.endsWith("filename") ? "an attachment's name" : LABELS.input) : param
     .replace(/[a-z][A-Z]/g, (pair) => `${pair[0]}_${pair[1].toLowerCase()}`)
     .replace(/[a-z_]+/g, word)
     .replace(/\[(\d+)\]|\.(\d+)/g, (_, first, second) => ` ${Number(first ?? second) + 1}`)
