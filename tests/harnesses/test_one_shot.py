@@ -41,14 +41,15 @@ def test_turn_goes_on_through_kills_in_a_tool_and_in_a_reply(server, client):
 def test_answer_is_kept_if_the_command_ends_while_the_server_is_away(server, client):
     first = client.run("say ready", harness=client.ready_made(BASE))
     container = server.container_of(first)
-    running = client.start("stall 1\nsay the answer", after=first)
+    runner = container.exec_run(["pgrep", "-of", "one-shot.py"]).output.decode().strip()
+    running = client.start("say the\nstall 2\nsay answer", after=first)
     client.wait_for(running, "response.output_text.delta")
-    container.exec_run(["pkill", "-STOP", "-f", "one-shot.py"])  # The runner, which would report the end.
+    container.exec_run(["kill", "-STOP", runner])  # It would report the end.
     eventually(lambda: container.exec_run(["pgrep", "-r", "R,S,D", "-f", "bin/cn"]).exit_code)
     server.kill()
-    container.exec_run(["pkill", "-CONT", "-f", "one-shot.py"])
+    container.exec_run(["kill", "-CONT", runner])
     server.start()
-    assert text_of(client.finished(running)) == "the answer"
+    assert "".join(text_of(client.finished(running)).split()) == "theanswer"
 
 
 def test_nothing_that_is_written_among_the_clis_files_reaches_its_next_run(client):
