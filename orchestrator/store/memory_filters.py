@@ -98,6 +98,11 @@ def is_exact(which: Filter) -> bool:
     return which.op in ("eq", "in") and _is_indexed(which.field) and None not in values
 
 
+def texts_read(which: Filter) -> int:
+    """How often `passes` may read through a text."""
+    return sum(map(texts_read, which.parts)) if isinstance(which, Group) else int(which.op == "contains")
+
+
 def written_between(which: Filter) -> tuple[float, float]:
     """Bounds, both left out, on when a record that passes was written."""
     after, before = -math.inf, math.inf

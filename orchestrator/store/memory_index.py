@@ -176,10 +176,11 @@ def renew_some(tx: Transaction) -> bool:
     run = tx.connection().exec_driver_sql
     (spare, start), (live, _) = run("SELECT number, up_to FROM fts_turns ORDER BY up_to").all()
     query = f"SELECT written_at, length(terms) FROM memory_terms WHERE written_at > ? ORDER BY 1 LIMIT {COPIED_ROWS}"
-    end, total = ALL_ROWS, 0
+    end, total = ALL_ROWS, 0  # A step that is not full is the last, or steady writes would keep it from ending.
     with run(query, (start,)) as rows:
-        for end, size in rows:  # noqa: B007
-            if (total := total + size) > COPIED_BYTES:
+        for count, (written_at, size) in enumerate(rows, 1):
+            if (total := total + size) > COPIED_BYTES or count == COPIED_ROWS:
+                end = written_at
                 break
     some = "SELECT written_at, terms FROM memory_terms WHERE written_at > ? AND written_at <= ?"
     run(f"INSERT INTO fts_{spare} (rowid, terms) {some}", (start, end))

@@ -15,7 +15,7 @@ from sqlmodel import col, select
 
 from orchestrator.store import memory_filters, memory_records, memory_words
 from orchestrator.store.database import Transaction
-from orchestrator.store.memory_filters import Filter, Group, Terms
+from orchestrator.store.memory_filters import Filter, Group, Terms, Test
 from orchestrator.store.memory_index import Index, Match
 from orchestrator.store.memory_index import Which as Which
 from orchestrator.store.memory_records import Head
@@ -26,6 +26,7 @@ CHECKS_PER_MATCH = 20  # How many records a filter may turn down, for each that 
 BYTES_PER_CHECK = 2048
 # As in BM25, a long record counts for less. Here mildly, so that one more word of the search outweighs it.
 USUAL_WORDS, LENGTH_WEIGHT = 100, 0.25
+_STATED = Test("type", "in", ("fact", "note", "procedure", "link", "entity"))
 _TIMES = ("valid_from", "valid_to", "written_at", "invalidated_at")
 
 
@@ -48,15 +49,23 @@ def search(
     degraded = [f"text:capped_at_{MOST_WORDS}_words"] * (len(words) > MOST_WORDS)
     words, checks = words[:MOST_WORDS], per_word * CHECKS_PER_MATCH
     matches = _Matches(tx, Index(tx, memories, which, words), filter or Group("and", ()), which.as_of, checks)
+
+    def best(scores: dict[int, float]) -> list[tuple[Head, float]]:
+        keys = sorted(scores, key=lambda key: (-scores[key], -key))[:limit]
+        return [(head, scores[head.written_at]) for head in memory_records.heads_at(tx, keys, which.as_of)]
+
     if text is None:
-        scores = {match.written_at: 1.0 for match in matches.newest(memory_filters.EVERY, limit)}
+        hits = best({match.written_at: 1.0 for match in matches.newest(memory_filters.EVERY, limit)})
     else:
         per_word = max(per_word, limit)
-        scores, is_capped = _ranked(matches, memories, words, per_word, limit)
+        found, weights, is_capped = _candidates(matches, memories, words, per_word, limit)
+        hits = best(_scores(found, weights))
+        # Every turn leaves an episode, and those that repeat a fact's words must not bury it.
+        if is_capped and 2 * sum(head.type == "episode" for head, _ in hits) > len(hits):
+            matches.narrow(_STATED)
+            hits = best(_scores(found + _candidates(matches, memories, words, per_word, limit)[0], weights))
         degraded += [f"text:capped_at_{per_word}_newest_per_word"] * is_capped
-    degraded += [f"filters:capped_at_{checks}_records"] * matches.is_capped
-    best = sorted(scores, key=lambda key: (-scores[key], -key))[:limit]
-    return Found([(head, scores[head.written_at]) for head in memory_records.heads_at(tx, best, which.as_of)], degraded)
+    return Found(hits, degraded + [f"filters:capped_at_{checks}_records"] * matches.is_capped)
 
 
 class _Matches:
@@ -68,39 +77,45 @@ class _Matches:
         self._narrowing = memory_filters.narrowing(which)
         self._after, self._before = memory_filters.written_between(which)
 
+    def narrow(self, exact: Test) -> None:
+        self._narrowing = Terms("and", [self._narrowing, memory_filters.narrowing(exact)])
+
     def newest(self, wanted: Terms, limit: int, before: float = math.inf, share: float = 1) -> list[Match]:
         wanted, before, size = Terms("and", [self._narrowing, wanted]), min(before, self._before), limit
         found: list[Match] = []
         while True:
             some = self._index.newest(wanted, size, self._after, before, share)
             found += some if memory_filters.is_exact(self._filter) else self._passing(some)
-            if len(found) >= limit or len(some) < size:
+            if len(found) >= limit or len(some) < size or self.is_capped:
                 return found[:limit]
-            if self._checks_left <= 0:
-                self.is_capped = True
-                return found
             before, size = some[-1].written_at, max(size, 200)
 
     def _passing(self, some: list[Match]) -> list[Match]:
+        """Large attributes use up checks even if they pass, or one search could keep a reader for minutes."""
         times = [getattr(VersionRow, name) for name in _TIMES]
         query = select(VersionRow.type, cast(VersionRow.attributes, String), *times)
         query = query.where(col(VersionRow.written_at).in_([match.written_at for match in some]))
-        passed = set()
-        for kind, attributes, *values in self._tx.exec(query) if some else ():
+        passed, readings = set(), max(1, memory_filters.texts_read(self._filter))
+        newest_first = query.order_by(col(VersionRow.written_at).desc())
+        for kind, attributes, *values in self._tx.exec(newest_first).all() if some else ():
+            if self._checks_left <= 0:
+                self.is_capped = True
+                break
+            self._checks_left -= readings * len(attributes) // BYTES_PER_CHECK
             time = dict(zip(_TIMES, values, strict=True))
             if self._as_of is not None and (time["invalidated_at"] or 0) > self._as_of:
                 time["invalidated_at"] = None
             if memory_filters.passes(self._filter, {"type": kind, "attributes": json.loads(attributes), "time": time}):
                 passed.add(time["written_at"])
             else:
-                self._checks_left -= 1 + len(attributes) // BYTES_PER_CHECK
+                self._checks_left -= 1
         return [match for match in some if match.written_at in passed]
 
 
-def _ranked(
+def _candidates(
     matches: _Matches, memories: Sequence[MemoryRow], words: list[str], per_word: int, limit: int
-) -> tuple[dict[int, float], bool]:
-    """The scores, and whether a word has matches that were not seen."""
+) -> tuple[list[Match], list[float], bool]:
+    """The matches to rank, each word's weight, and whether a word has matches that were not seen."""
     found, holders, common = _newest_of_each(matches, memories, words, per_word)
     total = sum(memory.versions for memory in memories)
     common.sort(key=lambda bit: holders[bit])
@@ -111,16 +126,18 @@ def _ranked(
             found += together
             if len(together) == limit:
                 break
-    weights = [math.log(1 + (total - count + 0.5) / (count + 0.5)) for count in holders]
+    return found, [math.log(1 + (total - count + 0.5) / (count + 0.5)) for count in holders], bool(common)
+
+
+def _scores(found: list[Match], weights: list[float]) -> dict[int, float]:
     shares = {
         held: sum(weight for bit, weight in enumerate(weights) if held >> bit & 1) / sum(weights)
         for held in {match.held for match in found}
     }
-    scores = {
+    return {
         match.written_at: shares[match.held] * (1 - LENGTH_WEIGHT * match.words / (match.words + USUAL_WORDS))
         for match in found
     }
-    return scores, bool(common)
 
 
 def _newest_of_each(

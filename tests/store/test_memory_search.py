@@ -153,3 +153,23 @@ def test_the_index_finds_just_what_checking_each_record_would(tx):
             if memory_filters.passes(which, {"type": row.type, "attributes": row.attributes, "time": dict(row)})
         ]
         assert texts(tx, scope, chance.choice((None, "all")), which) == expected, which
+
+
+def test_episodes_that_repeat_its_words_do_not_bury_a_fact(tx):
+    scope = [memory := new_memory(tx)]
+    remember(tx, memory, fact := "Staging listens on port 8443")
+    for n in range(12):
+        remember(tx, memory, f"user: which port does staging listen on? assistant: try {n}", type="episode")
+    for text in ("port", "staging port"):
+        assert texts(tx, scope, text, limit=3, per_word=3)[0] == fact
+        assert fact not in texts(tx, scope, text, limit=3, per_word=3, types=["episode"])
+
+
+def test_a_filter_reads_only_so_much_text_though_every_record_passes(tx):
+    scope = [memory := new_memory(tx)]
+    for n in range(6):
+        remember(tx, memory, str(n), attributes={"a": "ab" * 4096})
+    test = Is("attributes.a", "contains", "ba")
+    assert search(tx, scope, None, test, per_word=2) == (dict.fromkeys("543210", 1.0), [])
+    found, degraded = search(tx, scope, None, Group("and", [test] * 5), per_word=2)
+    assert (list(found), degraded) == (["5", "4"], ["filters:capped_at_40_records"])
