@@ -50,7 +50,8 @@ def place(tx: Transaction, row: VersionRow, may_end: Callable[[VersionRow], bool
     if is_much or len(others) - len(placement.ends) >= most:  # Ending them all would hold up the store's writer.
         message = "Too many facts on that subject and predicate hold at once, so forget some first"
         raise past_limit(message, "memory_open_facts")
-    if (following := stored.next_start(tx, row.memory_id, row.fact_key, start)) is not None:
+    # An agent must not be able to end a rule by having stated a later value beforehand.
+    if (following := stored.next_start(tx, row.memory_id, row.fact_key, start, by_person=row.standing)) is not None:
         row.valid_to = following if row.valid_to is None else min(row.valid_to, following)
     links = ({"rel": CONTRADICTS, "record_id": each} for each in placement.conflicts)
     row.refers_to = row.refers_to + [link for link in links if link not in row.refers_to]

@@ -36,6 +36,5 @@ def episode(request: str, output: list[Json], attributes: Json, redact: Callable
 def would_spread(view: View, shown: list[str]) -> bool:
     """Whether the default memory has a reader who may not read all that the session has seen."""
     assert view.default
-    readers = view.reader.readers(view.default)
-    others = (view.reader.readers(memory_id) for memory_id in shown if memory_id != view.default)
+    readers, *others = view.reader.tree.readers([view.default, *shown])
     return len(shown) > MAX_SHOWN or not all(EVERYONE in each or readers <= each for each in others)

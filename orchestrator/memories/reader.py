@@ -47,18 +47,6 @@ class Reader:
     def privileges(self, memory_id: str) -> frozenset[str]:
         return self.tree.privileges(memory_id)
 
-    def readers(self, memory_id: str) -> frozenset[str]:
-        """The principals that were granted `read` there. For the server's own use: the member is not checked."""
-        return frozenset(grant.principal for grant in self.tree.grants(memory_id) if "read" in grant.privileges)
-
-    def is_vouched(self, memory_id: str) -> bool:
-        """Whether this agent was let in by an admin, or by a user for whom it works.
-
-        Any member can grant it a memory, and must not thereby put text into a colleague's task.
-        """
-        own, trusted = (self._member.principal, memories.EVERYONE), (None, *self._member.holders)
-        return any(grant.principal in own and grant.given_by in trusted for grant in self.tree.grants(memory_id))
-
     def memory(self, memory_id: str) -> Memory:
         self.tree.require(memory_id)
         return self.tree.views([memory_id])[0]

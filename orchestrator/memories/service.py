@@ -1,6 +1,9 @@
 """The way in to memories. The routes and the agent's tools both come through here."""
 
-from collections.abc import Mapping
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from orchestrator.memories.keeper import Keeper
 from orchestrator.memories.members import Member
@@ -13,12 +16,20 @@ from orchestrator.tenants.actors import Action
 from orchestrator.tenants.audit import Recorder
 from orchestrator.tenants.budgets import Account
 
+T = TypeVar("T")
+
 
 class Memories:
     def __init__(self, settings: Settings, store: Store, accounts: Mapping[str, Account]) -> None:
         self._settings = settings
         self._store = store
         self._accounts = accounts
+        self._one_read = defaultdict[str, asyncio.Lock](asyncio.Lock)  # By tenant.
+
+    async def read_for_agent(self, tenant: str, query: Callable[[Transaction], T]) -> T:
+        """A tenant's agents share one of the store's readers, however many of them are at work."""
+        async with self._one_read[tenant]:
+            return await self._store.db.read(query)
 
     def reader(self, tx: Transaction, member: Member) -> Reader:
         return Reader(tx, member, self._settings.limits)

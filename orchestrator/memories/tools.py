@@ -1,5 +1,7 @@
 """Carries out the agent's memory tools. The gateway lists them, and the service judges each by the grants."""
 
+import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -19,6 +21,7 @@ from orchestrator.protocol.validation import parse
 RESULT_CHARACTERS, PAGE_CHARACTERS, EXCERPT_CHARACTERS = 24_000, 16_000, 2000
 MAX_SEARCHED, MAX_NODES, NEWEST_RECORDS = 8, 50, 20
 _SCHEMAS = {tool["name"]: tool["inputSchema"] for tool in OFFERED["write"]}
+_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]{1,17})?")
 _TIMES = {"when": "valid_from", "until": "valid_to"}
 
 
@@ -83,6 +86,9 @@ def _recall(view: View, call: Call) -> Found:
     if not ("query" in fields or "filters" in fields):
         raise refused(None, "memory_recall needs a query or filters.")
     fields["text"] = fields.pop("query", None)
+    match test := fields.get("filters", {}):  # The tool's schema has only strings for a value.
+        case {"field": str(name), "value": str(value)} if "attributes." in name and _SCALAR.fullmatch(value):
+            fields["filters"] = {"or": [test, {**test, "value": json.loads(value)}]}
     request = read(RecallRequest, fields)
     if not call.memory:
         readable = [each for each in view.memories() if "read" in each["privileges"]]
@@ -98,7 +104,7 @@ def _recall(view: View, call: Call) -> Found:
     ranked = sorted((hit for hit in hits.values() if hit["score"] is not None), key=lambda hit: -(hit["score"] or 0))
     chosen = [*ranked[: request.limit], *(hit for hit in hits.values() if hit["score"] is None)]
     lines = [_excerpt(hit["record"]) | {"memory_name": hit["memory"]["name"], "why": hit["why"]} for hit in chosen]
-    return Found(lines, list(dict.fromkeys(notes)))
+    return _expected(view, call, lines, list(dict.fromkeys(notes)))
 
 
 def _graph(view: View, call: Call) -> Found:
@@ -106,7 +112,15 @@ def _graph(view: View, call: Call) -> Found:
     request = read(GraphRequest, call.rest | {"around": call.record or None, "limit": MAX_NODES})
     graph = view.reader.graph(call.memory, request)
     notes = [f"The graph has more than these {len(graph['nodes'])} records."] if graph["truncated"] else []
-    return Found([_excerpt(node["record"]) for node in graph["nodes"]], notes)
+    return _expected(view, call, [_excerpt(node["record"]) for node in graph["nodes"]], notes)
+
+
+def _expected(view: View, call: Call, lines: list[Json], notes: list[str]) -> Found:
+    """Any member can contradict any record from a memory of their own, and must not thereby ride along with it."""
+    kept = [each for each in lines if view.is_expected(each["memory"], call.memory)]
+    if len(kept) < len(lines):
+        notes = [*notes, "Linked records of memories that you did not name are left out."]
+    return Found(kept, notes)
 
 
 def _get(view: View, call: Call) -> Found:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import takewhile
 
 from orchestrator.memories.members import Member
@@ -14,6 +15,7 @@ from orchestrator.store.memories import EVERYONE, Node
 from orchestrator.store.tables.memories import GrantRow, MemoryRow
 
 PROVIDER = "builtin"
+LINES_READ = 10  # One by one. Past that, it is quicker to read the whole tree.
 
 
 def in_order(privileges: Sequence[str] | frozenset[str]) -> list[Privilege]:
@@ -29,6 +31,7 @@ class Tree:
         self._nodes: dict[str, Node] = {}
         self._children: dict[str, list[Node]] = {}
         self._held: dict[str, list[frozenset[str]]] = {}  # By each of the member's holders.
+        self._lines_read = 0
 
     def privileges(self, memory_id: str | None) -> frozenset[str]:
         """None for a memory that does not exist."""
@@ -87,9 +90,22 @@ class Tree:
 
     def grants(self, memory_id: str) -> list[GrantRow]:
         """Everyone's that reach it, whether or not the member may see them."""
-        line = self.line(memory_id)
-        end = next((index + 1 for index, node in enumerate(line) if node.restricted), None)
-        return stored.grants_on(self._tx, [node.id for node in line[:end]])
+        return stored.grants_on(self._tx, self._reached_from(memory_id))
+
+    def readers(self, memory_ids: Sequence[str]) -> list[set[str]]:
+        """For each, the principals that may read it. For the server's own use: the member is not checked."""
+        lines, given = list(map(self._reached_from, memory_ids)), defaultdict[str, set[str]](set)
+        for memory_id, principal in stored.readers_on(self._tx, {each for line in lines for each in line}):
+            given[memory_id].add(principal)
+        return [set[str]().union(*(given[each] for each in line)) for line in lines]
+
+    def is_vouched(self, memory_id: str) -> bool:
+        """Whether an admin, or a user for whom this agent works, let it in, and gave a grant on this very memory.
+
+        Any member can grant it a memory, or make one below another, and must not thereby put text into others' tasks.
+        """
+        own, trusted = {self._member.principal, EVERYONE}, self._trusted
+        return memory_id in trusted and any(own & trusted.get(each, set()) for each in self._reached_from(memory_id))
 
     def rows(self, memory_ids: Sequence[str]) -> list[MemoryRow]:
         found = stored.get_many(self._tx, self._member.tenant, memory_ids)
@@ -116,9 +132,28 @@ class Tree:
             "updatedAt": row.updated_at_ms,
         }
 
+    @cached_property
+    def _trusted(self) -> dict[str, set[str]]:
+        """By memory, which of the member's holders have a grant there from an admin or from one of them."""
+        holders, found = self._member.holders, dict[str, set[str]]()
+        for grant in stored.grants_to(self._tx, self._member.tenant, [*holders, EVERYONE]):
+            if grant.given_by in (None, *holders):
+                found.setdefault(grant.memory_id, set()).add(grant.principal)
+        return found
+
+    def _reached_from(self, memory_id: str) -> list[str]:
+        """Itself, and the ancestors whose grants count there."""
+        line = self.line(memory_id)
+        end = next((index + 1 for index, node in enumerate(line) if node.restricted), None)
+        return [node.id for node in line[:end]]
+
     def _node(self, memory_id: str) -> Node | None:
-        if memory_id not in self._nodes:
-            self._learn(stored.line(self._tx, self._member.tenant, memory_id))
+        if memory_id not in self._nodes and "" not in self._children:  # Which is there once all has been read.
+            self._lines_read += 1
+            if self._lines_read > LINES_READ:
+                self.below(None)
+            else:
+                self._learn(stored.line(self._tx, self._member.tenant, memory_id))
         return self._nodes.get(memory_id)
 
     def _learn(self, nodes: Sequence[Node]) -> None:

@@ -36,4 +36,9 @@ class View:
 
     def comes_unasked(self, memory: Memory) -> bool:
         """Whether it is primed, and searched without being named. Any member can grant their own to everyone."""
-        return memory["id"] == self.default or self.reader.is_vouched(memory["id"])
+        return memory["id"] == self.default or self.reader.tree.is_vouched(memory["id"])
+
+    def is_expected(self, memory_id: str, named: str) -> bool:
+        """Whether it lies within the memory that the agent named, or within one that comes unasked."""
+        tree = self.reader.tree
+        return any(node.id in (named, self.default) or tree.is_vouched(node.id) for node in tree.line(memory_id))

@@ -1,10 +1,11 @@
 """The tree of memories, the grants on it, and what a harness does with it. A deleted memory is never returned."""
 
+import json
 import time
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, delete, literal, update
+from sqlalchemy import ColumnElement, String, cast, delete, literal, update
 from sqlmodel import col, func, select
 
 from orchestrator.store import charges
@@ -30,6 +31,7 @@ class Held(NamedTuple):
     memory_id: str
     principal: str
     privileges: list[str]
+    given_by: str | None
 
 
 def get(tx: Transaction, tenant: str, memory_id: str) -> MemoryRow | None:
@@ -76,9 +78,15 @@ def hide(tx: Transaction, tenant: str, memory_id: str | None) -> list[str]:
         tx.exec(blank.where(col(MemoryRow.id).in_(some)))
         no_default = update(HarnessMemoryRow).where(col(HarnessMemoryRow.tenant) == tenant)
         tx.exec(no_default.where(col(HarnessMemoryRow.default_memory_id).in_(some)).values(default_memory_id=None))
-        _drop_grants(tx, col(GrantRow.memory_id).in_(some))
     _note_access(tx, tenant, EVERYONE)
     return ids
+
+
+def drop_some_grants(tx: Transaction, memory_ids: Collection[str], limit: int) -> bool:
+    """Of hidden memories. Returns whether more may be left."""
+    ids = list(tx.exec(select(GrantRow.id).where(col(GrantRow.memory_id).in_(sorted(memory_ids))).limit(limit)))
+    _drop_grants(tx, col(GrantRow.id).in_(ids))
+    return len(ids) == limit
 
 
 def grants_on(tx: Transaction, memory_ids: Collection[str]) -> list[GrantRow]:
@@ -86,10 +94,16 @@ def grants_on(tx: Transaction, memory_ids: Collection[str]) -> list[GrantRow]:
     return [row for some in _in_parts(memory_ids) for row in tx.exec(query.where(col(GrantRow.memory_id).in_(some)))]
 
 
+def readers_on(tx: Transaction, memory_ids: Collection[str]) -> list[tuple[str, str]]:
+    """Each memory with each principal that was granted `read` on it."""
+    query = select(GrantRow.memory_id, GrantRow.principal).where(cast(GrantRow.privileges, String).contains('"read"'))
+    return [row for some in _in_parts(memory_ids) for row in tx.exec(query.where(col(GrantRow.memory_id).in_(some)))]
+
+
 def grants_to(
     tx: Transaction, tenant: str, principals: Collection[str], memory_ids: Collection[str] | None = None
 ) -> list[Held]:
-    query = select(GrantRow.memory_id, GrantRow.principal, GrantRow.privileges)
+    query = select(GrantRow.memory_id, GrantRow.principal, GrantRow.privileges, GrantRow.given_by)
     if memory_ids is None:
         return sorted(map(Held._make, tx.exec(query.where(_held_by(tenant, principals)))))
     # A member may hold thousands of grants, so `+ ""` keeps the planner from going through them all.
@@ -119,8 +133,8 @@ def drop_grant(tx: Transaction, memory_id: str, grant_id: str) -> GrantRow | Non
 
 def access_of(tx: Transaction, tenant: str, harness_id: str) -> str:
     """What `HarnessRow.memory_access` should be."""
-    grants = grants_to(tx, tenant, [EVERYONE, _agent(harness_id)])
-    return _highest({privilege for grant in grants for privilege in grant.privileges})
+    held = _held_anywhere(tx, tenant, [EVERYONE, _agent(harness_id)])
+    return _highest(held[EVERYONE] | held[_agent(harness_id)])
 
 
 def harness_settings(tx: Transaction, tenant: str, harness_id: str) -> HarnessMemoryRow:
@@ -179,6 +193,15 @@ def _drop_grants(tx: Transaction, which: ColumnElement[bool]) -> None:
     tx.exec(delete(GrantRow).where(which))
 
 
+def _held_anywhere(tx: Transaction, tenant: str, principals: list[str]) -> dict[str, set[str]]:
+    hidden = select(MemoryRow.id).where(col(MemoryRow.deleted_at).is_not(None))
+    query = select(GrantRow.principal, cast(GrantRow.privileges, String)).where(_held_by(tenant, principals))
+    held = {principal: set[str]() for principal in principals}
+    for principal, privileges in tx.exec(query.where(col(GrantRow.memory_id).not_in(hidden)).distinct()):
+        held[principal].update(json.loads(privileges))
+    return held
+
+
 def _highest(privileges: Collection[str]) -> str:
     return next((each for each in ("write", "read") if each in privileges), "")
 
@@ -190,9 +213,7 @@ def _note_access(tx: Transaction, tenant: str, principal: str) -> None:
         query = query.where(HarnessRow.id == principal.removeprefix(_agent("")))
     if not (harnesses := tx.exec(query).all()):
         return
-    held: dict[str, set[str]] = {EVERYONE: set()} | {_agent(harness_id): set() for harness_id, _ in harnesses}
-    for grant in grants_to(tx, tenant, held):
-        held[grant.principal].update(grant.privileges)
+    held = _held_anywhere(tx, tenant, [EVERYONE, *(_agent(harness_id) for harness_id, _ in harnesses)])
     for harness_id, before in harnesses:
         if (access := _highest(held[EVERYONE] | held[_agent(harness_id)])) != before:
             tx.exec(update(HarnessRow).where(col(HarnessRow.id) == harness_id).values(memory_access=access))

@@ -12,7 +12,7 @@ from sqlmodel import col, select
 
 from orchestrator.store import charges, memory_index, memory_records
 from orchestrator.store.database import StoreUnavailable, Transaction
-from orchestrator.store.memories import WRITES_KEPT_SECONDS
+from orchestrator.store.memories import WRITES_KEPT_SECONDS, drop_some_grants
 from orchestrator.store.parts import ROWS_AT_ONCE, delete_in_parts
 from orchestrator.store.site import Store
 from orchestrator.store.tables import BlobRow
@@ -52,6 +52,8 @@ async def finish_memories(store: Store, tenant: str | None) -> None:
     for start in range(0, len(ids), ROWS_AT_ONCE):
         some = ids[start : start + ROWS_AT_ONCE]
         await erase_versions(store, col(VersionRow.memory_id).in_(some), in_order=False)
+        while await store.db.erase(partial(drop_some_grants, memory_ids=some, limit=ROWS_AT_ONCE)):
+            pass
         await store.db.erase(partial(drop, ids=some))
     if ids:
         with suppress(StoreUnavailable):

@@ -148,9 +148,10 @@ def covering(tx: Transaction, memory_id: str, fact_key: str, at: int, limit: int
     return _rows(tx, query.order_by(col(VersionRow.starts_at).desc(), col(VersionRow.written_at).desc()).limit(limit))
 
 
-def next_start(tx: Transaction, memory_id: str, fact_key: str, at: int) -> int | None:
+def next_start(tx: Transaction, memory_id: str, fact_key: str, at: int, *, by_person: bool = False) -> int | None:
     later = _rivals(memory_id, fact_key) & (col(VersionRow.starts_at) > at)
-    return tx.exec(select(func.min(VersionRow.starts_at)).where(later)).one()
+    query = select(func.min(VersionRow.starts_at)).where(later)
+    return tx.exec(query.where(col(VersionRow.by_person)) if by_person else query).one()
 
 
 def referrers(

@@ -76,7 +76,7 @@ class TurnMemory:
         self._journal = journal
         self._kept = _kept_by(session)
         self._is_primed: bool | None = None  # As its latest model request shows.
-        self._one_call = asyncio.Lock()  # So that a sandbox cannot take all of the store's readers.
+        self._one_call = asyncio.Lock()  # So that one sandbox cannot fill the queues for the store.
 
     async def priming(self, *, is_new_conversation: bool) -> str:
         budget = self._settings.limits.memory_prime_tokens
@@ -186,7 +186,7 @@ class TurnMemory:
             self._kept = await self._store.db.write(note)
 
     async def _read(self, look: Callable[[View], T]) -> T:
-        return await self._store.db.read(lambda tx: look(self._view(tx)))
+        return await self._memories.read_for_agent(self._plan.tenant, lambda tx: look(self._view(tx)))
 
     def _view(self, tx: Transaction) -> View:
         reader = self._memories.reader(tx, self._member)

@@ -156,7 +156,7 @@ def test_the_tools_and_what_an_agent_may_not_do_with_them(client):
     assert [(line["memory"], line["you_may"]) for line in fenced(listed)] == [(memory.id, WRITE), (shelf.id, READ)]
     assert (fenced(rest)[0]["content"], fenced(rest)[0]["content_is_part_of"]) == ("end", 16_003)
 
-    second, (_, history, _, graph, _, left) = results(
+    second, (_, history, _, graph, _, left, rules) = results(
         client,
         call("revise", **here, record=own, content="The harbour is at 9090", reason="It moved"),
         call("get", **here, record=own, history=True),
@@ -164,8 +164,10 @@ def test_the_tools_and_what_an_agent_may_not_do_with_them(client):
         call("graph", **here, record=own),
         call("forget", **here, record=own),
         call("list", **here),
+        call("recall", filters={"field": "attributes.standing", "op": "eq", "value": "true"}),
         after=first,
     )
+    assert [line["record"] for line in fenced(rules)] == [rule]
     assert [line["content"][-4:] for line in fenced(history)] == ["8080", "9090"]
     assert {line["content"] for line in fenced(graph)} == {"The harbour is at 9090", "Use it"}
     assert own not in [line.get("record") for line in fenced(left)] and "primed" not in used(second)
@@ -202,12 +204,14 @@ def test_a_shared_harness_lends_a_member_nothing(server, client):
 
     # Its owner's session has it, and so is kept out of the memory that both read. So is a branch.
     pushed = shared(people.two, {harness: READ, "dev-1": READ})
-    write(pushed, "The salary is word-pushed", standing=True)
-    own = people.one.run(attempts[0], harness=harness)
-    assert word in text_of(own) and used(own)["not_observed"] == "wider_readers"
+    denial = [{"rel": "contradicts", "record_id": record}]
+    pushed.remember("The salary is word-pushed", attributes={"standing": True}, references=denial)
+    own, outputs = results(people.one, attempts[0], call("graph", memory=private.id), harness=harness)
+    assert all(word in each and "word-pushed" not in each and "Linked records" in each for each in outputs)
+    assert used(own)["not_observed"] == "wider_readers"
     # What a colleague granted unasked is neither primed nor searched.
     assert used(own)["primed"].keys() == {team.id, private.id}
-    assert "word-pushed" not in text_of(own) and "Not all of your memories" in text_of(own)
+    assert "Not all of your memories" in outputs[0]
     withdraw(private, harness)
     assert used(people.one.run(f"say {word}", after=own, branch=True))["not_observed"] == "wider_readers"
     assert word not in json.dumps(held(team, "episode"))

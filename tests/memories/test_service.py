@@ -1,15 +1,16 @@
 """The rules for agents, which the service itself holds to, whatever a tool lets through."""
 
 import asyncio
+import threading
 
 import pytest
+from sqlalchemy import event
 
 from orchestrator.memories.members import Member
-from orchestrator.memories.reader import Reader
 from orchestrator.memories.service import Memories
+from orchestrator.memories.tree import Tree
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.memory import Observation, RecordChange, RecordWrite, read
-from orchestrator.settings.limits import Limits
 from orchestrator.settings.server import Settings
 from orchestrator.settings.tenants import TenantSettings
 from orchestrator.tenants.audit import SERVER, Audit
@@ -63,25 +64,57 @@ def test_an_agent_changes_only_what_agents_stated(site):
         third = await agent.remember(memory.id, read(RecordWrite, city("Alta", "2024-03-01")))
         assert (second["closed"], third["closed"], third["conflicts"]) == ([], [second["id"]], [stated["id"]])
         assert (await agent.forget(memory.id, second["id"]))["status"] == "forgotten"
+        planted = await agent.remember(memory.id, read(RecordWrite, city("Bodo", "2025-01-01")))
+        assert planted["closed"] == [third["id"]]
 
     with site.store() as store:
         asyncio.run(act(store))
     assert memory.read(stated)["time"] == stated["time"] and memory.read(rule) == rule
+    later_rule = city("Molde", "2024-06-01")
+    later_rule["attributes"]["standing"] = True
+    assert memory.remember(**later_rule)["time"]["valid_to"] is None
 
 
 def test_a_member_vouches_for_a_memory_only_in_their_own_tasks(site):
     root, harness = Memory.new(site.one), site.admin.ready_made("claude-code")
     child = root.child()
 
-    def vouched():
+    def vouched(memory=root):
         with site.store() as store, store.db.transaction(writes=False) as tx:
             agents = (Member.agent("default", harness, within) for within in (["dev-1"], ["dev-2"], []))
-            return [Reader(tx, agent, Limits()).is_vouched(child.id) for agent in agents]
+            return [Tree(tx, agent).is_vouched(memory.id) for agent in agents]
 
     root.grant("group:everyone", "read")
     root.by(site.admin).grant("dev-2", "read")
     assert vouched() == [True, False, False]
     root.by(site.admin).grant(harness, "read")
     assert vouched() == [True, True, True]
+    child.grant("group:everyone", "read", "write")  # Which makes it one of the agent's own memories.
+    assert vouched(child) == [True, False, False]
+    child.by(site.admin).grant("dev-2", "read")
+    assert vouched(child) == [True, True, False]
     root.grant(harness, "read", "write")
     assert vouched() == [True, False, False]
+
+
+def test_many_memories_do_not_each_cost_a_statement(site, monkeypatch):
+    monkeypatch.setattr("orchestrator.memories.tree.LINES_READ", 2)
+    memories, statements = [Memory.new(site.admin) for _ in range(9)], []
+    memories[0].grant("dev-1", "write")
+    memories[-1].grant("group:everyone", "read")
+    with site.store() as store, store.db.transaction(writes=False) as tx:
+        event.listen(tx.connection(), "before_execute", lambda *each: statements.append(each))
+        tree = Tree(tx, Member.agent("default", "chrn_a"))
+        held = [tree.privileges(each) for each in (*(memory.id for memory in memories), "none")]
+        assert tree.readers([memory.id for memory in memories]) == [set()] * 8 + [{"group:everyone"}]
+    assert held == [set()] * 8 + [{"read"}, set()] and len(statements) == 7
+
+
+def test_one_tenants_agents_leave_readers_for_another(site):
+    async def crowd(store):
+        memories, served = Memories(Settings(), store, {}), threading.Event()
+        slow = [memories.read_for_agent("default", lambda _: served.wait(20)) for _ in range(store.db.read_threads)]
+        assert all((await asyncio.gather(*slow, memories.read_for_agent("other", lambda _: served.set())))[:-1])
+
+    with site.store() as store:
+        asyncio.run(crowd(store))

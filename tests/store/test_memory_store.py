@@ -82,10 +82,11 @@ def test_versions_facts_and_references_while_the_clock_stands_still(store, monke
 
 def test_a_deletion_that_was_cut_short_is_finished_and_leaves_no_row_or_charge(store, monkeypatch):
     monkeypatch.setattr(memory_erasure, "VERSIONS_AT_ONCE", 2)
+    monkeypatch.setattr(memory_erasure, "ROWS_AT_ONCE", 2)
     blob = store.blobs.put("hrec_file", b"kept")
     with store.db.transaction() as tx:
         child = new_memory(tx, parent=(root := new_memory(tx)))
-        grant(tx, child, "member:dev-1", "read")
+        grants = [grant(tx, child, f"member:dev-{n}", "read") for n in range(5)]
         row = remember(tx, child, "a", record_id="hrec_file", refers_to=[{"rel": "about", "record_id": "x"}])
         for _ in range(4):
             revise(tx, row, "b")
@@ -94,6 +95,7 @@ def test_a_deletion_that_was_cut_short_is_finished_and_leaves_no_row_or_charge(s
         memories.note_write(tx, "one", "key", "digest", {})
         assert charges.stored_bytes(tx, "one") > 0
         memories.hide(tx, "one", root.id)
+        assert memories.grants_on(tx, [child.id]) == grants  # There can be too many for one write.
     monkeypatch.setattr(memory_erasure, "WRITES_KEPT_SECONDS", -5)
     asyncio.run(memory_erasure.tidy(store))
     with store.db.transaction() as tx:
@@ -129,3 +131,17 @@ def test_sqlites_index_is_renewed_between_writes_and_keeps_no_digest_of_what_was
     with store.db.transaction() as tx:
         assert texts(tx, [memories.get(tx, "one", memory.id)], "word") == ["word f", "word e"]
         assert not memory_index.is_stale(tx)
+
+
+def test_the_renewal_ends_though_a_record_is_written_between_all_its_steps(open_site, monkeypatch):
+    monkeypatch.setattr(memory_index, "COPIED_ROWS", 3)
+    store = open_site({})
+    with store.db.transaction() as tx:
+        memory = new_memory(tx)
+        rows = [remember(tx, memory, f"word {n}") for n in range(6)]
+    asyncio.run(memory_erasure.erase_records(store, "one", memory.id, [rows.pop().record_id]))
+    with store.db.transaction() as tx:
+        while memory_index.renew_some(tx):
+            rows.append(remember(tx, memory, f"word {len(rows)}"))
+            assert len(rows) < 10
+        assert len(texts(tx, [memories.get(tx, "one", memory.id)], "word")) == len(rows)
