@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from orchestrator.protocol.parsing import MAX_VALUES, MAX_WIDENING
 from orchestrator.protocol.task import MAX_INPUT_ITEMS
 from orchestrator.settings.limits import Limits
-from tests.protocol.checks import ROUTES, SKILL, citations, inline, message, plugin, upload
+from tests.protocol.checks import ROUTES, SKILL, citations, files_of, inline, message, plugin, upload
 from tests.security.scripts import CLI_OUTPUT, MESSAGES, MODEL
 from tests.support.client import ok, session_of
 from tests.support.environments import Environment
@@ -136,6 +136,13 @@ def _large_objects(client, base, made):
         ("widest manifests", lambda: {"plugins": [plugin(extensions={"a.b": {"c": [{}] * 200_000}})] * 60}, 422),
     ):
         yield "harnesses", name, posting(client, "/v1/harnesses", {"base": base} | fields(), status)
+    for name, contents in (
+        ("largest to convert", lambda: {"SKILL.md": "a", "a": "x" * MOST}),
+        ("most commands", lambda: {f"commands/c{n}.md": "Do it." for n in range(2400)}),
+        ("most snippets", lambda: {"SKILL.md": "!`a` " * 100_000}),
+    ):
+        body = {"name": "kit", "files": files_of(contents())}
+        yield "harnesses", name, posting(client, "/v1/plugins/convert", body, 200)
     made["environment"] = environment = Environment(client)
     for size, status in ((LIMITS.upload_bytes, 200), (LIMITS.upload_bytes + 1, 413)):
 
