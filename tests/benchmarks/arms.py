@@ -12,6 +12,7 @@ from tests.benchmarks.appends import appends
 from tests.benchmarks.baseline import timed_shell
 from tests.benchmarks.bystander import bystander
 from tests.benchmarks.chat import chat
+from tests.benchmarks.console import console
 from tests.benchmarks.keystrokes import keystrokes
 from tests.benchmarks.large_site import large_site
 from tests.benchmarks.memories import memories
@@ -204,5 +205,5 @@ def _multiply(server, response, count):
 
 
 _ARMS = (turns, parked, cold, burst, deltas, events, streaming, appends, writes, checkpoints, memory, size)
-_ARMS += (gateway, diff, model_calls, large_site, keystrokes, chat, memories, bystander)
+_ARMS += (gateway, diff, model_calls, large_site, keystrokes, chat, memories, console, bystander)
 ARMS = {arm.__name__: arm for arm in _ARMS}
