@@ -100,6 +100,11 @@ def test_the_audit_record_is_filtered_and_followed(server, team, sign_in):
     )
     press(own, "Refresh")
     expect(own.locator(".record > li")).to_contain_text("Fails its check")
+    wrong = """'{"at": 1, "kind": "odd", "actor": {"user": 5}, "content": {"a": []}, "chain": 1}'"""
+    server.execute(f"UPDATE audit SET entry = {wrong} WHERE chain = '{session_of(team.denied)}'")
+    press(own, "Refresh")
+    enter(own.locator("summary", has_text="odd"))
+    expect(own.get_by_text("Nothing in this entry can be trusted")).to_be_visible()
 
 
 def test_older_entries_follow_on_request(server, team, client, sign_in):

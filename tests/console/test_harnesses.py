@@ -92,6 +92,9 @@ def test_saving_loses_nothing_that_the_form_does_not_show_or_that_another_saved(
     before = ok(client.get(path))
     page = sign_in(server, path.removeprefix("/v1"))
     write(page, "Most steps", "7")
+    page.route(f"**{path}", lambda route: (route.fetch(), route.abort()), times=1)
+    press(page, "Save")
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
     save(page)
     before["maxStep"] = 7
     assert ok(client.get(path)) == before

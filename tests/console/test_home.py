@@ -94,6 +94,11 @@ def test_the_list_follows_a_second_tab_and_other_clients(server, sign_in):
     expect(row).to_contain_text("Completed")
     ok(own.delete(f"/v1/sessions/{sessions_of(own)[0]['id']}"))
     expect(page.get_by_text("No sessions yet")).to_be_visible()
+    own.run("say a", harness=server.client().new_harness("claude-code", name="Made meanwhile"))
+    expect(row).to_contain_text("Made meanwhile")
+    choose(page, "Harness", "Made meanwhile")
+    page.reload()
+    expect(page.get_by_label("Harness", exact=True).locator("option:checked")).to_have_text("Made meanwhile")
 
 
 @slow
@@ -157,6 +162,11 @@ def test_the_inbox_decides_requests_and_holds_still(server, sign_in):
     press(cards.last, "Deny")
     expect(cards).to_contain_text(["Approved", "Denied"])
     assert "<img" in tool_output(colleague.finished(second))
+    third = own.start("run echo unwanted", fumehood_approvals=[{"commands": ["echo"]}])
+    expect(cards.last).to_contain_text("unwanted")
+    ok(own.delete(f"/v1/sessions/{session_of(third)}"))
+    expect(cards).to_contain_text(["Approved", "Denied", "Voided"])
+    expect(page.locator("main")).not_to_contain_text("unwanted")
     follow(page.get_by_role("main"), "All")
     expect(cards).to_contain_text(["Denied", "Approved"])
     assert is_all_text(page)

@@ -32,8 +32,9 @@ def test_records_are_written_found_revised_forgotten_and_erased(server, sign_in)
     expect(page.locator("h1")).to_have_text("Project")
     path, rows = f"/v1/memories/{page.url.rpartition('/')[2]}", page.locator("ul.records > li")
     file = {"type": "file", "file": {"id": ok(upload(own, "<img src=x>.html", b"<b>a"))["id"]}}
+    odd = {"type": "x.odd", "file": {"name": {"a": 1}}}
     fields = {"type": LINE[:100], "title": LINE[:300], "attributes": {LINE: LINE}}
-    hostile = ok(own.post(f"{path}/records", json=fields | {"content": [file, {"type": "text", "text": HOSTILE}]}))
+    hostile = ok(own.post(f"{path}/records", json=fields | {"content": [file, {"type": "text", "text": HOSTILE}, odd]}))
     press(page, "New record")
     write(page, "Text", "Releases go out on Tuesdays.")
     tick(page, "Standing")
@@ -49,7 +50,7 @@ def test_records_are_written_found_revised_forgotten_and_erased(server, sign_in)
     write(page, "Text", "Harmless now")
     confirm(page, "Save")
     revised = ok(own.get(f"{path}/records/{hostile['id']}"))
-    assert revised["content"] == [hostile["content"][0], {"type": "text", "text": "Harmless now"}]
+    assert revised["content"] == [hostile["content"][0], {"type": "text", "text": "Harmless now"}, odd]
     assert (revised["attributes"], revised["title"]) == (hostile["attributes"], hostile["title"])
 
     write(page, "Search", "tuesday")
@@ -88,9 +89,10 @@ def test_access_is_given_and_decides_what_the_page_offers(server, client, sign_i
     choose(page, "Who", "The agent of Claude Code")
     tick(page, "Write records")
     confirm(page, "Save")
-    press(page, "Set as default for The agent of Claude Code")
+    press(page, "Default memory of The agent of Claude Code")
     tick(page, "This is its default")
     confirm(page, "Save")
+    expect(page.get_by_role("table")).to_contain_text("Records its turns here")
     assert ok(client.get(f"/v1/harnesses/{harness}/memories"))["default_memory_id"] == memory
     look(page, "memory-access")
 

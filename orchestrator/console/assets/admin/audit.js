@@ -14,6 +14,9 @@ const TELLING = ["action", "tool", "host", "model", "decision", "effect", "user"
 const SHOWN_APART = ["at", "kind", "actor", "content", "content_cut", "content_state", "problem", "tenant"];
 const STATES = { masked: "A secret answer in its content was masked later.", erased: "Its content was deleted." };
 
+// An entry that was tampered with may hold anything, and has to be shown all the same.
+const textOf = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
+
 export async function auditPage({ signal }) {
   let kinds = [];
   const opened = new Set();
@@ -37,12 +40,12 @@ export async function auditPage({ signal }) {
       h("details", { open: opened.has(key), ontoggle },
         h("summary",
           h("time.muted", { dateTime: time }, time.slice(0, 19).replace("T", " ")),
-          h("span.truncate", plain(entry.actor?.user ?? ACTORS[entry.actor?.type] ?? "Unknown")),
+          h("span.truncate", plain(textOf(entry.actor?.user ?? ACTORS[textOf(entry.actor?.type)] ?? "Unknown"))),
           h("code.truncate", plain(entry.kind)),
           h("span.truncate",
             entry.problem && badge("failed", "Fails its check"),
             entry.allowed === false && badge("denied"),
-            plain(telling.map((each) => String(each).slice(0, 200).replace(/\s+/g, " ")).join(" · ")),
+            plain(telling.map((each) => textOf(each).slice(0, 200).replace(/\s+/g, " ")).join(" · ")),
           ),
         ),
         opened.has(key) && details(entry),
@@ -50,11 +53,11 @@ export async function auditPage({ signal }) {
     );
   }
 
-  const time = { placeholder: "24h or 2027-01-31" };
+  const time = { placeholder: "24h, or a date" };
   const view = () => [
     pageHead("Audit record", `${model.me.role === "member" ? "Of your own sessions. " : ""}Newest first, with times in UTC.`, button("Refresh", entries.restart)),
     toolbar("Filter the record",
-      { name: "text", label: "Text", placeholder: "A command, a URL or an id" },
+      { name: "text", label: "Text", placeholder: "Command, URL or id" },
       { name: "user", label: "User" },
       { name: "kind", label: "Kind", choices: [["", "Any"], ...same(kinds)] },
       { name: "host", label: "Host" },
@@ -71,18 +74,18 @@ export async function auditPage({ signal }) {
 function details(entry) {
   const related = { chain: "session", host: "host", response: "text", approval: "text", call: "text" };
   const value = (name, each) => {
-    const text = visible(typeof each === "string" ? each : JSON.stringify(each));
-    return Object.hasOwn(related, name) ? link("/audit", text, { [related[name]]: each }) : text;
+    const text = visible(textOf(each));
+    return Object.hasOwn(related, name) ? link("/audit", text, { [related[name]]: textOf(each) }) : text;
   };
-  const facts = Object.entries({ actor_key: entry.actor?.key, ...entry }).filter(([name, each]) => (each ?? "") !== "" && !SHOWN_APART.includes(name));
+  const facts = Object.entries({ actor_user: entry.actor?.user, actor_key: entry.actor?.key, ...entry }).filter(([name, each]) => (each ?? "") !== "" && !SHOWN_APART.includes(name));
   return h(".stack",
     entry.problem && note("error", `Nothing in this entry can be trusted: ${plain(entry.problem)}`),
-    Object.entries(entry.content ?? {}).map(([name, text]) => [
+    Object.entries((!entry.problem && entry.content) || {}).map(([name, text]) => [
       h("b", plain(name), entry.content_cut?.[name] && h("span.muted", ` (cut from ${size(entry.content_cut[name])})`)),
       h("pre", { tabIndex: 0 }, visible(text)),
     ]),
-    STATES[entry.content_state] && h("p.muted", STATES[entry.content_state]),
+    !entry.problem && STATES[entry.content_state] && h("p.muted", STATES[entry.content_state]),
     h("dl", facts.map(([name, each]) => [h("dt", plain(name)), h("dd", value(name, each))])),
-    may("work") && !entry.chain.startsWith("tenant_") && h("p", link(at`/sessions/${entry.chain}`, "Open the session")),
+    may("work") && !entry.problem && !entry.chain.startsWith("tenant_") && h("p", link(at`/sessions/${entry.chain}`, "Open the session")),
   );
 }

@@ -21,7 +21,7 @@ export function barChart(measure, since, until, amounts, format) {
   return h(".chart", { role: "img", "aria-label": label },
     h(".scale", (most ? [top, top / 2, 0] : ["", "", 0]).map((mark) => h("span", mark !== "" && format(mark)))),
     h(".bars", bars.map(([name, sum]) => h("div", { title: `${name}: ${format(sum)}` }, sum > 0 && h("div", { style: { height: `${(100 * sum) / top}%` } })))),
-    h(".ends", h("span", bars[0][0]), bars.length > 1 && h("span", bars.at(-1)[0])),
+    h(".ends", h("span", since), until !== since && h("span", until)),
   );
 }
 

@@ -5,9 +5,9 @@ import { resource } from "../data.js";
 import { draft } from "../drafts.js";
 import { count, plain, plural, size, visible, when } from "../format.js";
 import { go, hrefWith, may, notify } from "../model.js";
-import { action, badge, button, empty, loaded, note, pageHead, panel, picker, problemSlot, table } from "../ui.js";
+import { action, badge, button, empty, loaded, note, pageHead, panel, picker, problemSlot } from "../ui.js";
 import { h } from "../view.js";
-import { afterAsking, asked, fieldsOf, formDialog, lines, rowButton, saveBar } from "./parts.js";
+import { afterAsking, asked, fieldsOf, formDialog, lines, rowButton, rowsTable, saveBar } from "./parts.js";
 
 const FILES_AT_ONCE = 50;
 
@@ -83,10 +83,10 @@ export async function environmentPage({ signal, id }) {
     ];
     if (!shown) return empty("Not built yet", "Add its source or its packages, then build it.");
     return [
-      table("Versions", columns, versions.toSorted((one, other) => other.version - one.version), (each) => each.version),
+      rowsTable("Versions", columns, versions.toSorted((one, other) => other.version - one.version), (each) => each.version),
       h("h3", `Log of version ${shown.version}`),
       shown.error && note("error", visible(shown.error)),
-      h("pre.log", { tabIndex: 0 }, visible(shown.log) || "It is empty."),
+      h("pre.log", { tabIndex: 0 }, visible(shown.log.replace(/\r\n?/g, "\n")) || "It is empty."),
       shown.packages.length > 0 && h("details", h("summary", `${plural(shown.packages.length, "package")} installed`),
         h("p.mono", shown.packages.map(({ name, version }) => plain(`${name} ${version}`)).join(", ")),
       ),
@@ -99,17 +99,17 @@ export async function environmentPage({ signal, id }) {
     const columns = [
       { label: "File", cell: (file) => button(plain(file.path), () => download(fileAt(file.path), file.path), "link") },
       { label: "Size", cell: (file) => size(file.bytes), numeric: true },
-      mayChange && { label: "Action", cell: (file) => rowButton("Delete", file.path, drop(file.path)) },
+      mayChange && { cell: (file) => rowButton("Delete", file.path, drop(file.path)) },
     ].filter(Boolean);
     return [
-      all.length ? table("Source files", columns, all.slice(0, filesShown), (file) => file.path) : h("p.muted", "No files."),
+      all.length ? rowsTable("Source files", columns, all.slice(0, filesShown), (file) => file.path) : h("p.muted", "No files."),
       all.length > filesShown && button(`Show more of the ${count(all.length)} files`, () => (filesShown *= 4), "quiet"),
     ];
   }
 
   function settings() {
     const { text, area } = fieldsOf(edits.value);
-    return h("form.stack", { onsubmit: action(save) },
+    return h("form.stack.in-place", { onsubmit: action(save) },
       panel("Settings",
         h("fieldset.grid", { disabled: !mayChange },
           text("Name", "name", { required: true, maxLength: 200 }),

@@ -28,7 +28,7 @@ const toForm = ({ fumehood_warnings, ...harness }) =>
     fumehood_approvals: withLists(harness.fumehood_approvals, (list) => list.join("\n")),
   });
 
-// What was not edited goes back as it was read, since text cannot hold every list.
+// What was not edited goes back as it was read: a name in a list may hold a comma.
 function fromForm({ form, read }) {
   const written = {
     ...form,
@@ -44,8 +44,13 @@ function fromForm({ form, read }) {
 
 const differing = (form, other) => Object.keys(form).filter((name) => JSON.stringify(form[name]) !== JSON.stringify(other[name]));
 
-// A proxy that compresses makes the tag weak.
-const stateOf = (read, etag = "") => ({ read, etag: etag.replace(/^W\//, ""), form: toForm(read) });
+function stateOf(harness, etag = "") {
+  // Sent back as it was read, the base's present default would become the harness's own.
+  const read = harness.fumehood_follows_default_model ? { ...harness, defaultModel: "" } : harness;
+  // A proxy that compresses makes the tag weak.
+  return { read, etag: etag.replace(/^W\//, ""), form: toForm(read) };
+}
+
 const stateIn = async (reply) => stateOf(await reply.json(), reply.headers.get("etag"));
 
 let justMade;
@@ -78,12 +83,13 @@ export async function harnessPage({ signal, id }) {
     try {
       const reply = await send("PUT", path, { json: fromForm(edits.value), headers: { "if-match": etag } });
       moveTo(await stateIn(reply), differing(form, sent));
-      isSaved = true;
     } catch (error) {
       if (error.status !== 412) throw error;
       moveTo(await load(), differing(form, toForm(read)));
-      throw Object.assign(error, { advice: "The form now has their changes, with yours on top. Look it over, then save again." });
+      // If nothing is left to save, the other change was this one, whose answer was lost.
+      if (edits.changed) throw Object.assign(error, { advice: "The form now has their changes, with yours on top. Look it over, then save again." });
     }
+    isSaved = true;
   }
 
   // To a newer version, with these fields as they are in the form.
@@ -108,7 +114,7 @@ export async function harnessPage({ signal, id }) {
     return h("section.panel.grid", { "aria-label": "Settings" },
       text("Name", "name", { maxLength: 200 }),
       choice("Base", "base", same(Object.keys(backends)), { disabled: !isNew, after: newBase }),
-      choice("Default model", "defaultModel", [["", "The base's default"], ...same(models.map((each) => each.id))]),
+      choice("Default model", "defaultModel", [["", `The base's default${usual ? ` (${usual})` : ""}`], ...same(models.map((each) => each.id))]),
       choice("Reasoning effort", "reasoningEffort", [["", "The model's default"], ...same(efforts)]),
       text("Most steps", "maxStep", limit),
       text("Time limit, in seconds", "timeoutSeconds", limit),

@@ -23,6 +23,8 @@ const STATES = {
 export async function homePage({ signal }) {
   const harnesses = resource(async () => (await get("/v1/harnesses", { signal })).harnesses, { signal });
   const users = may("manage") && resource(() => get("/v1/users?limit=1000", { signal }), { signal });
+  const nameOf = (id) => harnesses.value.find((each) => each.id === id)?.name;
+  const lookedFor = new Set();
   const sessions = listing(load, { signal, live: true });
   const [composer] = await Promise.all([newTask(harnesses, signal), sessions.ready.catch(() => {})]);
   const toolbar = filters(signal);
@@ -31,13 +33,17 @@ export async function homePage({ signal }) {
     const { search, state, harness, user } = askedOf("search", "state", "harness", "user");
     const query = { limit: 30, cursor, harness, fumehood_search: search, fumehood_state: state, fumehood_user: user };
     const page = await get(withQuery("/v1/sessions", query), { signal });
+    // One that is not known may be new, and not deleted.
+    await harnesses.ready;
+    const unknown = page.sessions.map((each) => each.harness_id).filter((id) => !nameOf(id) && !lookedFor.has(id));
+    if (unknown.length && !(await harnesses.reload()).error) for (const id of unknown) lookedFor.add(id);
     return [page.sessions, page.next_cursor];
   }
 
   function row(session) {
     const { id, fumehood_user: owner, fumehood_state: state } = session;
     const title = plain(session.title) || "Untitled";
-    const harness = plain(harnesses.value.find((each) => each.id === session.harness_id)?.name ?? "Deleted harness");
+    const harness = plain(nameOf(session.harness_id) ?? "Deleted harness");
     return h("li", { key: id },
       h("a", { href: at`#/sessions/${id}` },
         h("span.title", h("b", title), h("small", owner && owner !== model.me.user && `${owner} · `, harness, " · ", ago(session.updated_at))),

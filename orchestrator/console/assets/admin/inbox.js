@@ -4,7 +4,7 @@ import { at, get } from "../api.js";
 import { approvalView } from "../approval.js";
 import { resource } from "../data.js";
 import { ago, plain } from "../format.js";
-import { empty, facts, loaded, pageHead, tabs } from "../ui.js";
+import { empty, facts, loaded, note, pageHead, tabs } from "../ui.js";
 import { h } from "../view.js";
 import { asked, link, listed, paged } from "./parts.js";
 
@@ -23,10 +23,16 @@ export async function inboxPage({ signal }) {
   async function load() {
     const { data, next_cursor } = await get(`/v1/approvals?limit=${MOST}`, { signal });
     const pending = new Map(data.reverse().map((each) => [each.id, each]));
-    const latest = async ([id, old]) => [id, pending.get(id) ?? (old.state === "pending" ? await unlessGone(at`/v1/approvals/${id}`) : old)];
+    const latest = async ([id, old]) => [id, pending.get(id) ?? (old.state === "pending" ? await ended(old) : old)];
     const kept = await Promise.all([...shown].map(latest));
     hasMore = Boolean(next_cursor);
-    return [...(shown = new Map([...kept.filter(([, each]) => each), ...pending])).values()];
+    return [...(shown = new Map([...kept, ...pending])).values()];
+  }
+
+  async function ended({ id, kind, user, session_id, created_at }) {
+    const found = await unlessGone(at`/v1/approvals/${id}`);
+    if (!found) sessions.delete(session_id);
+    return found ?? { id, kind, user, session_id, created_at, state: "voided", isGone: true };
   }
 
   // Null for one that only its request may be seen of.
@@ -36,11 +42,14 @@ export async function inboxPage({ signal }) {
   }
 
   function entry(approval) {
-    const session = sessionOf(approval);
+    const { state, isGone, effect } = approval;
+    const session = !isGone && sessionOf(approval);
     const title = session ? link(at`/sessions/${session.id}`, plain(session.title) || "Untitled") : session === null && "A colleague's session";
+    const mayDecide = approval.other_person || session?.fumehood_access !== "read";
     return h("li", { key: approval.id },
       facts(title, `Sent by ${approval.user ?? "a key with no user"}`, ago(approval.created_at)),
-      approvalView(approval, approval.state === "pending" && (approval.other_person || session?.fumehood_access !== "read")),
+      approvalView({ ...approval, decision: state === "pending" ? null : state }, mayDecide),
+      effect === "unknown" && note("warning", "It was sent, but no whole answer came. Look at the other system to learn what happened."),
     );
   }
 

@@ -4,17 +4,19 @@ import { at, call, get } from "../api.js";
 import { resource } from "../data.js";
 import { plain } from "../format.js";
 import { may } from "../model.js";
-import { bind, button, check, table } from "../ui.js";
+import { badge, bind, button, check } from "../ui.js";
 import { h } from "../view.js";
-import { afterAsking, fieldsOf, formDialog, link, listed, paged, rowButton } from "./parts.js";
+import { afterAsking, fieldsOf, formDialog, link, listed, paged, rowButton, rowsTable } from "./parts.js";
 
 const PRIVILEGES = { read: "Read and search", write: "Write records", create: "Make memories inside", delete: "Erase, delete and give access" };
 const EVERYONE = "group:everyone";
+const settingsAt = (harness) => at`/v1/harnesses/${harness.id}/memories`;
 
 export function accessTab(id, signal) {
   const path = at`/v1/memories/${id}/grants`;
   const grants = paged(path, () => ({}), { signal });
   const harnesses = resource(async () => (await get("/v1/harnesses", { signal })).harnesses, { signal });
+  const settings = new Map();
   const harnessOf = (principal) => harnesses.value?.find((each) => `member:${each.id}` === principal);
   const nameOf = (principal) =>
     principal === EVERYONE ? "Everyone, and every agent" : plain(harnessOf(principal) ? `The agent of ${harnessOf(principal).name}` : principal.replace(/^member:/, ""));
@@ -33,15 +35,22 @@ export function accessTab(id, signal) {
   }
 
   async function chooseDefault(harness) {
-    const settings = at`/v1/harnesses/${harness.id}/memories`;
-    const { default_memory_id: before, observe } = await get(settings, { signal });
+    const { default_memory_id: before, observe } = await get(settingsAt(harness), { signal });
     const form = { isDefault: before === id, observe };
     const fields = () => [
       check("This is its default memory, where it writes unless it names another", bind(form, "isDefault")),
       form.isDefault && check("Record each of its turns here, for all who may read this memory", bind(form, "observe")),
     ];
     const json = () => (form.isDefault ? { default_memory_id: id, observe: form.observe } : { default_memory_id: before === id ? null : before });
-    await formDialog(`The agent of ${plain(harness.name)}`, "Save", fields, () => call("PUT", settings, { json: json() }));
+    await formDialog(`The agent of ${plain(harness.name)}`, "Save", fields, () => call("PUT", settingsAt(harness), { json: json() }));
+    await settings.get(harness.id).reload();
+  }
+
+  function who({ principal }) {
+    const harness = harnessOf(principal);
+    if (harness && !settings.has(harness.id)) settings.set(harness.id, resource(() => get(settingsAt(harness), { signal }), { signal }));
+    const { default_memory_id, observe } = settings.get(harness?.id)?.value ?? {};
+    return h(".controls", nameOf(principal), default_memory_id === id && badge("active", observe ? "Records its turns here" : "Its default"));
   }
 
   function actions(grant) {
@@ -49,19 +58,19 @@ export function accessTab(id, signal) {
     const remove = afterAsking("Remove", "Remove this access?", name, () => call("DELETE", path + at`/${grant.id}`));
     return h(".controls",
       grant.inherited ? link(at`/memories/${grant.memory_id}`, "From a memory above", { tab: "access" }) : [rowButton("Change", name, () => give(grant)), rowButton("Remove", name, remove)],
-      harness && may("configure") && grant.privileges.includes("write") && rowButton("Set as default", `for ${name}`, () => chooseDefault(harness)),
+      harness && may("configure") && grant.privileges.includes("write") && rowButton("Default memory", `of ${name}`, () => chooseDefault(harness)),
     );
   }
 
   const columns = [
-    { label: "Who", cell: (grant) => nameOf(grant.principal) },
+    { label: "Who", cell: who },
     { label: "May", cell: (grant) => grant.privileges.join(", ") },
-    { label: "Action", cell: actions },
+    { cell: actions },
   ];
   const view = () => [
     h("p.muted", "Admins may do everything. An agent may do only what the person who sends its task may do too."),
     h(".controls", button("Give access", () => give())),
-    listed(grants, ["Only admins have access"], (rows) => table("Access", columns, rows, (grant) => grant.id)),
+    listed(grants, ["Only admins have access"], (rows) => rowsTable("Access", columns, rows)),
   ];
   return { view };
 }

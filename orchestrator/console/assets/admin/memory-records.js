@@ -5,10 +5,12 @@ import { listing, resource } from "../data.js";
 import { openDialog } from "../dialogs.js";
 import { plain, visible, when } from "../format.js";
 import { badge, bind, button, check, facts } from "../ui.js";
-import { h } from "../view.js";
+import { h, memo } from "../view.js";
 import { afterAsking, asked, fieldsOf, filters, formDialog, link, listed, paged, rowButton, same } from "./parts.js";
 
 const TYPES = ["fact", "note", "procedure", "link", "entity"];
+const LONG_TEXT = 1500;
+const MOST_FOUND = 100;
 const pathOf = (record) => at`/v1/memories/${record.memory_id}/records/${record.id}`;
 const textOf = ({ content }) => content.map((part) => part.text ?? "").join("\n");
 
@@ -21,27 +23,26 @@ export function recordsTab(id, holds, signal) {
   async function load(cursor) {
     const [text, type, include] = [asked("search").trim(), asked("type"), asked("include") || "active"];
     if (!text) return get(withQuery(`${path}/records`, { type, include, cursor, limit: 30 }), { signal }).then((page) => [page.data, page.next]);
-    const { results } = await call("POST", `${path}/recall`, { json: { text, include, types: type ? [type] : undefined, limit: 100 }, signal, reads: true });
+    const { results } = await call("POST", `${path}/recall`, { json: { text, include, types: type ? [type] : undefined, limit: MOST_FOUND }, signal, reads: true });
     return [results.map(({ record, memory }) => ({ ...record, memory })), null];
   }
 
   function writer({ kind, id, type }) {
     const name = id.replace(/^member:/, "");
     if (kind === "provider") return "The server";
-    return type === "agent" ? `The agent of ${harnesses.value?.harnesses.find((each) => each.id === name)?.name ?? "a deleted harness"}` : name;
+    return type === "agent" ? `The agent of ${harnesses.value?.harnesses.find((each) => each.id === name)?.name ?? name}` : name;
   }
 
   function recordView(record) {
     const { title, type, status, content, attributes, time, version, memory } = record;
     const { standing, ...others } = attributes;
-    const part = ({ role, text, file }, index) => [
-      file && h("p", button(plain(file.name), () => download(`${pathOf(record)}/content/${index}`, file.name), "link")),
-      text && h("p.as-written", role && h("span.muted", `${role}: `), visible(text)),
+    const part = ({ type, role, text, file }, index) => [
+      type === "file" && h("p", button(plain(file.name), () => download(`${pathOf(record)}/content/${index}`, file.name), "link")),
+      text && h("p.as-written", { tabIndex: text.length > LONG_TEXT ? 0 : null, class: text.length > LONG_TEXT ? "long" : null }, role && h("span.muted", `${role}: `), visible(text)),
     ];
     return [
       h(".controls", title && h("b", plain(title)), badge("type", plain(type)), standing === true && badge("running", "Standing"), status !== "active" && badge("incomplete", status)),
-      content.map(part),
-      Object.keys(others).length > 0 && h("small.mono", visible(JSON.stringify(others))),
+      memo("content", [record.id, version], () => h(".stack", content.map(part), Object.keys(others).length > 0 && h("small.mono", visible(JSON.stringify(others))))),
       facts(
         plain(writer(record.written_by)),
         when(Date.parse(time.written_at) / 1000),
@@ -81,12 +82,13 @@ export function recordsTab(id, holds, signal) {
   const add = () => write({ type: "fact", content: [], attributes: {} }, (json) => create(`${path}/records`, json));
   const view = () => [
     toolbar("Find records",
-      { name: "search", label: "Search", type: "search", placeholder: "Here, and in the memories inside" },
+      { name: "search", label: "Search", type: "search", placeholder: "Also in the memories inside" },
       { name: "type", label: "Type", choices: [["", "Any"], ...same([...TYPES, "episode"])] },
       { name: "include", label: "Show", choices: [["", "Active"], ["all", "Forgotten too"]] },
     ),
     holds("write") && h(".controls", button("New record", add)),
     listed(records, ["No records"], (rows) => h("ul.records.box", rows.map(row))),
+    asked("search") && records.value?.length >= MOST_FOUND && h("p.muted", `These are the best ${MOST_FOUND}. Use rarer words to find others.`),
   ];
   return { view, onquery: records.restart };
 }

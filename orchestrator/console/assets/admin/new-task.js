@@ -1,30 +1,32 @@
 // The form that starts a session.
 
-import { at, call, get } from "../api.js";
+import { BASE, at, call, get } from "../api.js";
 import { composer, startTask } from "../composer.js";
 import { draft } from "../drafts.js";
 import { plain } from "../format.js";
 import { go } from "../model.js";
 import { bind, button, note, picker, select } from "../ui.js";
-import { h } from "../view.js";
+import { focus, h } from "../view.js";
 import { byName, fieldsOf, same } from "./parts.js";
 
-// The choice is remembered but is no draft: nothing is lost with it.
-const chosen = { harness: "", model: "" };
+const CHOICE = `fumehood choice ${BASE}`;
 
 export async function newTask(harnesses, signal) {
   const [{ backends }] = await Promise.all([get("/v1/models", { signal }), harnesses.ready]);
   if (!harnesses.value.length) return () => note("warning", "There is no harness yet. The server needs a provider key and a built image.");
   const options = draft("new-task/repository", { url: "", ref: "", check: "", upload: null });
   const prompt = composer({ name: "new-task", onsend });
+  // It stays for the next task, so it is no draft, which would warn when the tab is closed.
+  const chosen = { ...JSON.parse(sessionStorage.getItem(CHOICE)) };
   let isOpen = options.changed;
 
-  const harness = () => harnesses.value.find(({ id }) => id === chosen.harness) ?? harnesses.value[0];
+  const harness = () => harnesses.value.find(({ id }) => id === chosen.harness) ?? harnesses.value[0] ?? {};
   const models = () => (backends[harness().base]?.models ?? []).filter(({ available }) => available).map(({ id }) => id);
 
   function settle(model) {
     chosen.harness = harness().id;
     chosen.model = [model, harness().defaultModel].find((id) => models().includes(id)) ?? models()[0] ?? "";
+    sessionStorage.setItem(CHOICE, JSON.stringify(chosen));
   }
 
   async function onsend(input) {
@@ -44,11 +46,13 @@ export async function newTask(harnesses, signal) {
     body.append("file", file);
     const { id } = await call("POST", "/v1/files", { body });
     options.value.upload = { id, name: file.name };
+    focus(".repository button");
   }
 
   async function dropBundle() {
     await call("DELETE", at`/v1/files/${options.value.upload.id}`).catch((error) => error.status === 404 || Promise.reject(error));
     options.value.upload = null;
+    focus(".repository input");
   }
 
   function repository() {
@@ -84,7 +88,7 @@ export async function newTask(harnesses, signal) {
       above: repository(),
       controls: [
         select(byName(harnesses.value), { ...bind(chosen, "harness", { after: () => settle() }), "aria-label": "Harness" }),
-        select(same(models()), { ...bind(chosen, "model"), "aria-label": "Model" }),
+        select(same(models()), { ...bind(chosen, "model", { after: settle }), "aria-label": "Model" }),
       ],
     });
 }

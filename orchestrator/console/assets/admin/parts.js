@@ -5,7 +5,7 @@ import { listing } from "../data.js";
 import { confirmed, openDialog } from "../dialogs.js";
 import { plain } from "../format.js";
 import { model, setQuery } from "../model.js";
-import { action, bind, button, empty, field, loaded, moreButton, problem, problemSlot, select } from "../ui.js";
+import { action, bind, button, empty, field, loaded, moreButton, problem, problemSlot, select, table } from "../ui.js";
 import { h, redraw } from "../view.js";
 
 const PAUSE_MS = 300;
@@ -32,6 +32,12 @@ export const answered = (read, view) => ([400, 403, 404, 422].includes(read.erro
 
 export const listed = (list, nothing, view, more) =>
   answered(list, (rows) => [rows.length ? view(rows) : !list.hasMore && h(".box", empty(...nothing)), moreButton(list, more)]);
+
+// On a phone each row is a block, whose cells name their columns: a button must not be off to the side.
+export function rowsTable(label, columns, rows, keyOf) {
+  const named = (column, index) => ({ ...column, cell: (row) => h("", { "data-label": (index && column.label) || null }, column.cell(row)) });
+  return h(".blocks", table(label, columns.map(named), rows, keyOf));
+}
 
 export const card = (href, title, about, ...beside) =>
   h("li", { key: href }, h("a", { href }, h("span.title", h("b", title), h("small", about)), beside));

@@ -4,9 +4,9 @@ import { BASE, at, call, get, withQuery } from "../api.js";
 import { byId, listing } from "../data.js";
 import { plain, when } from "../format.js";
 import { model } from "../model.js";
-import { badge, copyButton, pageHead, table, tabs } from "../ui.js";
+import { badge, copyButton, pageHead, tabs } from "../ui.js";
 import { h } from "../view.js";
-import { afterAsking, asked, filters, link, listed, rowButton } from "./parts.js";
+import { afterAsking, asked, filters, link, listed, rowButton, rowsTable } from "./parts.js";
 
 const expiry = (seconds) => (seconds ? when(seconds) : "Never");
 const state = (ended, open) => (ended ? badge("ended", ended) : badge("active", open));
@@ -16,7 +16,7 @@ const USERS = [
   { label: "State", cell: (user) => state(user.disabled_at && "Disabled", "Active") },
   { label: "Since", cell: (user) => when(user.created_at) },
   { label: "See", cell: ({ id: user }) => h(".controls", link("/users", "Keys", { tab: "keys", user }), link("/", "Sessions", { user }), link("/usage", "Usage", { user, by: "model" }), link("/audit", "Audit", { user })) },
-  { label: "Action", cell: userButton },
+  { cell: userButton },
 ];
 
 function userButton({ id, disabled_at }) {
@@ -33,7 +33,7 @@ const KEYS = [
   { label: "Role", cell: (key) => key.role },
   { label: "State", cell: (key) => state(endOf(key), "Active") },
   { label: "Expires", cell: (key) => expiry(key.expires_at) },
-  { label: "Action", cell: (key) => !endOf(key) && revokeButton(key) },
+  { cell: (key) => !endOf(key) && revokeButton(key) },
 ];
 
 function revokeButton({ id, name }) {
@@ -46,7 +46,7 @@ const LINKS = [
   { label: "Made by", cell: (each) => each.user ?? "No user" },
   { label: "Opens for", cell: ({ share }) => state(!share.enabled && "Nobody", share.fumehood_needs_sign_in ? "The team" : "Anyone") },
   { label: "Expires", cell: ({ share }) => expiry(share.fumehood_expires_at) },
-  { label: "Action", cell: linkButtons },
+  { cell: linkButtons },
 ];
 
 function linkButtons({ id, title, share }) {
@@ -76,7 +76,7 @@ export async function peoplePage({ signal }) {
     pageHead("Users, keys and links", ["The operator makes keys, with ", h("code", "fumehood keys create"), "."]),
     tabs("Users, keys and links", Object.entries(TABS).map(([tab, { label }]) => ({ label, href: `#/users?tab=${tab}`, current: tab === current() }))),
     current() === "keys" && toolbar("Filter the keys", { name: "user", label: "Of user" }),
-    listed(list, TABS[current()].nothing, (rows) => table(TABS[rows[0].tab].label, TABS[rows[0].tab].columns, rows, ({ id }) => id)),
+    listed(list, TABS[current()].nothing, (rows) => rowsTable(TABS[rows[0].tab].label, TABS[rows[0].tab].columns, rows)),
   ];
   await list.ready.catch(() => {});
   return { title: "Users, keys and links", view, onquery: list.restart };

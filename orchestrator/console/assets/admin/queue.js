@@ -2,8 +2,8 @@
 
 import { at, call } from "../api.js";
 import { ago, plain } from "../format.js";
-import { pageHead, table } from "../ui.js";
-import { afterAsking, link, listed, paged, rowButton } from "./parts.js";
+import { pageHead } from "../ui.js";
+import { afterAsking, link, listed, paged, rowButton, rowsTable } from "./parts.js";
 
 const titleOf = (task) => plain(task.title) || "Untitled";
 
@@ -17,7 +17,7 @@ const COLUMNS = [
   { label: "Sent by", cell: (task) => task.user ?? "No user" },
   { label: "Place", cell: (task) => task.position, numeric: true },
   { label: "Since", cell: (task) => ago(task.queued_at) },
-  { label: "Action", cell: (task) => task.cancellable && cancelButton(task) },
+  { cell: (task) => task.cancellable && cancelButton(task) },
 ];
 
 export async function queuePage({ signal }) {
@@ -26,7 +26,7 @@ export async function queuePage({ signal }) {
   const view = () => [
     pageHead("Queue", "Tasks that wait for a sandbox. Users take turns, and a place is among the sender's own tasks."),
     listed(tasks, ["Nothing is waiting", "A task waits here while the server, or your team's share of it, is full."], (rows) =>
-      table("Waiting tasks", COLUMNS, rows, ({ id }) => id),
+      rowsTable("Waiting tasks", COLUMNS, rows),
     ),
   ];
   return { title: "Queue", view };

@@ -4,10 +4,10 @@ import { get, withQuery } from "../api.js";
 import { listing, resource } from "../data.js";
 import { cost, count, plain, plural, when } from "../format.js";
 import { hrefWith, model } from "../model.js";
-import { note, pageHead, panel, table, tabs } from "../ui.js";
+import { note, pageHead, panel, tabs } from "../ui.js";
 import { h } from "../view.js";
 import { barChart } from "./chart.js";
-import { answered, asked, askedOf, filters, listed } from "./parts.js";
+import { answered, asked, askedOf, filters, listed, rowsTable } from "./parts.js";
 
 const GROUPS = {
   user: ["User", (row) => row.user ?? "No user"],
@@ -52,11 +52,11 @@ export async function usagePage({ signal }) {
     const [{ by }] = found;
     const [label, cell] = GROUPS[by];
     const sorted = by === "day" ? found : found.toSorted((one, other) => counted(other) - counted(one));
-    return table(`Usage by ${by}`, [{ label, cell }, ...FIGURES], sorted, (row) => row[by]);
+    return rowsTable(`Usage by ${by}`, [{ label, cell }, ...FIGURES], sorted, (row) => row[by]);
   }
 
   const view = () => [
-    pageHead("Usage", `${isOwn ? "Your own model calls" : "Model calls"} and their cost in US dollars, by days in UTC.`),
+    pageHead("Usage", `${isOwn ? "Your own model calls" : "Model calls"} and their cost in US dollars, by days in UTC. With no dates, this month.`),
     toolbar("Filter the usage",
       { name: "since", label: "From", type: "date" },
       { name: "until", label: "To", type: "date" },
@@ -78,7 +78,7 @@ function overview({ since, until, data, total, budgets }) {
   return [
     h("dl.totals", FIGURES.map(({ label, cell }) => h(".panel", h("dt", label), h("dd", cell(total))))),
     total.unpriced_calls > 0 && note("warning", `${plural(total.unpriced_calls, "call")} had no price, so the whole cost is unknown. The operator can set prices.`),
-    panel(`${measure} from ${since} to ${until}`, barChart(measure, since, until, data.map((row) => [row.day, valueOf(row)]), format)),
+    panel(`${measure} over time`, barChart(measure, since, until, data.map((row) => [row.day, valueOf(row)]), format)),
     budgets.length > 0 && panel("Budgets", h("ul.budgets", budgets.map(budget))),
   ];
 }
