@@ -86,6 +86,7 @@ def harness_json(row: HarnessRow, base_label: str, base_model: str) -> Json:
         "base": row.base,
         "baseLabel": base_label,
         "defaultModel": config.default_model or base_model,
+        **({} if config.default_model else {"fumehood_inherited_model": base_model}),
         **({"reasoningEffort": config.reasoning_effort} if config.reasoning_effort else {}),
         "systemPrompt": config.system_prompt,
         "mcpServers": [server.model_dump(exclude_defaults=True) for server in config.mcp_servers],

@@ -1,8 +1,8 @@
 """A harness as clients write it: snake_case, or camelCase as it was read. Unknown fields are refused."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, field_validator
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
 from orchestrator.protocol.answers.harnesses import PackageFile
 from orchestrator.protocol.task import Count
@@ -90,6 +90,13 @@ class HarnessWrite(Written):
     fumehood_git_identity: GitIdentity = GitIdentity()
     fumehood_project_instructions: bool = True
     fumehood_approvals: ApprovalRules = Field(default=[], description="What needs a person's yes.")
+    fumehood_inherited_model: str = Field(default="", description="As read. A `default_model` equal to it is unset.")
+
+    @model_validator(mode="after")
+    def _keeps_following_its_base(self) -> Self:
+        if self.default_model == self.fumehood_inherited_model:
+            self.default_model = ""
+        return self
 
 
 def read_harness(body: Any) -> HarnessWrite:

@@ -110,6 +110,11 @@ def test_saving_loses_nothing_that_the_form_does_not_show_or_that_another_saved(
     before["fumehood_approvals"][0]["other_person"] = True
     assert ok(client.get(path)) == before | {"name": "Changed elsewhere", "systemPrompt": "Typed with care."}
 
+    choose(page, "Default model", f"({before['fumehood_inherited_model']})")
+    page.keyboard.press("ArrowDown")
+    save(page)
+    assert "fumehood_inherited_model" not in ok(client.get(path))
+
     write(page, "Name", "Never mind")
     press(page, "Discard changes")
     expect(page.get_by_label("Name", exact=True)).to_have_value("Changed elsewhere")

@@ -89,6 +89,7 @@ class Harness(TypedDict):
     base: str
     baseLabel: str
     defaultModel: str
+    fumehood_inherited_model: NotRequired[str]  # `defaultModel`, if that is only its base's.
     reasoningEffort: NotRequired[Effort]
     systemPrompt: str
     mcpServers: list[McpServer]

@@ -44,9 +44,8 @@ function fromForm({ form, read }) {
 
 const differing = (form, other) => Object.keys(form).filter((name) => JSON.stringify(form[name]) !== JSON.stringify(other[name]));
 
-function stateOf(harness, etag = "") {
-  // Sent back as it was read, the base's present default would become the harness's own.
-  const read = harness.fumehood_follows_default_model ? { ...harness, defaultModel: "" } : harness;
+function stateOf({ fumehood_inherited_model: inherited, ...harness }, etag = "") {
+  const read = inherited ? { ...harness, defaultModel: "" } : harness;
   // A proxy that compresses makes the tag weak.
   return { read, etag: etag.replace(/^W\//, ""), form: toForm(read) };
 }
