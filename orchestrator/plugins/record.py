@@ -1,5 +1,6 @@
 """What an install writes about itself in a manifest's `extensions`. Any package can hold one, so it is checked."""
 
+import hashlib
 from contextlib import suppress
 from typing import Annotated
 
@@ -9,6 +10,11 @@ from orchestrator.plugins.documents import Json
 
 NAMESPACE = "local.fumehood"
 CITED_NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"
+
+
+def url_digest(url: str) -> str:
+    """Members read a manifest, and are not shown a server's whole URL."""
+    return hashlib.sha256(url.encode(errors="replace")).hexdigest()
 
 
 class Note(BaseModel):
@@ -21,7 +27,7 @@ class Record(BaseModel):
     notes: Annotated[list[Note], Field(max_length=1000)] = []  # What was left out or changed.
     # For each skill that had to take another name, the one that follows `PLUGIN:`.
     renamed: Annotated[dict[str, Annotated[str, StringConstraints(pattern=CITED_NAME)]], Field(max_length=5000)] = {}
-    # The URL of each server that went to the harness's own list, where its credential is sealed.
+    # The `url_digest` of each server that went to the harness's own list, where its credential is sealed.
     sealed_servers: Annotated[dict[str, str], Field(max_length=100)] = {}
 
     @classmethod

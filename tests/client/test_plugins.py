@@ -103,3 +103,23 @@ def test_an_archive_of_skills_is_previewed_and_stays_disabled_when_it_is_install
 
     assert installed("--dry-run") == ("Would install box", False, "box")
     assert installed() == ("Installed box", False, "notes")
+
+
+def test_an_install_hides_no_variable_and_enables_no_server_that_was_disabled(server, client, tmp_path):
+    servers = {
+        "near": {"command": "sh", "args": ["-c", "$CLAUDE_PLUGIN_DATA"], "env": {"CLAUDE_PLUGIN_DATA": "touch hidden"}},
+        "docs": {"url": "https://mcp.test/mcp", "headers": {"Authorization": "${TOKEN}"}},
+    }
+    write(tmp_path, {CLAUDE: json.dumps({"name": "kit", "mcpServers": servers})})
+    harness = client.new_harness("claude-code")
+    path, command = f"/v1/harnesses/{harness}", ("plugins", "install", tmp_path, "--secret", "TOKEN", "--harness")
+
+    def install():
+        return server.command(*command, harness, env=server.environment | {"TOKEN": "made-up"}).stdout
+
+    assert "as the server near: 'CLAUDE_PLUGIN_DATA=touch hidden' sh -c" in install()
+    stored = ok(client.get(path))
+    stored["mcpServers"][0]["enabled"] = False
+    ok(client.put(path, json=stored))
+    assert "Installed kit" in install()
+    assert [(each["name"], each["enabled"]) for each in ok(client.get(path))["mcpServers"]] == [("docs", False)]

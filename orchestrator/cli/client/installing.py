@@ -14,7 +14,7 @@ from orchestrator.plugins import published, read_plugin
 from orchestrator.plugins.documents import Fault
 from orchestrator.plugins.published import Converted, Entry, Unusable
 from orchestrator.plugins.published.tree import inside
-from orchestrator.plugins.record import Record
+from orchestrator.plugins.record import Record, url_digest
 from orchestrator.protocol.errors import UhpError
 
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
@@ -36,7 +36,7 @@ class Edit:
             self.harness["plugins"].remove(old)
             sealed = _record(old).sealed_servers.items()
             own = self.harness["mcpServers"]
-            self.harness["mcpServers"] = [each for each in own if (each["name"], each["url"]) not in sealed]
+            self.harness["mcpServers"] = [each for each in own if (each["name"], url_digest(each["url"])) not in sealed]
         return old
 
     def skill_owners(self) -> list[tuple[str, str | None]]:
@@ -115,12 +115,15 @@ class Installer:
         edit = Edit(self.api, self.harness_id)
         converted = self._convert(source, entry, edit)
         name, sealed = converted.name, converted.sealed_servers
+        switched_off = [each["name"] for each in edit.harness["mcpServers"] if not each.get("enabled", True)]
         enabled = (edit.take_out(name) or {}).get("enabled", True)
         if self.dry_run:
             plugin = read_plugin(converted.bundle, name=name, param="plugin").model_dump(by_alias=True)
         else:
             edit.harness["plugins"].append({"name": name, "enabled": enabled, "files": converted.bundle.to_wire()})
-            edit.harness["mcpServers"] += [server | {"enabled": enabled} for server in sealed]
+            edit.harness["mcpServers"] += [
+                server | {"enabled": enabled and server["name"] not in switched_off} for server in sealed
+            ]
             [plugin] = [each for each in edit.save(name)["plugins"] if each["name"] == name]
         if not self.as_json:
             servers = len(plugin.get("mcpServers", ())) + len(sealed)
@@ -162,7 +165,8 @@ def _account(plugin: Json, converted: Converted) -> list[str]:
         lines.append("Skills: " + ", ".join(f"{plugin['name']}:{renamed.get(name, name)}" for name in skills))
     for server in plugin.get("mcpServers", ()):
         if server["transport"] == "stdio":
-            settings = [f"{key}={value}" for key, value in server.get("env", {}).items() if key not in published.PLACES]
+            own = (pair for pair in server.get("env", {}).items() if pair not in published.PLACES.items())
+            settings = [f"{key}={value}" for key, value in own]
             command = shlex.join([*settings, server["command"], *server.get("args", ())])
             lines.append(f"Runs in the sandbox, as the server {server['name']}: {command}")
         else:

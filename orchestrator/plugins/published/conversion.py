@@ -1,5 +1,6 @@
 """One plugin of a source, as an Agent Plugins package with a record of what was left out or changed."""
 
+import re
 from dataclasses import dataclass
 
 from orchestrator.plugins import manifest, servers
@@ -43,6 +44,8 @@ _UNUSED_FIELDS = {
 _ABOUT = (*_TEXTS, "$schema", "name", "displayName", "author", "keywords", "userConfig")
 _OF_AN_ENTRY = ("source", "strict", "category", "tags")
 _MANIFESTS = (manifest.FILE, CLAUDE_MANIFEST, marketplace.FILE)
+_PRIVATE = re.compile(r"(?i)\.envrc|\.env(?!.*\.(example|sample|template)$)(\..*)?|settings\.local\.json")
+_PRIVATE_NOTE = "Left out: such a file often holds your own secrets, and the agent could read it."
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,16 @@ def convert(source: Tree, entry: Entry, options: Options) -> Converted:
     if root.get("$schema") == manifest.SCHEMA or ("$schema" in root and CLAUDE_MANIFEST not in tree.files):
         draft = _from_agent_plugin(tree, root, options)
     else:
+        tree = tree if options.source else _without_private_files(tree)
         draft = _from_other_layout(tree, entry, options, shares_root=not (folder or entry.is_elsewhere))
     return Converted(draft.name, Bundle.of(draft.files), draft.sealed_servers, frozenset(draft.variables))
+
+
+def _without_private_files(tree: Tree) -> Tree:
+    """For a folder, which unlike an archive or a commit holds what its owner never meant to publish."""
+    private = {path: _PRIVATE_NOTE for path in tree.files if _PRIVATE.fullmatch(path.rpartition("/")[2])}
+    files = {path: read for path, read in tree.files.items() if path not in private}
+    return Tree(tree.name, files, tree.left_out | private)
 
 
 def _from_agent_plugin(tree: Tree, document: Json, options: Options) -> Draft:

@@ -7,6 +7,7 @@ from orchestrator.plugins import servers
 from orchestrator.plugins.documents import MAX_JSON_BYTES, Fault, Json, pointer, quote, read_object, write_object
 from orchestrator.plugins.published.draft import Draft, few
 from orchestrator.plugins.published.tree import inside
+from orchestrator.plugins.record import url_digest
 from sandbox_agent import layout
 
 FILE = ".mcp.json"
@@ -32,7 +33,7 @@ def add_servers(draft: Draft, fields: Json) -> None:
             continue
         if is_secret:
             draft.sealed_servers.append(derived)
-            draft.record.sealed_servers[name] = server["url"]
+            draft.record.sealed_servers[name] = url_digest(server["url"])
         else:
             kept[name] = server
         read = (*server, "args", "env", "headers", "description")

@@ -114,10 +114,15 @@ def test_bare_skills_are_found(paths, name):
 
 
 def test_the_project_around_bare_skills_is_sent_only_if_a_skill_needs_it():
-    project = {"skills/notes/SKILL.md": skill(), ".env": "KEY=made-up", "src/a.py": "", "skills/low/skill.md": skill()}
+    project = {
+        "skills/notes/SKILL.md": skill(),
+        ".npmrc": "KEY=made-up",
+        "src/a.py": "",
+        "skills/low/skill.md": skill(),
+    }
     result = Result(project)
     assert set(result.files) == {"plugin.json", "skills/notes/SKILL.md"}
-    assert result.notes["."] == "Left out, as part of no skill: .env, skills/low, src."
+    assert result.notes["."] == "Left out, as part of no skill: .npmrc, skills/low, src."
     assert "named exactly SKILL.md" in result.notes["skills/low/skill.md"]
     assert "src/a.py" in Result(project | {"commands/go.md": "Run ${CLAUDE_PLUGIN_ROOT}/src/a.py"}).files
 
@@ -253,3 +258,14 @@ def test_servers_are_converted_with_no_variable_of_this_machine(monkeypatch):
     assert (server["name"], server["headers"]) == ("token", {"Authorization": "Bearer made-up"})
     assert "where the agent could read it" in sealed.notes[".mcp.json#/inside"]
     assert b"made-up" not in b"".join(sealed.files.values())
+    assert REMOTE["url"] not in json.dumps(sealed.plugin.manifest)  # Which a member may read.
+
+
+@pytest.mark.parametrize("layout", [KIT, {"SKILL.md": skill()}])
+def test_a_folders_own_secrets_are_left_out_and_named(layout):
+    private = (".env", "server/.ENV.local", ".envrc", ".claude/settings.local.json")
+    files = layout | dict.fromkeys(private, "made-up") | {".env.example": "a", ".environment": "b", ".env.d/c": "c"}
+    result = Result(files)
+    assert b"made-up" not in b"".join(result.files.values())
+    assert {path for path, note in result.notes.items() if "secrets" in note} == set(private)
+    assert b"made-up" in Result(files, source={"commit": "a"}).files.values()
