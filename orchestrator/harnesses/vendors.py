@@ -51,7 +51,6 @@ def require_enforceable(blueprint: Blueprint, config: HarnessConfig, request: Ta
         ("token_budgets", "max_output_tokens", request.max_output_tokens),
         ("money_budgets", "fumehood_max_cost_usd", request.fumehood_max_cost_usd is not None),
         ("step_budgets", "max_step", request.max_step or config.max_step),
-        ("disabled_tools", "disabled_tools", config.disabled_tools),
         ("disabled_tools", "fumehood_tools", request.fumehood_tools is False),
     ):
         if is_wanted:
@@ -59,9 +58,11 @@ def require_enforceable(blueprint: Blueprint, config: HarnessConfig, request: Ta
 
 
 def require_no_limit(blueprint: Blueprint, account: Account, user: str | None) -> None:
-    """The operator's, which may have changed while a task was queued."""
+    """The operator's and the harness's, which may have changed while a task was queued."""
     if blueprint.profile.wire:
         return
+    if blueprint.setup.disabled_tools:
+        raise _refusal(blueprint, "disabled_tools", "leave out disabled_tools", "disabled_tools")
     tenant, grant = account.settings, blueprint.grant
     budgets = {each.setting: each.counted.unit for each in account.budgets(user)}
     budgets |= {"tokens_per_task": "tokens"} if tenant.tokens_per_task else {}

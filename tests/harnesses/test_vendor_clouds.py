@@ -235,3 +235,15 @@ def test_so_is_any_task_of_a_tenant_that_has_such_a_limit_or_no_right_to_the_key
     with world.server.client(world.server.new_key(tenant)) as client:
         reply = client.post_task("say no", harness=client.new_harness("vendor", fumehood_egress="vendor"))
     assert words in refusal(reply, 422, code)["message"]
+
+
+@pytest.mark.slow
+def test_so_is_a_queued_task_whose_harness_has_lost_a_tool_meanwhile(world):
+    client = world.client
+    harness = client.new_harness("vendor", fumehood_egress="vendor")
+    container = wait_at_gate(world.server, client.start(GATED_TOOL, harness=world.harness))
+    queued, path = client.start("say no", harness=harness), f"/v1/harnesses/{harness}"
+    ok(client.put(path, json=ok(client.get(path)) | {"disabledTools": ["shell"]}))
+    open_gate(container)
+    ended = client.finished(queued)
+    assert ended["status"] == "failed" and "cannot enforce a ban on a tool" in ended["error"]["message"]
