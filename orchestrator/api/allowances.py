@@ -77,6 +77,11 @@ class Allowance:
         self._setting = setting
         self._max_open: int = getattr(limits, setting)
         self._open = 0
+        self._renders: tuple[float, float] = limits.renders_per_minute, time.monotonic()
+
+    def count_render(self) -> None:
+        (left, then), now, rate = self._renders, time.monotonic(), self.limits.renders_per_minute
+        self._renders = take_one(left, now - then, rate, self._who, "limits.renders_per_minute"), now
 
     @contextmanager
     def opened(self, visit: Visit) -> Iterator[None]:

@@ -9,6 +9,7 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
+from starlette.types import Scope
 
 from orchestrator.api.allowances import Allowance, Strangers
 from orchestrator.api.visits import Visit
@@ -25,6 +26,7 @@ from orchestrator.tenants.budgets import Account
 from orchestrator.tenants.keyring import Condition, Keyring
 
 T = TypeVar("T")
+RENDERING = "rendering"  # The tag of those routes.
 
 
 @dataclass(kw_only=True)
@@ -102,7 +104,10 @@ class Doors:
         return caller
 
     async def _as_holder(self, request: Request, holder: Actor, right: Right) -> Caller:
-        await self._accounts[holder.tenant].admit_request()
+        if is_rendering(request.scope):
+            self._keyed(holder.tenant).count_render()
+        else:
+            await self._accounts[holder.tenant].admit_request()
         caller = self._let_in(request, holder, right, self._keyed(holder.tenant))
         revoked = UhpError("invalid_credential", "This access has been revoked, or has expired.")
         self._end_with(caller, revoked, key_id=holder.key_id)
@@ -119,7 +124,11 @@ class Doors:
         gone = UhpError("fumehood_not_found", "There is no such link, or it has expired or was revoked.")
         if not (session := await self.strangers.look_up("links", address_of(request), partial(self._db.read, find))):
             raise gone
-        await self.strangers.count("A tenant's links", tenant := session.tenant)
+        tenant = session.tenant
+        if is_rendering(request.scope):
+            self._linked(tenant).count_render()
+        else:
+            await self.strangers.count("A tenant's links", tenant)
         if (access := self.links_of(tenant).access) == "anyone":
             guest = self._let_in(request, Actor(tenant, None, None, None, None), Right.IDENTIFY, self._linked(tenant))
         elif "authorization" not in request.headers:
@@ -164,6 +173,11 @@ class Doors:
             allowance=allowance,
         )
         return caller
+
+
+def is_rendering(scope: Scope) -> bool:
+    """A page asks for that all through a stream. It has a budget of its own, so that watching costs nobody a task."""
+    return RENDERING in getattr(scope.get("route"), "tags", ())
 
 
 def address_of(request: Request) -> str:

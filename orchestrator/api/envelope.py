@@ -17,7 +17,7 @@ from starlette.routing import Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from orchestrator.api.bodies import JsonResponse
-from orchestrator.api.callers import Caller
+from orchestrator.api.callers import Caller, is_rendering
 from orchestrator.api.visits import Visit
 from orchestrator.protocol.errors import UhpError, stopped_waiting
 from orchestrator.protocol.validation import invalid
@@ -143,7 +143,7 @@ class Envelope:
         """By the route's name, because a path can hold a share link."""
         route = scope["route"].name if "route" in scope else "unknown"
         self._on_answer(route, status, seconds)
-        if status >= 400 or scope["method"] not in ("GET", "HEAD"):
+        if status >= 400 or not (scope["method"] in ("GET", "HEAD") or is_rendering(scope)):
             caller: Caller | None = scope["state"].get("caller")
             facts = {"code": scope["state"].get("error_code"), "tenant": caller and caller.tenant}
             log.info("request", route=route, status=status, ms=round(seconds * 1000), **facts)

@@ -9,13 +9,13 @@ from starlette.responses import Response
 
 from orchestrator.api import uses
 from orchestrator.api.bodies import JsonBody, Takes
-from orchestrator.api.callers import AnyRole, Caller
+from orchestrator.api.callers import RENDERING, AnyRole, Caller
 from orchestrator.api.queries import refuse_unknown
 from orchestrator.api.routing import JSON, Content, Route
 from orchestrator.protocol.answers.markup import RenderedTexts
 from orchestrator.workers.lanes import TooCostly, Worker
 
-router = APIRouter(tags=["rendering"], dependencies=[Depends(refuse_unknown)], route_class=Route)
+router = APIRouter(tags=[RENDERING], dependencies=[Depends(refuse_unknown)], route_class=Route)
 
 MAX_TEXTS = 200
 # Starting one costs more than most of its jobs, and a stream brings the next soon.

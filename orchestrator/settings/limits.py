@@ -38,6 +38,7 @@ class Limits(Section):
     diff_text_bytes: Size = ByteSize(8 * MIB)
     render_bytes: Size = ByteSize(512 * KIB)
     render_seconds: PositiveInt = 4
+    renders_per_minute: PositiveInt = 3000
     ignore_steps: PositiveInt = 30_000_000
     citations: PositiveInt = 100
     memories: PositiveInt = 2000

@@ -136,6 +136,22 @@ def test_an_attachment_goes_with_its_session_and_another_upload_stays(server, cl
     assert client.get(f"{kept}/content").content == b"kept"
 
 
+def test_rendering_has_a_budget_of_its_own_and_is_not_logged(start_server):
+    toml = "[tenants.default]\nrequests_per_minute = 4"
+    server = start_server(toml, limits__keyless_requests_per_minute=2, limits__renders_per_minute=5)
+    with server.client() as client, Client(client.base_url) as guest:
+        first = client.run("say a")
+        link = f"/v1/shares/{ok(client.post(f'/v1/sessions/{session_of(first)}/share'))['id']}"
+        for reader, path in ((client, "/v1/render"), (guest, f"{link}/render")):
+            replies = [reader.post(path, json={"texts": []}) for _ in range(10)]
+            assert [reply.status_code for reply in replies[:5]] == [200] * 5
+            refused = next(reply for reply in replies if reply.status_code != 200)
+            assert refusal(refused, 429, "rate_limited")["detail"] == {"limit": "limits.renders_per_minute"}
+        ok(guest.get(link))
+        client.run("say b", after=first)
+    assert not [line for line in server.log.splitlines() if '"render_' in line and "rate_limited" not in line]
+
+
 @pytest.fixture(scope="module")
 def strict(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("server"), limits__render_seconds=1, reconcile_seconds=1) as server:
