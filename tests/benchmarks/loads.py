@@ -94,7 +94,8 @@ def loads(server, client, base):
         if method == "GET" and not path.endswith("/events"):
             query = {"limit": 10_000} if path.endswith("/files") else {}
             yield "reads", path, partial(drain, client, method, path, params=query)
-    yield "reads", "long turns", partial(drain, client, "GET", f"/v1/sessions/{session_of(made['long'])}/turns")
+    for view in ("turns", "transcript"):
+        yield "reads", f"long {view}", partial(drain, client, "GET", f"/v1/sessions/{session_of(made['long'])}/{view}")
     yield from _crowds(server, client, ids)
     yield from _tasks(client, base, made)
     yield from _texts(client)
