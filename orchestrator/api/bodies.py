@@ -7,6 +7,7 @@ import math
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 from fastapi import Request
@@ -122,12 +123,9 @@ def _parse(raw: bytes, max_depth: int) -> Any:
         ) from None
     level = [value]
     for _ in range(max_depth + 1):
-        if any(isinstance(item, float) and math.isinf(item) for item in level):
+        if math.inf in level or -math.inf in level:
             raise invalid(None, "The body holds a number that is too large.")
-        containers = [
-            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
-        ]
-        if not containers:
+        if not (containers := [item for item in level if isinstance(item, (dict, list))]):
             return value
-        level = [child for container in containers for child in container]
+        level = list(chain.from_iterable(item.values() if isinstance(item, dict) else item for item in containers))
     raise too_deep

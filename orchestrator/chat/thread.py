@@ -32,7 +32,6 @@ Ids = tuple[str, str]  # Of a response and its session.
 Admit = Callable[[Task, Callable[[Transaction, Plan], None]], Awaitable[Ids]]
 
 STOPPING_SECONDS = 5  # For a turn whose user has pressed stop, and has typed on.
-CANDIDATES = 10
 _WITHHELD = Message(0, "user", "My latest message was withheld, since it may hold a secret. Carry on without it.")
 
 
@@ -156,7 +155,7 @@ class Thread:
 
     def _candidates(self, tx: Transaction, marks: Marks) -> list[Earlier]:
         kept = self._chat.history.last_answer
-        answered = partial(chats.earlier, tx, self._action.reach, marks, limit=CANDIDATES)
+        answered = partial(chats.earlier, tx, self._action.reach, marks)
         if found := answered(self._seal(hashlib.sha256(kept).hexdigest())):
             return found
         # A client that stopped reading has kept the start of the answer.
