@@ -169,11 +169,11 @@ def _memories(client, made):
     words = " ".join(f"w{n:x}" for n in range(most // 6))
     fact = {"attributes": {"predicate": "p", "holds": "one", "value": 1}, "title": "a"}
     episodes = [{"content": f"{n} {words[: LIMITS.memory_request_bytes // 110]}"} for n in range(100)]
-    filters = {"or": [{"field": f"attributes.k{n}", "op": "in", "value": [*range(100)]} for n in range(32)]}
+    filters = {"or": [{"field": f"attributes.k{n}", "op": "in", "value": [0, 1, 2]} for n in range(32)]}
     for name, load in {
         "most memories": lambda: [new(root) for _ in range(LIMITS.memories - 1)],
         "most words": lambda: remember(100, content=words, attributes={"standing": True}),
-        "most attributes": lambda: remember(10, title="a", attributes={f"{n:x}": 0 for n in range(most // 9)}),
+        "most attributes": lambda: remember(10, title="a", attributes={"a": [*range(most // 5)]}),
         "most references": lambda: remember(10, content=words, references=records[:100]),
         "most facts at once": lambda: remember(
             LIMITS.memory_open_facts, references=[records[0] | {"rel": "subject"}], **fact
