@@ -180,8 +180,8 @@ def _memories(client, made):
         ),
         "too large a record": posting(client, f"{url}/records", {"content": words * 2}, 413),
         "most episodes": posting(client, f"{url}/observe", {"episodes": episodes}, 200),
-        "recall by most words": lambda: drain(client, "POST", f"{url}/recall", json={"text": words, "limit": 100}),
-        "recall of most text": posting(client, f"{url}/recall", {"text": words[:200], "limit": 100}, 200),
+        "recall by most words": posting(client, f"{url}/recall", {"text": words[:2000], "limit": 100}, 200),
+        "recall by too many": posting(client, f"{url}/recall", {"text": words[:2001]}, 422),
         "recall by most filters": posting(client, f"{url}/recall", {"filters": filters}, 200),
         "widest graph": posting(client, f"{url}/graph", {"hops": 3}, 200),
     }.items():
