@@ -1,6 +1,6 @@
 // Starts the console, and keeps this tab signed in or out with the others.
 
-import { key } from "./api.js";
+import { BASE, key } from "./api.js";
 import { eraseDrafts } from "./drafts.js";
 import { brand, mountFrame } from "./frame.js";
 import { model, report } from "./model.js";
@@ -35,6 +35,8 @@ function followKey() {
 hear("signed-out", () => {
   signOut().catch(report);
   eraseDrafts();
+  // Such as the last choice of harness, and the key of a request that was cut short.
+  for (const slot of Object.keys(sessionStorage)) if (slot.startsWith("fumehood ") && slot.includes(` ${BASE}`)) sessionStorage.removeItem(slot);
   [inUse, model.problem] = [null, null];
   startOver();
 });
