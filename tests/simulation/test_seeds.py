@@ -13,8 +13,9 @@ from tests.simulation.world import simulate
 
 QUICK_SEEDS, ALL_SEEDS = 200, 10_000
 REPLAYED = range(8)
-# Only recovery discards a sandbox without using it first, and no fault leaves one unsaved in the middle of that.
-NOT_TAKEN = {"sandbox: UNSAVED on DISCARD"}
+# Only recovery discards a sandbox without using it first, and a fault seldom leaves one unsaved in the middle of that.
+# Only a write finds out that a lease is lost, and judging makes none.
+NOT_TAKEN = {"sandbox: UNSAVED on DISCARD", "turn: JUDGING on FENCED"}
 
 
 def assert_all_hold(outcomes):
