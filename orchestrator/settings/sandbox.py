@@ -3,7 +3,7 @@
 import os
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import ByteSize, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -41,6 +41,7 @@ class DockerSettings(Section):
 class SandboxSettings(Section):
     runtime: str | None = Field(default=None, min_length=1)
     memory_bytes: Size = ByteSize(4 * GIB)
+    workspace_medium: Literal["memory", "disk"] = "memory"
     workspace_bytes: Size = ByteSize(2 * GIB)
     workspace_files: PositiveInt = 200_000
     scratch_bytes: Size = ByteSize(512 * MIB)  # Each of /tmp and the home folder.
@@ -53,9 +54,15 @@ class SandboxSettings(Section):
 
     @model_validator(mode="after")
     def _files_fit_in_memory(self) -> Self:
-        if self.workspace_bytes + 2 * self.scratch_bytes >= self.memory_bytes:
+        if self.workspace_medium == "disk":
+            if 2 * self.scratch_bytes >= self.memory_bytes:
+                raise ValueError(
+                    "/tmp and the home folder are in memory, so memory_bytes must exceed 2 * scratch_bytes"
+                )
+        elif self.workspace_bytes + 2 * self.scratch_bytes >= self.memory_bytes:
             raise ValueError(
-                "files are held in memory, so memory_bytes must exceed workspace_bytes + 2 * scratch_bytes"
+                "files are held in memory, so memory_bytes must exceed workspace_bytes + 2 * scratch_bytes, "
+                'unless workspace_medium is "disk"'
             )
         return self
 
