@@ -1,7 +1,6 @@
 """How soon the console shows large things in Chromium, from a new page load, and how it takes keys during a stream."""
 
 import shlex
-import shutil
 import tempfile
 from pathlib import Path
 from statistics import quantiles
@@ -9,7 +8,7 @@ from statistics import quantiles
 from playwright.sync_api import sync_playwright
 
 from tests.benchmarks.timing import settle
-from tests.console.conftest import QUIET
+from tests.console.conftest import launch
 from tests.support.client import ok, session_of
 from tests.support.forge import checkout, git
 
@@ -69,7 +68,7 @@ def measure(server, client, long, large, rounds, add):
         f"a workspace of {FILES:,} files": (large, "?tab=files", ".side .entry", 2),
     }
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET).new_page()
+        page = launch(playwright).new_page()
         page.goto(server.url)
         page.get_by_label("API key").fill(server.key)
         page.keyboard.press("Enter")

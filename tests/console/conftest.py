@@ -1,9 +1,5 @@
 """Headless Chromium. Any script error or request to another origin fails a test."""
 
-import os
-import shutil
-import subprocess
-
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -13,15 +9,14 @@ expect.set_options(timeout=60_000)
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
 
 
+def launch(playwright):
+    return playwright.chromium.launch(executable_path=debian.require("chromium", "chromium"), args=QUIET)
+
+
 @pytest.fixture(scope="module")
 def browser():
-    if not shutil.which("chromium"):
-        assert debian.can_install(), "install chromium, and put it on PATH"
-        subprocess.run(["apt-get", "update"], check=True)
-        install = ["apt-get", "install", "-y", "--no-install-recommends", "chromium"]
-        subprocess.run(install, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"}, check=True)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+        yield launch(playwright)
 
 
 @pytest.fixture

@@ -1,13 +1,12 @@
 """python -m tests.console.picture: redraws docs/console.png, from a session on the scripted model."""
 
 import base64
-import shutil
 import tempfile
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from tests.console.conftest import QUIET
+from tests.console.conftest import launch
 from tests.support.client import ok, session_of
 from tests.support.forge import checkout, git, write
 from tests.support.server import Server
@@ -84,7 +83,7 @@ def main(folder):
                 fumehood_check="python3 -m unittest discover tests",
             )
             ok(client.post(f"/v1/sessions/{session_of(response)}", json={"title": TASK}))
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+        browser = launch(playwright)
         page = browser.new_page(viewport={"width": 1240, "height": 960}, device_scale_factor=1.5)
         page.goto(f"{server.url}/#/sessions/{session_of(response)}?tab=changes")
         page.get_by_label("API key").fill(key)

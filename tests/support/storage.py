@@ -7,7 +7,6 @@
 The prefix must replace itself with the command. Nothing here connects to a server except through the prefix.
 """
 
-import fcntl
 import json
 import os
 import secrets
@@ -24,7 +23,6 @@ from tests.support.client import eventually
 from tests.testbed import debian
 from tests.testbed.programs import program
 
-TESTBED = Path(__file__).parents[2] / ".testbed"
 BUCKET = "fumehood"
 _ENVIRONMENT = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
 
@@ -34,26 +32,13 @@ def free_ports(count):
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
-@contextmanager
-def _installing():
-    TESTBED.mkdir(exist_ok=True)
-    with (TESTBED / "storage.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-
-
 def _from_debian(package, pattern):
     """The newest program that matches, installed if there is none."""
 
     def found():
         return sorted(Path("/usr").glob(pattern))
 
-    with _installing():
-        if not found():
-            assert debian.can_install(), f"this test needs a program: apt-get install {package}"
-            options = {"check": True, "env": os.environ | {"DEBIAN_FRONTEND": "noninteractive"}}
-            subprocess.run(["apt-get", "update"], **options)
-            subprocess.run(["apt-get", "install", "-y", "--no-install-recommends", package], **options)
+    debian.ensure(found, package)
     return found()[-1]
 
 

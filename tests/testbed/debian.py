@@ -1,5 +1,6 @@
 """Gets an engine's programs and an operating-system image from the distribution's packages, with no registry."""
 
+import fcntl
 import os
 import platform
 import shutil
@@ -37,9 +38,19 @@ def install_engine():
 
 
 def require(program, *packages):
-    if not shutil.which(program):
-        _run("apt-get", "update")
-        _install(*packages)
+    ensure(lambda: shutil.which(program), *packages)
+    return shutil.which(program)
+
+
+def ensure(is_there, *packages):
+    """One test process at a time: apt fails while another holds its locks, and unpacks files before they work."""
+    with Path(tempfile.gettempdir(), f"fumehood-apt-{os.getuid()}.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not is_there():
+            if not can_install():
+                raise SetupError(f"This needs programs that are missing: apt-get install {' '.join(packages)}")
+            _run("apt-get", "update")
+            _install(*packages)
 
 
 def build_os_image(client):
