@@ -44,7 +44,7 @@ def test_a_member_signs_in_works_and_signs_out(server, console):
     expect(page.locator(".message")).to_have_text("signed in")
     expect(page.get_by_role("button", name="Share")).to_be_visible()
 
-    [key] = page.evaluate("Object.values(sessionStorage)")
+    [key] = page.evaluate("Object.values(sessionStorage).filter((value) => value.startsWith('fhs_'))")
     press(page, "Sign out")
     expect(page.get_by_role("button", name="Sign in with Acme")).to_be_visible()
     assert page.evaluate("sessionStorage.length + localStorage.length") == 0
