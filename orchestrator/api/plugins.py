@@ -51,6 +51,7 @@ def _convert(folder: PublishedFolder, limits: Limits) -> Conversion:
     sent = Bundle.from_wire(
         folder.files, max_bytes=most_bytes, max_files=most_files, param="files", code="plugin_invalid"
     )
+    folder.files.clear()  # Or the largest file would be in memory three times.
     files = {path: partial(sent.contents.__getitem__, path) for path in sent.contents if not published.is_litter(path)}
     tree = published.Tree(folder.name, files)
     try:
