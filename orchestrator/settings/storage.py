@@ -9,7 +9,8 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 from orchestrator.settings.section import Section
 from orchestrator.settings.web import HeaderValue, Url
 
-_REQUIRED = ("database_url", "s3_url", "s3_bucket", "s3_access_key", "s3_secret_key", "master_key")
+_REQUIRED = ("database_url", "s3_url", "s3_bucket", "master_key")
+_KEYS = ("s3_access_key", "s3_secret_key")
 
 
 class StorageSettings(Section):
@@ -21,6 +22,7 @@ class StorageSettings(Section):
     s3_region: str = Field(default="us-east-1", pattern=r"^[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?$")
     s3_access_key: HeaderValue | None = None
     s3_secret_key: HeaderValue | None = None
+    s3_default_credentials: bool = False  # Whatever the SDK finds on this machine.
     s3_ca_file: Path | None = None
     master_key: SecretStr | None = None
 
@@ -50,7 +52,11 @@ class StorageSettings(Section):
     def _all_or_none(self) -> Self:
         if self.listen_url and not self.database_url:
             raise ValueError("listen_url needs database_url")
-        missing = [name for name in _REQUIRED if getattr(self, name) is None]
-        if 0 < len(missing) < len(_REQUIRED):
-            raise ValueError(f"PostgreSQL and S3 go together, and also need {', '.join(missing)}")
+        if self.s3_default_credentials and (self.s3_access_key or self.s3_secret_key):
+            raise ValueError("s3_default_credentials takes the place of s3_access_key and s3_secret_key")
+        required = _REQUIRED if self.s3_default_credentials else _REQUIRED + _KEYS
+        missing = [name for name in required if getattr(self, name) is None]
+        if missing and (len(missing) < len(required) or self.s3_default_credentials):
+            instead = ", or s3_default_credentials for the last two" if set(_KEYS) <= set(missing) else ""
+            raise ValueError(f"PostgreSQL and S3 go together, and also need {', '.join(missing)}{instead}")
         return self
