@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import sqlalchemy
 from sqlmodel import Session, select
@@ -72,9 +72,6 @@ def migrate(connection: sqlalchemy.Connection) -> None:
 
 
 class Database(ABC):
-    url: sqlalchemy.URL
-    connect_args: dict[str, Any]
-
     def __init__(self, writer: sqlalchemy.Engine, reader: sqlalchemy.Engine, read_threads: int) -> None:
         self.is_evicted = False
         self.read_threads = read_threads

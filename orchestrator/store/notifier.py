@@ -4,12 +4,13 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any
 
 import psycopg
 from sqlalchemy import text
 
-from orchestrator.store.database import Database, StoreError, Transaction
+from orchestrator.store.database import StoreError, Transaction
+from orchestrator.store.postgres import Postgres
+from orchestrator.store.postgres_hosts import WHICH_SERVER, Hosts
 from orchestrator.store.signals import RECHECK_SECONDS
 
 CHANNEL = "fumehood"
@@ -19,17 +20,18 @@ _NOTIFY = text(f"SELECT pg_notify('{CHANNEL}', payload) FROM unnest(CAST(:payloa
 
 
 class Notifier:
-    def __init__(self, connect_args: dict[str, Any]) -> None:
-        self._connect_args = connect_args
+    def __init__(self, hosts: Hosts, db: Postgres) -> None:
+        self._hosts = hosts
+        self._db = db
         self._name = secrets.token_hex(8)  # PostgreSQL tells the sender too.
 
-    def require_hearing(self, db: Database) -> None:
+    def require_hearing(self) -> None:
         """Blocks. A pooler in transaction mode accepts LISTEN, and then passes nothing on."""
         channel = f"{CHANNEL}_{self._name}"
         try:
-            with psycopg.connect(**self._connect_args) as connection:
+            with psycopg.connect(**self._hosts.arguments()) as connection:
                 connection.execute(f"LISTEN {channel}")
-                with db.transaction(writes=False) as tx:
+                with self._db.transaction(writes=False) as tx:
                     tx.connection().exec_driver_sql(f"NOTIFY {channel}")
                 is_heard = bool(list(connection.notifies(timeout=TRIAL_SECONDS, stop_after=1)))
         except psycopg.Error as error:
@@ -51,10 +53,15 @@ class Notifier:
 
     async def receive(self) -> AsyncIterator[list[str]]:
         while True:
-            with suppress(psycopg.OperationalError):
-                async with await psycopg.AsyncConnection.connect(**self._connect_args) as connection:
-                    await connection.execute(f"LISTEN {CHANNEL}")
-                    async for notice in connection.notifies():
-                        if not notice.payload.startswith(self._name):
-                            yield notice.payload.split("\n")[1:]
+            with suppress(psycopg.Error, TimeoutError):  # A standby behind a pooler refuses LISTEN.
+                async with await psycopg.AsyncConnection.connect(**self._hosts.arguments()) as connection:
+                    async with asyncio.timeout(TRIAL_SECONDS):
+                        await connection.execute(f"LISTEN {CHANNEL}")
+                        [(server,)] = await (await connection.execute(WHICH_SERVER)).fetchall()
+                    # A former primary may keep the connection open for ever, with nothing to say.
+                    while server == self._db.server:
+                        async for notice in connection.notifies(timeout=RECHECK_SECONDS):
+                            if not notice.payload.startswith(self._name):
+                                yield notice.payload.split("\n")[1:]
+                    self._hosts.pass_over(connection.info)
             await asyncio.sleep(RECHECK_SECONDS)

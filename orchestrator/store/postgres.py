@@ -17,6 +17,7 @@ import structlog
 from sqlalchemy.exc import DBAPIError
 
 from orchestrator.store import postgres_driver
+from orchestrator.store import postgres_receipts as receipts
 from orchestrator.store.database import (
     FORMATS,
     Database,
@@ -26,6 +27,8 @@ from orchestrator.store.database import (
     known_format,
     migrate,
 )
+from orchestrator.store.postgres_hosts import WHICH_SERVER
+from orchestrator.store.postgres_receipts import Receipt, Receipts
 from orchestrator.store.watchdog import Watchdog
 from orchestrator.store.writer import Writer
 
@@ -38,6 +41,10 @@ READ_THREADS = 6
 REST_SECONDS = 1  # After a failure, calls fail at once for this long, or each in a queue would wait out its own.
 ATTEMPTS, BACKOFF_SECONDS = 5, 0.004
 UNREACHABLE = "the database is unavailable"
+LOST_COMMITS = (
+    "its server lacks commits that were reported as stored, so it is not used: it is a former primary, or was promoted "
+    "from an asynchronous standby. Bring back the server that has them, or restart every replica to go on without them"
+)
 
 # Nothing is set for a whole session, since a pooler may give each transaction another.
 _READ = (
@@ -50,45 +57,41 @@ _LIMITS = (
     "SET LOCAL lock_timeout = '30s'; SET LOCAL synchronous_commit = on"
 )
 _PLAIN = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_LIMITS}"
-# Each connection's latest write leaves a receipt, which tells whether a commit held if its answer was lost.
-# `pg_xact_status` cannot: after a crash or a failover, a transaction's number may be given out again.
-_RECEIPTS = """
-    CREATE TABLE IF NOT EXISTS receipts (connection text PRIMARY KEY, receipt text NOT NULL, at timestamptz NOT NULL);
-    DELETE FROM receipts WHERE at < now() - interval '30 days'
-"""
-_LEAVE_RECEIPT = (
-    "INSERT INTO receipts VALUES ('{name}', '{receipt}', now()) "
-    "ON CONFLICT (connection) DO UPDATE SET receipt = excluded.receipt, at = excluded.at"
-)
-# Unlike a query, this waits until the transaction that wrote the row has ended one way or the other.
-_FIND_RECEIPT = (
-    "INSERT INTO receipts VALUES (%s, '', now()) "
-    "ON CONFLICT (connection) DO UPDATE SET at = excluded.at RETURNING receipt"
-)
 # Writes share their lock on `site`. It keeps out only one that has to run alone.
-_WRITE = f"BEGIN ISOLATION LEVEL SERIALIZABLE; {_LIMITS}; LOCK site IN ROW SHARE MODE; {_LEAVE_RECEIPT}"
-_WRITE_ALONE = f"{_PLAIN}; LOCK site IN EXCLUSIVE MODE; {_LEAVE_RECEIPT}"
-_APPEND = f"{_PLAIN}; {_LEAVE_RECEIPT}"
+_WRITE = f"BEGIN ISOLATION LEVEL SERIALIZABLE; {_LIMITS}; LOCK site IN ROW SHARE MODE; {receipts.LEAVE}"
+_WRITE_ALONE = f"{_PLAIN}; LOCK site IN EXCLUSIVE MODE; {receipts.LEAVE}"
+_APPEND = f"{_PLAIN}; {receipts.LEAVE}"
 _CONFLICTS = (psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected, psycopg.errors.UniqueViolation)
+# A standby refuses SERIALIZABLE before it comes to the write.
+_TAKES_NO_WRITES = (psycopg.errors.ReadOnlySqlTransaction, psycopg.errors.FeatureNotSupported)
+# Standbys that are connected show as rows to every user.
+_ASYNCHRONOUS = (
+    "SELECT current_setting('synchronous_standby_names') = '' AND (%s > 1 OR EXISTS (SELECT FROM pg_stat_replication))"
+)
+
+
+class _WrongServer(Exception):
+    """It answers, but is not the site's primary."""
 
 
 class Postgres(Database):
     def __init__(self, url: str) -> None:
-        self.url = sqlalchemy.URL.create("postgresql")
-        self.connect_args = postgres_driver.connect_args(url)
-        writer, reader = (postgres_driver.create_engine(self.connect_args, size) for size in (2, READ_THREADS))
+        self.hosts = postgres_driver.hosts_of(url)
+        self.server = ""  # The one that the latest transaction was on.
+        writer, reader = (postgres_driver.create_engine(self.hosts, size) for size in (2, READ_THREADS))
         super().__init__(writer, reader, READ_THREADS)
         self._appends = Writer("store-append", lambda work, _: self._attempt(_APPEND, self._as_member(work)))
-        self._watchdog = Watchdog(self.connect_args)
+        self._watchdog = Watchdog(self.hosts)
+        self._receipts = Receipts()
         self._failed_at = -float("inf")
-        self._in_doubt: set[str] = set()
+        self._in_doubt: set[Receipt] = set()
         self._closing = threading.Event()
         try:
             self._prepare()
         except BaseException as error:
             self.close()
-            if isinstance(error, DBAPIError):
-                raise StoreError(f"Cannot use storage.database_url: {str(error.orig).strip()}") from None
+            if isinstance(error, DBAPIError | _WrongServer):
+                raise StoreError(f"Cannot use storage.database_url: {_reason(error)}") from None
             raise
 
     @contextmanager
@@ -119,6 +122,11 @@ class Postgres(Database):
             attempt = f"SELECT pg_try_advisory_xact_lock_shared({BACKUP_LOCK})"
             return not transaction.connection().exec_driver_sql(attempt).scalar()
 
+    def is_replicated_late(self) -> bool:
+        """Whether it seems to have a standby, and commits wait for none."""
+        with self.transaction(writes=False) as transaction:
+            return bool(transaction.connection().exec_driver_sql(_ASYNCHRONOUS, (self.hosts.count,)).scalar())
+
     def close(self) -> None:
         self._closing.set()
         self._appends.thread.shutdown()
@@ -143,42 +151,72 @@ class Postgres(Database):
     def _transaction(self, begin: str) -> Iterator[Transaction]:
         if time.monotonic() - self._failed_at < REST_SECONDS:
             raise StoreOutage(UNREACHABLE)
-        receipt, committer = secrets.token_hex(12), None
+        committed = None
         try:
-            with self._begin(begin, receipt) as connection:
+            with self._begin(begin) as (connection, receipt):
                 with Transaction(connection, expire_on_commit=False) as transaction, transaction.begin():
                     yield transaction
-                committer = None if begin is _READ else connection.info["name"]
+                committed = None if begin is _READ else receipt
                 connection.commit()
-        except DBAPIError as error:
-            if not _is_outage(error):
+        except (DBAPIError, _WrongServer) as error:
+            if isinstance(error, DBAPIError) and not _is_outage(error):
                 raise
-            log.warning("the database failed", reason=str(error.orig).strip().partition("\n")[0])
-            if committer and self._was_committed(committer, receipt):
-                return
-            self._failed_at = time.monotonic()
-            raise StoreOutage(UNREACHABLE) from error
+            log.warning("the database failed", reason=_reason(error))
+            if not (committed and self._was_committed(committed)):
+                self._failed_at = time.monotonic()
+                raise StoreOutage(UNREACHABLE) from error
+        if committed:
+            self._receipts.add(committed)
         # Or a readiness check that waited out the outage would pass while requests were still refused.
         self._failed_at = -float("inf")
 
     @contextmanager
-    def _begin(self, begin: str, receipt: str = "") -> Iterator[sqlalchemy.Connection]:
-        """A connection may have died in the pool, so a second one is tried."""
-        for is_last in (False, True):
+    def _begin(self, begin: str) -> Iterator[tuple[sqlalchemy.Connection, Receipt]]:
+        """A connection from the pool may have died, or lead to a former primary. Then another is tried."""
+        while True:
             engine = self._reader if begin is _READ else self._writer
             with engine.connect() as connection, self._watchdog.watching(connection) as watch:
-                name = connection.info.setdefault("name", secrets.token_hex(12))
+                is_new = "name" not in connection.info
+                receipt = self._receipts.new(connection.info.setdefault("name", secrets.token_hex(12)))
                 try:
-                    connection.exec_driver_sql(begin.format(name=name, receipt=receipt))
-                except DBAPIError as error:
-                    if is_last or watch.was_cut or not error.connection_invalidated:
+                    self._begin_on_primary(connection, begin, receipt)
+                except (DBAPIError, _WrongServer) as error:
+                    if isinstance(error, _WrongServer):
+                        self.hosts.pass_over(watch.info)
+                        connection.invalidate()
+                    if is_new or watch.was_cut or not connection.invalidated:
                         raise
                 else:
-                    yield connection
+                    self.server = connection.info["server"] = watch.server = receipt.server
+                    yield connection, receipt
                     return
 
+    def _begin_on_primary(self, connection: sqlalchemy.Connection, begin: str, receipt: Receipt) -> None:
+        """Every transaction asks which server it is on, since a pooler can change that under an open connection."""
+
+        def begin_anew(statements: str) -> str:
+            try:
+                server = connection.exec_driver_sql(f"{statements}; {WHICH_SERVER}").scalar()
+            except DBAPIError as error:
+                if not isinstance(error.orig, _TAKES_NO_WRITES):
+                    raise
+                server = None
+            if server is None:
+                raise _WrongServer("its server is a standby, or is read-only")
+            return str(server)
+
+        while True:
+            receipt.follows = self._receipts.latest()
+            receipt.server = begin_anew(begin.format(receipt=receipt))
+            if all(each.server == receipt.server for each in receipt.follows):
+                return
+            connection.rollback()  # It may have overwritten a receipt.
+            if not receipts.are_all_on(begin_anew(_READ), receipt.follows, connection):
+                raise _WrongServer(LOST_COMMITS)
+            connection.rollback()
+
     def _prepare(self) -> None:
-        with self._begin(_PLAIN) as connection:
+        with self._begin(_PLAIN) as (connection, _):
             run = connection.exec_driver_sql
             run("SET LOCAL idle_in_transaction_session_timeout = '60s'")  # Alembic is imported with the lock held.
             run(f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})")
@@ -189,21 +227,26 @@ class Postgres(Database):
                 found = known_format(run("SELECT version_num FROM alembic_version").scalar_one(), "The database")
             if found != FORMATS[-1]:
                 migrate(connection)
-            run(_RECEIPTS)
+            run(receipts.PREPARE)
             connection.commit()
 
-    def _was_committed(self, committer: str, receipt: str) -> bool:
+    def _was_committed(self, receipt: Receipt) -> bool:
         """Waits for the database, since either guess could lose a write or make it twice."""
         self._in_doubt.add(receipt)
         try:
             while True:
-                with suppress(DBAPIError), self._begin(_PLAIN) as connection:
-                    return bool(connection.exec_driver_sql(_FIND_RECEIPT, (committer,)).scalar() == receipt)
+                with suppress(DBAPIError, _WrongServer), self._begin(_PLAIN) as (connection, _):
+                    return receipt.has_held(connection)
                 if self._closing.wait(REST_SECONDS / 2):
                     self._failed_at = float("inf")  # Or the writes that shared it would be run again.
                     raise StoreError("The database went away during a commit, which may or may not have held.")
         finally:
             self._in_doubt.remove(receipt)
+
+
+def _reason(error: DBAPIError | _WrongServer) -> str:
+    """On one line. After several hosts have been tried, it says what each answered."""
+    return " ".join(str(error.orig if isinstance(error, DBAPIError) else error).partition("\nDETAIL")[0].split())
 
 
 def _is_outage(error: DBAPIError) -> bool:

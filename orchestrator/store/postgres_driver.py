@@ -1,6 +1,6 @@
 """Connections to PostgreSQL on which the tables behave as they do in SQLite."""
 
-from typing import Any
+from typing import Any, Self
 
 import psycopg
 import sqlalchemy
@@ -11,6 +11,7 @@ from sqlalchemy.ext.compiler import compiles
 
 from orchestrator.settings.sandbox import is_loopback
 from orchestrator.store.database import StoreError
+from orchestrator.store.postgres_hosts import Hosts
 
 _DEFAULTS = {
     "connect_timeout": 3,
@@ -26,7 +27,7 @@ _DEFAULTS = {
 _FIXED = {"client_encoding": "utf8", "autocommit": True, "prepare_threshold": None}
 
 
-def connect_args(url: str, setting: str = "storage.database_url") -> dict[str, Any]:
+def hosts_of(url: str, setting: str = "storage.database_url") -> Hosts:
     try:
         given = conninfo_to_dict(url)
     except psycopg.Error:  # Its message may quote the password.
@@ -38,12 +39,13 @@ def connect_args(url: str, setting: str = "storage.database_url") -> dict[str, A
             f"{setting} must say how the connection is protected: add ?sslmode=verify-full&sslrootcert=FILE, "
             "or ?sslmode=disable on a network that you trust."
         )
-    return _DEFAULTS | given | _FIXED
+    return Hosts(_DEFAULTS | given | _FIXED, setting)
 
 
-def create_engine(arguments: dict[str, Any], pool_size: int) -> sqlalchemy.Engine:
+def create_engine(hosts: Hosts, pool_size: int) -> sqlalchemy.Engine:
     def connect() -> psycopg.Connection[Any]:
-        connection = psycopg.connect(**arguments)
+        connection = psycopg.connect(**hosts.arguments(), cursor_factory=_Cursor)
+        hosts.prefer(connection.info)
         connection.adapters.register_dumper(str, _TextDumper)
         for kind in ("text", "varchar"):
             connection.adapters.register_loader(kind, _TextLoader)
@@ -51,6 +53,16 @@ def create_engine(arguments: dict[str, Any], pool_size: int) -> sqlalchemy.Engin
 
     options = {"pool_size": pool_size, "max_overflow": -1, "hide_parameters": True, "use_native_hstore": False}
     return sqlalchemy.create_engine("postgresql+psycopg://", creator=connect, **options)
+
+
+class _Cursor(psycopg.Cursor[Any]):
+    """Of several statements that are sent together, it gives the last one's rows."""
+
+    def execute(self, *arguments: Any, **options: Any) -> Self:
+        super().execute(*arguments, **options)
+        while self.nextset():
+            pass
+        return self
 
 
 # PostgreSQL's text cannot hold NUL. This escape is reversible, and keeps the order of strings.

@@ -3,6 +3,7 @@
 import hmac
 from pathlib import Path
 
+import structlog
 from sqlmodel import select
 
 from orchestrator.settings.storage import StorageSettings
@@ -12,8 +13,10 @@ from orchestrator.store.database import StoreError, StoreUnavailable
 from orchestrator.store.heads import BucketHeads
 from orchestrator.store.notifier import Notifier
 from orchestrator.store.postgres import Postgres
-from orchestrator.store.postgres_driver import connect_args
+from orchestrator.store.postgres_driver import hosts_of
 from orchestrator.store.tables import SiteRow
+
+log = structlog.get_logger()
 
 MARK = "site"
 DRAFTS = "drafts"
@@ -30,8 +33,9 @@ class Shared:
             raise StoreError(f"Cannot use storage.s3_url and storage.s3_bucket: {error.__cause__}") from None
         setting = "listen_url" if settings.listen_url else "database_url"
         listen_url = (settings.listen_url or settings.database_url).get_secret_value()
-        self.notifier = Notifier(connect_args(listen_url, f"storage.{setting}"))
+        listen_hosts = hosts_of(listen_url, f"storage.{setting}")
         self.db = Postgres(settings.database_url.get_secret_value())
+        self.notifier = Notifier(listen_hosts, self.db)
         self.blobs = BucketBlobs(folder / DRAFTS, min_free_bytes, self.bucket, self.db)
         self.heads = BucketHeads(self.bucket)
 
@@ -51,6 +55,14 @@ class Shared:
             raise StoreError("storage.s3_bucket and storage.s3_prefix do not hold the content of this database's site.")
         if not self.is_marked(site.instance):
             raise StoreError("storage.master_key is not the key of this site.")
+
+    def prepare_to_serve(self) -> None:
+        self.notifier.require_hearing()
+        if self.db.is_replicated_late():
+            log.warning(
+                "a failover could lose what clients have seen: commits wait for no standby",
+                advice="set synchronous_standby_names in PostgreSQL, and promote only a synchronous standby",
+            )
 
     def require_empty_bucket(self) -> None:
         """Reconciling removes content that the database does not name, so a site must have its prefix to itself."""

@@ -114,7 +114,7 @@ class Store:
                     raise StoreError("The database of storage.database_url holds no Fumehood data.")
                 remote.join(new_instance())
                 if serving:
-                    remote.notifier.require_hearing(remote.db)
+                    remote.prepare_to_serve()
                 self.master_key, self.db, self.blobs, self.heads = remote.key, remote.db, remote.blobs, remote.heads
             else:
                 self.master_key = _master_key(folder, is_new=not is_embedded)

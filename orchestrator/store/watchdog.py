@@ -1,6 +1,7 @@
 """Notices a PostgreSQL server that has gone silent, and a paused replica that holds a lock which we wait for.
 
-A frozen server's kernel keeps the socket alive. Only a new connection tells it from a slow statement.
+A frozen server's kernel keeps the socket alive. Only a new connection tells it from a slow statement. It goes
+to the same address, and must find the same server there: after a failover, another would answer for the frozen one.
 """
 
 import os
@@ -14,6 +15,8 @@ import psycopg
 import sqlalchemy
 from psycopg.pq import TransactionStatus
 
+from orchestrator.store.postgres_hosts import WHICH_SERVER, Hosts
+
 LOOK_SECONDS, LOOKS = 0.5, 4
 ANSWER_SECONDS = 3
 # The idle time-out misses a process that was paused in the middle of a statement, or of a batch of them.
@@ -26,14 +29,16 @@ _END_STALLED_WRITERS = """
 
 
 class Watch:
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+    def __init__(self, connection: psycopg.Connection[Any], server: str = "") -> None:
+        self.server = server  # The one that it was last known to lead to.
         self.busy_looks = 0
         self.was_cut = False
-        self._info = connection.info
+        self.info = info = connection.info
+        self.address = {"host": info.host, "hostaddr": info.hostaddr, "port": info.port}
         self._socket = socket.socket(fileno=os.dup(connection.fileno()))  # The original's number may be reused.
 
     def look(self) -> None:
-        self.busy_looks = self.busy_looks + 1 if self._info.transaction_status == TransactionStatus.ACTIVE else 0
+        self.busy_looks = self.busy_looks + 1 if self.info.transaction_status == TransactionStatus.ACTIVE else 0
 
     def cut(self) -> None:
         """Whoever waits on the connection gets an error."""
@@ -46,8 +51,8 @@ class Watch:
 
 
 class Watchdog:
-    def __init__(self, connect_args: dict[str, Any]) -> None:
-        self._connect_args = connect_args
+    def __init__(self, hosts: Hosts) -> None:
+        self._hosts = hosts
         self._watches: list[Watch] = []
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -57,7 +62,7 @@ class Watchdog:
     def watching(self, connection: sqlalchemy.Connection) -> Iterator[Watch]:
         driver = connection.connection.driver_connection
         assert driver
-        with closing(Watch(driver)) as watch:
+        with closing(Watch(driver, connection.info.get("server", ""))) as watch:
             with self._lock:
                 self._watches.append(watch)
             try:
@@ -74,26 +79,33 @@ class Watchdog:
             with self._lock:
                 for watch in self._watches:
                     watch.look()
-                is_due = any(watch.busy_looks >= LOOKS for watch in self._watches)
-            if is_due:
-                answers = self._probe()
+                due = [watch.address for watch in self._watches if watch.busy_looks >= LOOKS]
+            for address in due[:1]:
+                answers, server = self._probe(address)
                 with self._lock:
-                    for watch in self._watches:
+                    for watch in (watch for watch in self._watches if watch.address == address):
                         watch.look()
-                        if watch.busy_looks and not answers:
+                        is_replaced = server and watch.server and server != watch.server
+                        if watch.busy_looks and (is_replaced or not answers):
                             watch.cut()
                         watch.busy_looks = 0
 
-    def _probe(self) -> bool:
-        """A refusal, as for too many clients, is an answer. A pooler's welcome is none."""
+    def _probe(self, address: dict[str, Any]) -> tuple[bool, str | None]:
+        """Whether it answers, and as which server. A refusal, as for too many clients, is an answer.
+
+        A pooler's welcome is none.
+        """
+        arguments: dict[str, Any] = self._hosts.arguments() | address | {"target_session_attrs": "any"}
         try:
-            probe = psycopg.connect(**self._connect_args)
+            probe = psycopg.connect(**arguments)
         except psycopg.Error as error:
-            return not isinstance(error, psycopg.errors.ConnectionTimeout)
+            return not isinstance(error, psycopg.errors.ConnectionTimeout), None
+        server = None
         with closing(probe), closing(Watch(probe)) as watch:
             (timer := threading.Timer(ANSWER_SECONDS, watch.cut)).start()
             with suppress(psycopg.Error):
+                [(server,)] = probe.execute(WHICH_SERVER)
                 probe.execute(_END_STALLED_WRITERS)
             timer.cancel()
             timer.join()
-        return not watch.was_cut
+        return not watch.was_cut, server

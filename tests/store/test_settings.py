@@ -3,7 +3,7 @@ from pydantic import ValidationError
 
 from orchestrator.settings.storage import StorageSettings
 from orchestrator.store.database import StoreError
-from orchestrator.store.postgres_driver import connect_args
+from orchestrator.store.postgres_driver import hosts_of
 
 WHOLE = {
     "database_url": "postgresql://user:secret@localhost/site",
@@ -36,9 +36,23 @@ def test_a_master_key_may_be_saved_by_any_editor():
         ("postgresql://user:a/secret@localhost/site", "needs a user"),
         ("postgresql://user:secret@localhost", "needs a user, a host and a database"),
         ("postgresql://user:secret@db.example/site", "sslmode"),
+        ("postgresql://user:secret@localhost,db.example/site", "sslmode"),
+        ("postgresql://user:secret@/site?host=/a,/b,/c&port=1,2", "a port for each host"),
     ],
 )
 def test_a_faulty_database_url_is_explained_without_its_password(url, cause):
     with pytest.raises(StoreError, match=cause) as refusal:
-        connect_args(url)
+        hosts_of(url)
     assert "secret" not in str(refusal.value)
+
+
+def test_the_credential_chain_takes_the_place_of_both_keys():
+    keyless = {name: value for name, value in WHOLE.items() if not name.endswith(("access_key", "secret_key"))}
+    assert StorageSettings(**keyless, s3_default_credentials=True).shared
+    for settings, cause in (
+        (keyless, "also need s3_access_key, s3_secret_key, or s3_default_credentials"),
+        (WHOLE | {"s3_default_credentials": True}, "takes the place of"),
+        ({"s3_default_credentials": True}, "also need database_url"),
+    ):
+        with pytest.raises(ValidationError, match=cause):
+            StorageSettings(**settings)

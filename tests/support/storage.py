@@ -9,6 +9,7 @@ The prefix must replace itself with the command. Nothing here connects to a serv
 
 import json
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -125,6 +126,11 @@ class Postgres(_Service):
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
+    def set(self, name, value):
+        self.sql(f"ALTER SYSTEM SET {name} = '{value}'")
+        self.sql("SELECT pg_reload_conf()")
+        eventually(lambda: self.sql(f"SHOW {name}") == value)
+
     def _psql(self, statement, database):
         place = ("-h", self.folder, "-p", self.port, "-U", "postgres", "-d", database)
         return self._run(self._programs / "psql", "-XAtq", *place, "-c", statement)
@@ -141,7 +147,9 @@ class Postgres(_Service):
         initdb = [*self.as_user, self._programs / "initdb", "-D", "data", "-U", "postgres", "-E", "UTF8", "--no-sync"]
         done = self._run(*initdb)
         assert done.returncode == 0, done.stderr
-        (self.folder / "data/pg_hba.conf").write_text("local all all trust\nhost all fumehood all scram-sha-256\n")
+        (self.folder / "data/pg_hba.conf").write_text(
+            "local all all trust\nlocal replication all trust\nhost all fumehood all scram-sha-256\n"
+        )
         role = f"CREATE ROLE fumehood LOGIN PASSWORD '{self.password}'\n"
         self._run(*self.as_user, self._programs / "postgres", "--single", "-D", "data", input=role, check=True)
 
@@ -157,6 +165,38 @@ class Postgres(_Service):
         self.process.wait(60)
 
 
+class Standby(Postgres):
+    """It streams from `primary`, whose commits wait for it if it is `synchronous`."""
+
+    def __init__(self, primary, synchronous=True):
+        super().__init__(primary.prefix, primary.host)
+        self._primary, self._synchronous = primary, synchronous
+
+    def with_both_hosts(self, database_url):
+        return database_url.replace(f":{self._primary.port}/", f":{self._primary.port},{self.host}:{self.port}/")
+
+    def promote(self):
+        assert self.sql("SELECT pg_promote()") == "t"
+
+    def __enter__(self):
+        super().__enter__()
+        if self._synchronous:
+            self._primary.set("synchronous_standby_names", "*")
+        state = "sync" if self._synchronous else "async"
+        eventually(lambda: self._primary.sql("SELECT sync_state FROM pg_stat_replication") == state, 60)
+        return self
+
+    def _create(self):
+        primary = self._primary
+        self.password, self.as_user, [self.port] = primary.password, primary.as_user, free_ports(1)
+        if self.as_user:
+            shutil.chown(self.folder, "postgres")
+        source = ("-h", primary.folder, "-p", primary.port, "-U", "postgres")
+        options = ("-D", "data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+        done = self._run(*self.as_user, self._programs / "pg_basebackup", *source, *options)
+        assert done.returncode == 0, done.stderr
+
+
 class PgBouncer(_Service):
     """In transaction mode, with few connections to `postgres`, which it hands out in turn."""
 
@@ -166,6 +206,14 @@ class PgBouncer(_Service):
 
     def url_for(self, database_url):
         return database_url.replace(f":{self._postgres.port}/", f":{self.port}/")
+
+    def lead_to(self, postgres):
+        """As after a failover. Its clients stay connected."""
+        settings = self.folder / "pgbouncer.ini"
+        settings.write_text(re.sub(r"(?<= port=)\d+", str(postgres.port), settings.read_text()))
+        reloads = (self.folder / "log").read_text().count("SIGHUP")
+        self.process.send_signal(signal.SIGHUP)
+        eventually(lambda: (self.folder / "log").read_text().count("SIGHUP") > reloads)
 
     def _install(self):
         self._program = _from_debian("pgbouncer", "sbin/pgbouncer")
