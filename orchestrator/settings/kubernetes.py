@@ -23,6 +23,9 @@ class KubernetesSettings(Section):
     node_selector: dict[str, str] = Field(default={})
     tolerations: tuple[dict[str, str | int], ...] = ()
     image_pull_secrets: tuple[str, ...] = ()
+    storage_class: str | None = Field(
+        default=None, min_length=1
+    )  # For workspaces on disk. None is the cluster's default.
     start_seconds: PositiveFloat = 180
 
     @model_validator(mode="after")

@@ -33,6 +33,7 @@ _DEBIAN = {
     "/usr/lib/cni/ptp": "containernetworking-plugins",
     "/usr/sbin/iptables": "iptables",
     "/usr/bin/ip": "iproute2",
+    "/usr/sbin/mkfs.ext4": "e2fsprogs",
 }
 _CLONE_NEWNET = 0x40000000
 
@@ -44,12 +45,9 @@ def run(*command, **options):
 
 
 def install():
+    debian.ensure(lambda: all(Path(path).exists() for path in _DEBIAN), *_DEBIAN.values())
     with Path(tempfile.gettempdir(), "fumehood-kubernetes.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if missing := [package for path, package in _DEBIAN.items() if not Path(path).exists()]:
-            assert debian.can_install(), f"Install {', '.join(missing)}, and run as root."
-            run("apt-get", "update")
-            run("apt-get", "install", "-y", "--no-install-recommends", *missing)
         if not (node.TOOLS / "bin/kubelet").exists():
             assert shutil.which("micromamba"), "Install micromamba, which gets Kubernetes from conda-forge."
             run("micromamba", "create", "-y", "-p", node.TOOLS, "-c", "conda-forge", *PACKAGES)
@@ -155,6 +153,26 @@ class Cluster:
             yield
         finally:
             run(*iptables, "-D", chain, *rule.split())
+
+    def add_volume(self, storage_class, size, real_size):
+        """Stands in for a provisioner. Without `real_size` it is a mere folder. Returns where this process sees it."""
+        name = f"volume-{secrets.token_hex(4)}"
+        (path := self.folder / name).mkdir()
+        if real_size:
+            image = path.with_suffix(".img")
+            run("/usr/sbin/mkfs.ext4", "-q", "-m0", image, f"{real_size >> 10}k")
+            # The loop device is freed with the node's mount namespace.
+            run("nsenter", f"--mount=/proc/{self._process.pid}/ns/mnt", "mount", "-o", "loop", image, path)
+        here = {"key": "kubernetes.io/hostname", "operator": "In", "values": ["node"]}
+        spec = {
+            "storageClassName": storage_class,
+            "capacity": {"storage": str(size)},
+            "accessModes": ["ReadWriteOnce"],
+            "local": {"path": str(path)},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
+        }
+        self.api.post("/api/v1/persistentvolumes", json={"metadata": {"name": name}, "spec": spec}).raise_for_status()
+        return Path(f"/proc/{self._process.pid}/root{path}")
 
     def _write_credentials(self):
         authority, token = trustme.CA(), secrets.token_hex(16)

@@ -35,6 +35,13 @@ def storage(cluster):
         yield started
 
 
+@pytest.fixture(scope="package")
+def no_network(release):
+    """The name of the manual's RuntimeClass."""
+    release.kubectl("apply", "--filename=-", input=node.NO_NETWORK["yaml"])
+    return "no-network"
+
+
 @pytest.fixture
 def start_pod_server(release, storage, tmp_path_factory):
     """Takes the keywords of `Server`. Servers of one test are replicas, each with the scripted model built in."""

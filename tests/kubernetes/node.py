@@ -19,6 +19,8 @@ from pathlib import Path
 
 import httpx
 
+from tests.support.manual import blocks
+
 TOOLS = Path("/var/cache/fumehood-kubernetes")
 NODE, CANARY, DNS, API = "10.77.0.1", "10.77.0.2", "10.77.0.53", "10.96.0.1"
 POD_NETWORK = "10.88.0.0/16"
@@ -26,6 +28,7 @@ PAUSE_IMAGE = "docker.io/fumehood-testbed/pause:latest"
 POD_PIDS_LIMIT = 1024
 # The kubelet writes these machine-wide settings unless it finds them already so.
 KUBELET_SYSCTLS = {"vm/overcommit_memory": 1, "vm/panic_on_oom": 0, "kernel/panic_on_oops": 1, "kernel/panic": 10}
+NO_NETWORK = blocks("kubernetes.md", "A RuntimeClass with no network")
 REAPING = threading.Lock()  # PID 1 reaps every orphan, and must not take a command's status.
 
 
@@ -76,6 +79,8 @@ def configure(folder):
     addresses = {"type": "host-local", "subnet": POD_NETWORK, "routes": [{"dst": "0.0.0.0/0"}]}
     network = {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": addresses}]}
     (folder / "cni/pods.conflist").write_text(json.dumps(network))
+    (folder / "no-network").mkdir()
+    (folder / "no-network/10-none.conflist").write_text(NO_NETWORK["json"])
     (folder / "containerd.toml").write_text(f"""
         version = 2
         root = "{folder}/containerd"
@@ -87,8 +92,11 @@ def configure(folder):
         disable_hugetlb_controller = true
         disable_apparmor = true
         cni = {{ bin_dir = "/usr/lib/cni", conf_dir = "{folder}/cni" }}
-        containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
-        containerd.runtimes.second.runtime_type = "io.containerd.runc.v2"
+        [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+        runtime_type = "io.containerd.runc.v2"
+        [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.second]
+        runtime_type = "io.containerd.runc.v2"
+        {NO_NETWORK["toml"].replace("/etc/cni", str(folder))}
     """)
     kubelet = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -141,7 +149,8 @@ def start_cluster(folder, api):
         time.sleep(0.3)
     client = f"--kubeconfig={folder}/kubeconfig"
     controllers = (
-        "serviceaccount,root-ca-cert-publisher,garbagecollector,nodelifecycle,deployment,replicaset,disruption"
+        "serviceaccount,root-ca-cert-publisher,garbagecollector,nodelifecycle,deployment,replicaset,disruption,"
+        "persistentvolume-binder,ephemeral-volume,pvc-protection,pv-protection"
     )
     alone = f"{client} --leader-elect=false --secure-port=0"
     start(folder, "kube-controller-manager", f"{alone} --controllers={controllers} --root-ca-file={folder}/ca.pem")

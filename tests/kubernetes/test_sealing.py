@@ -40,6 +40,31 @@ async def test_one_leak_is_enough_to_refuse_a_pod(cluster, engine, image, leak, 
 
 
 @contract
+async def test_a_plugin_that_always_allows_the_node_is_told_what_to_set(cluster, release, engine, new_engine, image):
+    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "own"}, "handler": "second"}
+    release.kubectl("apply", "--filename=-", input=json.dumps(runtime))
+    with cluster.firewall("leaks", f"-d {node.NODE} -j ACCEPT"):
+        assert "sandboxes.runtimeClassName in the chart) to a RuntimeClass with no" in await refusal(engine, image)
+        assert "take the network away from the RuntimeClass own" in await refusal(new_engine(runtime="own"), image)
+
+
+@contract
+async def test_a_runtime_with_no_network_needs_no_policy(cluster, new_engine, no_network, image):
+    with socket.create_server((node.NODE, 0)) as listener, cluster.firewall("leaks", "-j ACCEPT"):
+        script = f"""ls /sys/class/net; bash -c ': </dev/tcp/{node.NODE}/{listener.getsockname()[1]}' 2>&1 | head -1
+        python3 -c 'from socket import *; create_connection((s := create_server((gethostname(), 0))).getsockname())'"""
+        async with started(new_engine(runtime=no_network), image) as sandbox:
+            assert await shell(sandbox, script) == b"lo\nbash: connect: Network is unreachable\n"
+
+
+@contract
+async def test_a_node_without_the_runtime_runs_nothing(release, new_engine, image):
+    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "gone"}, "handler": "gone"}
+    release.kubectl("apply", "--filename=-", input=json.dumps(runtime))
+    assert "handler of the RuntimeClass gone" in await refusal(new_engine({"start_seconds": 5}, runtime="gone"), image)
+
+
+@contract
 async def test_a_leak_is_found_on_a_node_that_has_passed_before(cluster, engine, image):
     async with started(engine, image):
         with cluster.firewall("leaks", "-j ACCEPT"):

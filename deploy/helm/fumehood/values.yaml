@@ -37,7 +37,10 @@ sandboxes:
   images: {}
   # Names of Secrets in the sandboxes' namespace.
   imagePullSecrets: []
+  # One with no network, where the network plugin lets a pod reach its node, as on EKS.
   runtimeClassName: ""
+  # For workspaces on disk, which `settings` turns on. Default: the cluster's.
+  storageClassName: ""
   nodeSelector: {}
   tolerations: []
   # How long a turn outlasts an API server that does not answer.

@@ -37,6 +37,7 @@ class KubernetesEngine:
         self._pods = Pods(settings)
         self._manifests = Manifests(settings, limits, instance)
         self._inspector = Inspector(self._pods, self._manifests)
+        self.stale_images = self._inspector.stale_images  # Those whose pods held another release's agent.
 
     async def check(self) -> int:
         """Nodes differ, so the limits are tried as each pod starts. And memory is the scheduler's to share out."""
@@ -62,7 +63,7 @@ class KubernetesEngine:
         pod = await until_running(self._pods, name, seconds)
         try:
             async with asyncio.timeout(seconds):
-                await self._inspector.inspect(pod, image, self._manifests.disks(mount))
+                await self._inspector.inspect(pod, image, mount)
                 if mount and mount.tar:
                     await self._pods.run(name, LINK, module("admit", ENVIRONMENT_ROOT), mount.tar())
                 else:

@@ -15,11 +15,12 @@ from weakref import WeakValueDictionary
 
 import structlog
 
-from orchestrator.sandbox.engine import EngineError
+from orchestrator.sandbox.engine import EngineError, Mount
 from orchestrator.sandbox.image_sources import agent_source
 from orchestrator.sandbox.kubernetes.api import Json, Pods
 from orchestrator.sandbox.kubernetes.manifests import CONTROL, SANDBOX, Manifests, module
 from orchestrator.sandbox.kubernetes.startup import until_running
+from orchestrator.settings.section import MIB
 
 log = structlog.get_logger()
 
@@ -43,6 +44,7 @@ class Inspector:
         self._pods = pods
         self._manifests = manifests
         self._settings = manifests.settings
+        self.stale_images: set[str] = set()
         self._canary: asyncio.Server | None = None
         self._controls: dict[str, Control] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -52,12 +54,15 @@ class Inspector:
         """Listens from the first call on. It reads nothing and says nothing."""
         host, port = str(self._settings.canary_host), self._settings.canary_port
         try:
-            self._canary = self._canary or await asyncio.start_server(lambda _, writer: writer.close(), host, port)
+            # The port is shared with `doctor`, which runs beside a server.
+            self._canary = self._canary or await asyncio.start_server(
+                lambda _, writer: writer.close(), host, port, reuse_port=bool(port)
+            )
         except OSError as error:
             raise EngineError(f"Cannot listen on kubernetes.canary_host and canary_port: {error.strerror}.") from error
         return host, self._canary.sockets[0].getsockname()[1]
 
-    async def inspect(self, pod: Json, image: str, disks: dict[str, int]) -> None:
+    async def inspect(self, pod: Json, image: str, mount: Mount | None) -> None:
         name = pod["metadata"]["name"]
         control = await self._control(pod, image)
         deadline = time.monotonic() + SETTLE_SECONDS
@@ -73,20 +78,39 @@ class Inspector:
                 break
             if time.monotonic() > deadline:
                 log.error("a sandbox is not isolated", pod=name, node=pod["spec"]["nodeName"], reached=reached)
-                raise EngineError(
-                    "The cluster does not isolate sandboxes, so no task may run: a pod reached "
-                    f"{' and '.join(dict.fromkeys(_NAMES[target[0]] for target in reached))}. The operator should "
-                    "install the chart's NetworkPolicy, and a network plugin that enforces it."
-                )
+                raise EngineError(self._not_isolated([target[0] for target in reached]))
             await asyncio.sleep(0.5)
+        disks, claimed = self._manifests.disks(mount), self._manifests.claimed(mount)
         for path, size in facts["writable"].items():
+            if path in claimed and not 0 < size <= disks[path]:
+                raise EngineError(
+                    f"The volume for {path} holds {size // MIB} MiB, and the cap is {disks[path] // MIB} MiB, so no "
+                    "task may run: the operator should set kubernetes.storage_class to a class whose volumes have the "
+                    "size that is claimed, and sandbox.workspace_bytes to a size that it offers, such as whole GiB."
+                )
             if not f"{path}/".startswith(_RUNTIME_MOUNTS) and not 0 < size <= disks.get(path, 0):
                 raise EngineError(
                     f"The sandbox could write to {path} beyond its limits, so no task may run: the operator should "
                     "check that its image declares no VOLUME and closes /root, and that nothing adds volumes to pods."
                 )
         if facts["agent"] != self._agent:
+            self.stale_images.add(image)
             log.warning("an image is from another release", image=image, advice="build and push it again")
+
+    def _not_isolated(self, reached: list[str]) -> str:
+        if runtime := self._manifests.limits.runtime:
+            remedy = f"take the network away from the RuntimeClass {runtime}"
+        else:
+            remedy = "set sandbox.runtime (sandboxes.runtimeClassName in the chart) to a RuntimeClass with no network"
+        remedy += ", as docs/kubernetes.md shows"
+        if set(reached) == {"node"}:
+            remedy += ". Some network plugins always allow that traffic, whatever a NetworkPolicy says"
+        else:
+            remedy += ", or install the chart's NetworkPolicy and a network plugin that enforces it"
+        return (
+            "The cluster does not isolate sandboxes, so no task may run: a pod reached "
+            f"{' and '.join(dict.fromkeys(_NAMES[target] for target in reached))}. The operator should {remedy}."
+        )
 
     async def _control(self, pod: Json, image: str) -> Control:
         node = pod["spec"]["nodeName"]

@@ -20,12 +20,19 @@ SANDBOX, LINK, CONTROL = "sandbox", "link", "control"
 ENVIRONMENT_ROOT = "/volumes/environment"
 NODE_GRACE_SECONDS = 60
 
+_POD_SECURITY = {
+    "runAsNonRoot": True,
+    "runAsUser": layout.UID,
+    "runAsGroup": layout.UID,
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
 _HELPER_RESOURCES = {
     "requests": {"memory": str(32 * MIB), "cpu": "10m"},
     "limits": {"memory": str(256 * MIB), "cpu": "1"},
 }
 _WAIT = "import signal, sys, time; signal.signal(signal.SIGTERM, lambda *_: sys.exit()); time.sleep(float(sys.argv[1]))"
-_MAKE_FOLDERS = "import os, sys\nfor path in sys.argv[1:]: os.makedirs(path, 0o700)"
+# It fails on a volume that has been used before, and with it the pod. The mode drops the set-group-ID bit of `fsGroup`.
+_MAKE_FOLDERS = "import os, sys\nfor path in sys.argv[1:]: os.makedirs(path); os.chmod(path, 0o700)"
 
 
 def module(name: str, *arguments: str) -> list[str]:
@@ -46,14 +53,19 @@ class Manifests:
         # A tmpfs rounds its size up to pages, and the kubelet evicts a pod that has written more than it asked for.
         return {path: -(-size // MIB) * MIB for path, size in (sizes | built).items()}
 
+    def claimed(self, mount: Mount | None) -> set[str]:
+        """The folders that are on a volume of the cluster's, and not in memory."""
+        return self.disks(mount).keys() - {layout.HOME, "/tmp"} if self.limits.workspace_medium == "disk" else set()
+
     def sandbox(self, name: str, image: str, mount: Mount | None, labels: Labels = NO_LABELS) -> Json:
+        claimed = self.claimed(mount)
         volumes: dict[str, tuple[str, Json]] = {
-            f"disk-{number}": (path, {"medium": "Memory", "sizeLimit": str(size)})
+            f"disk-{number}": (path, self._claim(size) if path in claimed else _in_memory(size))
             for number, (path, size) in enumerate(self.disks(mount).items())
         }
         if mount and mount.tar:
-            volumes["environment"] = (mount.path, {})
-        # An emptyDir belongs to root, and git distrusts a workspace of another user's. So the sandbox gets a folder
+            volumes["environment"] = (mount.path, {"emptyDir": {}})
+        # A volume belongs to root, and git distrusts a workspace of another user's. So the sandbox gets a folder
         # inside each, made by this hook, which the kubelet runs before it starts the next container.
         folders = [f"/volumes/{volume}{path}" for volume, (path, _) in volumes.items()]
         link = _container(LINK, image, module("switch")) | {
@@ -90,9 +102,10 @@ class Manifests:
             SANDBOX,
             containers=[link, sandbox],
             volumes=[
-                {"name": LINK, "emptyDir": {"medium": "Memory", "sizeLimit": str(MIB)}},
-                *({"name": volume, "emptyDir": source} for volume, (_, source) in volumes.items()),
+                {"name": LINK} | _in_memory(MIB),
+                *({"name": volume} | source for volume, (_, source) in volumes.items()),
             ],
+            securityContext=_POD_SECURITY | ({"fsGroup": layout.UID} if claimed else {}),
             hostname=layout.HOSTNAME,
             dnsPolicy="None",
             dnsConfig={"nameservers": ["127.0.0.1"]},
@@ -113,6 +126,16 @@ class Manifests:
             tolerations=sandbox["spec"]["tolerations"],
         )
 
+    def _claim(self, size: int) -> Json:
+        """It is made with the pod and deleted with it. An emptyDir on disk has no hard limit, only a later eviction."""
+        spec = {
+            "accessModes": ["ReadWriteOnce"],
+            "storageClassName": self.settings.storage_class,
+            "resources": {"requests": {"storage": str(size)}},
+        }
+        metadata = {"labels": {INSTANCE_LABEL: self.instance}}
+        return {"ephemeral": {"volumeClaimTemplate": {"metadata": metadata, "spec": spec}}}
+
     def _pod(self, metadata: Json, role: str, **spec: Any) -> Json:
         labels = metadata.get("labels", {}) | {INSTANCE_LABEL: self.instance, ROLE_LABEL: role}
         return {
@@ -126,12 +149,7 @@ class Manifests:
                 "enableServiceLinks": False,
                 "shareProcessNamespace": False,
                 "imagePullSecrets": [{"name": secret} for secret in self.settings.image_pull_secrets],
-                "securityContext": {
-                    "runAsNonRoot": True,
-                    "runAsUser": layout.UID,
-                    "runAsGroup": layout.UID,
-                    "seccompProfile": {"type": "RuntimeDefault"},
-                },
+                "securityContext": _POD_SECURITY,
                 **spec,
             },
         }
@@ -152,6 +170,10 @@ def _container(name: str, image: str, command: list[str]) -> Json:
             "capabilities": {"drop": ["ALL"]},
         },
     }
+
+
+def _in_memory(size: int) -> Json:
+    return {"emptyDir": {"medium": "Memory", "sizeLimit": str(size)}}
 
 
 def _resources(memory: int, cpus: float) -> dict[str, str]:

@@ -25,6 +25,10 @@ def has_ended(pod: Json) -> bool:
     )
 
 
+def has_claim(pod: Json) -> bool:
+    return any("ephemeral" in volume for volume in pod.get("spec", {}).get("volumes", ()))
+
+
 async def until_running(pods: Pods, name: str, seconds: float) -> Json:
     pod: Json = {}
     problem = "stopped as it started: the operator should check that its image is from this release"
@@ -33,6 +37,8 @@ async def until_running(pods: Pods, name: str, seconds: float) -> Json:
             async for pod in changes:
                 states = container_states(pod)
                 if has_ended(pod):
+                    if has_claim(pod):
+                        problem += ", and that kubernetes.storage_class gives empty volumes which uid 1000 may write to"
                     break
                 if states and all("running" in state for state in states) and pod["status"].get("hostIPs"):
                     return pod
@@ -42,5 +48,9 @@ async def until_running(pods: Pods, name: str, seconds: float) -> Json:
     except TimeoutError:
         what = "did not start" if pod.get("spec", {}).get("nodeName") else "found no node with room"
         problem = f"{what} within {seconds:g} s (kubernetes.start_seconds)"
+        if has_claim(pod):
+            problem += ", or got no volume: the operator should check kubernetes.storage_class"
+        if runtime := pod.get("spec", {}).get("runtimeClassName"):
+            problem += f". Its node needs the handler of the RuntimeClass {runtime}"
     log.warning("a pod did not start", pod=name, status=pod.get("status"))
     raise EngineError(f"The sandbox's pod {problem}. The server's log has its status.")

@@ -10,6 +10,9 @@
 {{- $_ := set $engine "image_pull_secrets" $sandboxes.imagePullSecrets }}
 {{- $_ := set $engine "node_selector" $sandboxes.nodeSelector }}
 {{- $_ := set $engine "tolerations" $sandboxes.tolerations }}
+{{- with $sandboxes.storageClassName }}
+{{- $_ := set $engine "storage_class" . }}
+{{- end }}
 {{- $base := printf "/%s" (trimAll "/" .Values.basePath) | trimSuffix "/" }}
 {{- $scheme := $tls | empty | ternary "HTTP" "HTTPS" -}}
 apiVersion: v1
