@@ -14,6 +14,7 @@ from sandbox_agent.command import Command
 from sandbox_agent.guest import GuestCommand
 from sandbox_agent.jobs import Job
 from sandbox_agent.listeners import Listeners
+from sandbox_agent.listings import Listings
 from sandbox_agent.pressure import Pressure
 
 
@@ -23,16 +24,17 @@ class Calls:
         self.listeners = Listeners()
         self._commands: dict[int, Command | GuestCommand] = {}
         self._pressure = Pressure()
+        self._listings = Listings()
 
     def serve(self, channel: Channel, request: bytes) -> Job[None]:
         arguments: dict[str, Any] = json.loads(request)
         match arguments.pop("call"):
             case "scan":
-                yield from saving.unlocker.run(saving.scan(channel, **arguments))
+                yield from saving.unlocker.run(saving.scan(channel, listings=self._listings, **arguments))
             case "read":
-                yield from saving.unlocker.run(saving.read(channel, **arguments))
+                yield from saving.unlocker.run(saving.read(channel, listings=self._listings, **arguments))
             case "write":
-                yield from restoring.write(channel)
+                yield from restoring.write(channel, self._listings, **arguments)
             case "kill":
                 yield from self._kill()
             case "clear":

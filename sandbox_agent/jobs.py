@@ -12,6 +12,7 @@ Wait = Mapping[int, int] | None
 Job = Generator[Wait, None, T]
 FOR_CHANNEL: Wait = {}
 STILL_BUSY: Wait = None
+_READ_BYTES = 256 * 1024
 
 
 def at_end(channel: Channel) -> Job[bool]:
@@ -38,6 +39,34 @@ def read_to_end(channel: Channel) -> Job[bytes]:
     while not (yield from at_end(channel)):
         parts.append(channel.take())
     return b"".join(parts)
+
+
+class Reader:
+    """For a request of many small parts, most of which can be taken without a step of the job."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._data = b""
+        self._at = 0
+
+    def has(self, count: int) -> bool:
+        return len(self._data) - self._at >= count
+
+    def take(self, limit: int) -> bytes:
+        data = self._data[self._at : self._at + limit]
+        self._at += len(data)
+        return data
+
+    def more(self, count: int) -> Job[bool]:
+        """Waits until it has that many bytes, unless the request ends here."""
+        if not self.has(1) and (yield from at_end(self._channel)):
+            return False
+        yield from self.need(count)
+        return True
+
+    def need(self, count: int) -> Job[None]:
+        while not self.has(count):
+            self._data, self._at = self._data[self._at :] + (yield from read_some(self._channel, _READ_BYTES)), 0
 
 
 def write(channel: Channel, data: bytes | bytearray) -> Job[None]:

@@ -4,6 +4,8 @@ import struct
 
 # scan answers: mode, size, mtime, ctime, atime, inode, path length, link target length; then the path and the target.
 LISTED = struct.Struct(">IQqqqQHH")
+# An answer that begins with this lists only what differs from an earlier one. A mode of 0 then removes a path.
+ONLY_CHANGES = bytes(LISTED.size)
 
 # read asks: the SHA-256 that the server already holds (or zeros), path length; then the path.
 WANTED = struct.Struct(">32sH")
@@ -32,6 +34,10 @@ MAX_PACKET = 0xFFFF
 INPUT, END_OF_INPUT, RESIZE = b"i", b"z", b"r"
 OUTPUT, ERRORS, EXITED = b"o", b"e", b"x"
 SIZE = struct.Struct(">HH")  # Rows and columns.
+
+
+def removed(path: bytes) -> bytes:
+    return LISTED.pack(0, 0, 0, 0, 0, 0, len(path), 0) + path
 
 
 def packet(kind: bytes, data: bytes = b"") -> bytes:

@@ -12,6 +12,7 @@ from typing import TypeVar
 from sandbox_agent import jobs, records
 from sandbox_agent.channels import Channel
 from sandbox_agent.jobs import Job
+from sandbox_agent.listings import Listing, Listings, split
 from sandbox_agent.unlocking import Unlocker
 
 T = TypeVar("T")
@@ -22,79 +23,120 @@ unlocker = Unlocker()  # `scan` and `read` have to run under it.
 UNSETTLED_NS = 20_000_000
 BATCH_BYTES = 128 * 1024
 BLOCKS_AT_ONCE = 256
+ENTRIES_AT_ONCE = 1000
+_END_OF_FILE = records.CHUNK.pack(0)
+# tmpfs keeps dates beyond the year 2262, which 64 bits of nanoseconds cannot.
+_EARLIEST, _LATEST = -(2**63), 2**63 - 1
 # A running process removed the path or put another kind of thing there. A path too long to open is already in the
 # listing, which the server refuses with the reason.
 _OUT_OF_REACH = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL, errno.ENAMETOOLONG)
 
 
-def scan(channel: Channel, base: str, roots: list[str]) -> Job[None]:
+def scan(channel: Channel, base: str, roots: list[str], listings: Listings) -> Job[None]:
     """Lists `roots` under `base`, or all of `base` if there are none, parents first.
 
-    The request's body names the paths to leave out, with a NUL after each.
+    The request's body names the paths to leave out, with a NUL after each. It may end with `/EARLIER/NAME`: the listing
+    to compare with, and a name for this one.
     """
-    left_out = set((yield from jobs.read_to_end(channel)).split(b"\0"))
-    prefix = os.fsencode(base) + b"/"
-    now = time.time_ns()
-    settled_before = now - UNSETTLED_NS
-    mapped: set[int] | None = None
-    # As in a pod. There, atime stops moving once it is past ctime.
-    is_relatime = os.statvfs(base).f_flag & os.ST_RELATIME
-    found = [] if roots else _entries(prefix, b"")
-    for root in map(os.fsencode, roots):
-        if info := _if_there(os.lstat, prefix + root):
-            found.append((root, info))
-    folders: list[bytes] = []
-    batch = bytearray()
-    pack = records.LISTED.pack
-    while True:
-        for path, info in found:
-            mode = 0 if path in left_out else info.st_mode
-            if stat.S_ISREG(mode):
-                # A write through a memory map moves no time, but making the map moves atime.
-                mapped = _mapped_inodes(prefix) if mapped is None else mapped
-                ctime, atime = info.st_ctime_ns, info.st_atime_ns
-                may_hide_writes = info.st_ino in mapped or (is_relatime and atime > ctime)
-                if ctime > settled_before or atime > settled_before or may_hide_writes:
-                    ctime = now  # Matches no other listing, so the content is compared.
-                batch += pack(mode, info.st_size, _mtime(info), ctime, min(atime, now), info.st_ino, len(path), 0)
-                batch += path
-            elif stat.S_ISDIR(mode):
-                batch += pack(mode, 0, _mtime(info), 0, 0, 0, len(path), 0) + path
-                folders.append(path + b"/")
-            elif stat.S_ISLNK(mode) and (target := _if_there(os.readlink, prefix + path)):
-                batch += pack(mode, 0, _mtime(info), 0, 0, 0, len(path), len(target)) + path + target
-        if len(batch) >= BATCH_BYTES or not folders:
-            yield from jobs.write(channel, bytes(batch))
-            batch.clear()
-            if not folders:
-                return
+    *left_out, names = (yield from jobs.read_to_end(channel)).split(b"\0")
+    earlier, _, name = names[1:].partition(b"/")
+    listing = Listing((base, *roots))
+    known = listings.take_up(listing.tree, earlier)
+    batch = bytearray(records.ONLY_CHANGES if known else b"")
+    known = known or Listing(listing.tree)
+    walk, looked_at = _Walk(base, set(left_out), known.missed), 0
+    unsent_links: list[tuple[int, bytes]] = []
+    sent_inodes: set[int] = set()
+    for folder, listed, links in walk.folders([os.fsencode(root) for root in roots]):
+        if listed == (before := known.folders.get(folder, b"")):
+            listed, changes = before, b""  # Shared, to save memory.
+        else:
+            batch += (changes := known.changes(folder, listed))
+        listing.folders[folder] = listed
+        if links:
+            sent = {record for _, record in split(changes)}
+            sent_inodes.update(inode for inode, record in links if record in sent)
+            unsent_links += (link for link in links if link[1] not in sent)
+        if len(batch) >= BATCH_BYTES:
+            yield from jobs.write(channel, batch)
+            batch = bytearray()
+        if walk.count - looked_at >= ENTRIES_AT_ONCE:
+            looked_at = walk.count
             yield jobs.STILL_BUSY
-        found = _entries(prefix, folders.pop())
+    # The server tells hard links by their inodes, so it gets all the names of a file or none.
+    batch += b"".join(record for inode, record in unsent_links if inode in sent_inodes)
+    listings.add(name, listing)
+    yield from jobs.write(channel, batch)
 
 
-def read(channel: Channel, base: str) -> Job[None]:
+class _Walk:
+    def __init__(self, base: str, left_out: set[bytes], missed: set[bytes]) -> None:
+        self.count = 0
+        self._prefix = os.fsencode(base) + b"/"
+        self._left_out = left_out
+        self._missed = missed
+        self._now = time.time_ns()
+        # As in a pod. There, atime stops moving once it is past ctime.
+        self._is_relatime = os.statvfs(base).f_flag & os.ST_RELATIME
+
+    def folders(self, roots: list[bytes]) -> Iterator[tuple[bytes, bytes, list[tuple[int, bytes]]]]:
+        """Each with the records of what is in it, and again those of its files that have other names, by inode."""
+        prefix, now, left_out, missed = self._prefix, self._now, self._left_out, self._missed
+        settled_before, is_relatime, pack = now - UNSETTLED_NS, self._is_relatime, records.LISTED.pack
+        mapped: set[int] | None = None
+        waiting = [b""]
+        while waiting:
+            if (folder := waiting.pop()) or not roots:
+                found = _entries(prefix, folder)
+            else:
+                found = [(root, info) for root in roots if (info := _if_there(os.lstat, prefix + root))]
+            self.count += len(found)
+            listed, links = [], []
+            for path, info in found:
+                mode = 0 if left_out and path in left_out else info.st_mode
+                if not _EARLIEST <= (mtime := info.st_mtime_ns) <= _LATEST:
+                    mtime = _LATEST
+                if stat.S_ISREG(mode):
+                    # A write through a memory map moves no time, but making the map moves atime.
+                    mapped = _mapped_inodes(prefix) if mapped is None else mapped
+                    ctime, atime, inode = info.st_ctime_ns, info.st_atime_ns, info.st_ino
+                    may_hide_writes = inode in mapped or (is_relatime and atime > ctime) or (missed and path in missed)
+                    if ctime > settled_before or atime > settled_before or may_hide_writes:
+                        ctime, atime = now, min(atime, now)  # Matches no other listing, so the content is compared.
+                    listed.append(pack(mode, info.st_size, mtime, ctime, atime, inode, len(path), 0) + path)
+                    if info.st_nlink > 1:
+                        links.append((inode, listed[-1]))
+                elif stat.S_ISDIR(mode):
+                    listed.append(pack(mode, 0, mtime, 0, 0, 0, len(path), 0) + path)
+                    waiting.append(path + b"/")
+                elif stat.S_ISLNK(mode) and (target := _if_there(os.readlink, prefix + path)):
+                    listed.append(pack(mode, 0, mtime, 0, 0, 0, len(path), len(target)) + path + target)
+            yield folder, b"".join(listed), links
+
+
+def read(channel: Channel, base: str, listings: Listings) -> Job[None]:
     prefix = os.fsencode(base) + b"/"
-    batch = bytearray()
+    request, batch = jobs.Reader(channel), bytearray()
     offered: list[bytes] = []
-    while not (yield from jobs.at_end(channel)):
-        known, length = records.WANTED.unpack((yield from jobs.read_exactly(channel, records.WANTED.size)))
-        path = yield from jobs.read_exactly(channel, length)
-        if not path:
+    while request.has(records.WANTED.size) or (yield from request.more(records.WANTED.size)):
+        known, length = records.WANTED.unpack(request.take(records.WANTED.size))
+        if not request.has(length):
+            yield from request.need(length)
+        if not (path := request.take(length)):
             offered.append(known)
             batch += records.GONE
             continue
         blocks, offered = offered, []
-        if (descriptor := _if_there(_open, prefix + path)) is None:
-            batch += records.GONE
-            continue
+        descriptor = _if_there(_open, prefix + path)
         try:
-            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            if descriptor is None or not stat.S_ISREG((info := os.fstat(descriptor)).st_mode):
+                listings.note_missed(base, path)
                 batch += records.GONE
-            elif known != records.NO_DIGEST and known == (yield from _digest(descriptor)):
+            elif known != records.NO_DIGEST and known == (yield from _digest(descriptor, info.st_size)):
                 batch += records.SAME
             else:
                 batch += records.CONTENT
-                for number, chunk in enumerate(_chunks(descriptor, blocks), 1):
+                for number, chunk in enumerate(_chunks(descriptor, blocks, info.st_size), 1):
                     batch += records.CHUNK.pack(len(chunk) or records.KEPT)
                     batch += chunk
                     if len(batch) >= BATCH_BYTES:
@@ -102,36 +144,33 @@ def read(channel: Channel, base: str) -> Job[None]:
                         batch = bytearray()
                     elif number % BLOCKS_AT_ONCE == 0:
                         yield jobs.STILL_BUSY
-                batch += records.CHUNK.pack(0)
+                batch += _END_OF_FILE
         finally:
-            os.close(descriptor)
+            if descriptor is not None:
+                os.close(descriptor)
     yield from jobs.write(channel, batch)
 
 
-def _chunks(descriptor: int, offered: list[bytes]) -> Iterator[bytes]:
-    """An empty one stands for a block that the server holds."""
+def _chunks(descriptor: int, offered: list[bytes], size: int) -> Iterator[bytes]:
+    """An empty one stands for a block that the server holds. What a file gains past `size` waits for the next time."""
     for known in offered:
         if block := os.read(descriptor, records.BLOCK_BYTES):
             yield b"" if hashlib.sha256(block).digest() == known else block
         if len(block) < records.BLOCK_BYTES:
             return
-    while chunk := os.read(descriptor, records.MAX_CHUNK):
+        size -= len(block)
+    while size > 0 and (chunk := os.read(descriptor, min(size, records.MAX_CHUNK))):
+        size -= len(chunk)
         yield chunk
-
-
-def _mtime(info: os.stat_result) -> int:
-    """tmpfs keeps dates beyond the year 2262, which 64 bits of nanoseconds cannot."""
-    mtime = info.st_mtime_ns
-    return mtime if -(2**63) <= mtime < 2**63 else 2**63 - 1
 
 
 def _open(path: bytes) -> int:
     return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOATIME)
 
 
-def _digest(descriptor: int) -> Job[bytes]:
+def _digest(descriptor: int, size: int) -> Job[bytes]:
     digest = hashlib.sha256()
-    while chunk := os.read(descriptor, records.MAX_CHUNK):
+    for chunk in _chunks(descriptor, [], size):
         digest.update(chunk)
         if len(chunk) == records.MAX_CHUNK:
             yield jobs.STILL_BUSY
@@ -141,13 +180,13 @@ def _digest(descriptor: int) -> Job[bytes]:
 
 def _entries(prefix: bytes, folder: bytes) -> list[tuple[bytes, os.stat_result]]:
     def stat_all(path: bytes) -> list[tuple[bytes, os.stat_result]]:
-        found = []
         descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        found, lstat = [], os.lstat
         try:
             # A name that is made anew while the folder is being read can come twice.
             for name in dict.fromkeys(os.listdir(path)):
                 try:
-                    found.append((folder + name, os.lstat(name, dir_fd=descriptor)))
+                    found.append((folder + name, lstat(name, dir_fd=descriptor)))
                 except FileNotFoundError:
                     continue
         finally:

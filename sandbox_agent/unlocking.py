@@ -34,9 +34,10 @@ class Unlocker:
             self._resume()
 
     def attempt(self, action: Callable[[bytes], T], path: bytes) -> T:
-        with suppress(PermissionError):
+        try:
             return action(path)
-        self._pause()
+        except PermissionError:
+            self._pause()
         parts = path.split(b"/")
         with ExitStack() as undo:
             for depth in range(2, len(parts) + 1):

@@ -13,6 +13,7 @@ from orchestrator.store.blobs import Blobs
 from orchestrator.store.database import Transaction
 from orchestrator.store.tables import EnvironmentRow, SessionRow
 from orchestrator.workspace import manifest
+from orchestrator.workspace.batches import BATCH_BYTES
 from orchestrator.workspace.checkpoint import snapshot_of
 from orchestrator.workspace.manifest import Entry, Snapshot
 from sandbox_agent import layout, records
@@ -83,12 +84,14 @@ class Mounted(BaseModel, frozen=True):
         """Its manifest was checked when it was stored: no name leads out of it, or through a link."""
         root = self.path.lstrip("/")
         batch = bytearray(_header(root, Entry(b"", records.FOLDER, 0o755, 0)))
-        for entry in manifest.load(blobs, self.id, self.content):
+        for entry, chunks in manifest.with_contents(blobs, self.id, manifest.load(blobs, self.id, self.content)):
             batch += _header(root, entry)
             if entry.kind == records.FILE:
-                for chunk in manifest.content(blobs, self.id, entry):
-                    yield bytes(batch + chunk)
-                    batch.clear()
+                for chunk in chunks:
+                    batch += chunk
+                    if len(batch) >= BATCH_BYTES:
+                        yield bytes(batch)
+                        batch.clear()
                 batch += bytes(-entry.size % tarfile.BLOCKSIZE)
         yield bytes(batch) + bytes(2 * tarfile.BLOCKSIZE)
 

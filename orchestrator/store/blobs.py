@@ -15,6 +15,7 @@ from orchestrator.store.database import StoreUnavailable
 from orchestrator.store.disk import locked, sync_folder
 
 CHUNK_BYTES = 1 << 20
+WRITE_BACK_BYTES = 8 << 20
 DISK_FULL = "the server's disk is full (limits.min_free_disk_bytes)"
 
 
@@ -28,22 +29,29 @@ class Draft:
         self._path = path
         self._file: IO[bytes] | None = None
         self._checked_at = -CHUNK_BYTES
+        self._flushed = 0
         self._kept = False
 
     def write(self, data: bytes) -> None:
         if self.size + len(data) - self._checked_at >= CHUNK_BYTES:
             self._blobs.require_room(len(data))
             self._checked_at = self.size
-        with _as_unavailable():
+        try:
             if self._file is None:
                 self._file = self._open()
             self.size += self._file.write(data)
+            if self.size - self._flushed >= WRITE_BACK_BYTES:
+                self._write_back(self._file)
+                self._flushed = self.size
+        except OSError as error:
+            raise _unavailable(error) from error
 
     def rewind(self, size: int) -> None:
-        if self._file:
+        if self._file and size < self.size:
             with _as_unavailable():
                 self._file.truncate(size)
                 self.size = self._file.seek(size)
+                self._flushed = min(self._flushed, size)
 
     def keep(self) -> None:
         self.write(b"")
@@ -66,7 +74,12 @@ class Draft:
         with suppress(FileExistsError):
             self._path.parent.mkdir(mode=0o700)
             sync_folder(self._path.parent.parent)
-        return self._path.open("xb")
+        return self._path.open("xb", buffering=CHUNK_BYTES // 4)
+
+    def _write_back(self, file: IO[bytes]) -> None:
+        """On Linux this advice starts the writing of dirty pages, and keeps them. So `keep` has little to wait for."""
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(file.fileno(), self._flushed, 0, os.POSIX_FADV_DONTNEED)
 
     def _persist(self, file: IO[bytes]) -> None:
         file.flush()
@@ -153,4 +166,8 @@ def _as_unavailable() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StoreUnavailable(f"the server could not write to its disk ({error.strerror})") from error
+        raise _unavailable(error) from error
+
+
+def _unavailable(error: OSError) -> StoreUnavailable:
+    return StoreUnavailable(f"the server could not write to its disk ({error.strerror})")

@@ -30,6 +30,9 @@ class BucketDraft(Draft):
     def _open(self) -> IO[bytes]:
         return tempfile.SpooledTemporaryFile(CHUNK_BYTES, dir=str(self._blobs.root))
 
+    def _write_back(self, file: IO[bytes]) -> None:
+        """It need never reach the disk."""
+
     def _persist(self, file: IO[bytes]) -> None:
         file.seek(0)
         self._bucket.upload(str(self._path), file)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from zipstream import ZipStream
 
@@ -15,7 +15,7 @@ from orchestrator.store.site import Store
 from orchestrator.store.tables import SessionRow
 from orchestrator.workspace import manifest
 from orchestrator.workspace.batches import batched
-from orchestrator.workspace.manifest import Entry, Snapshot
+from orchestrator.workspace.manifest import Entry, Index, Snapshot
 
 ARTIFACT_PURPOSE = artifacts.PURPOSE
 # Saved, but not the agent's own work.
@@ -47,9 +47,14 @@ def written_between(
     """`attached` maps the turn's input files to their hashes: they are artifacts only once changed."""
     if before == after:
         return []
-    known = {entry.path: entry.digest for entry in manifest.load(blobs, session_id, before)}
-    known |= attached
-    written = (e for e in artifacts_in(manifest.load(blobs, session_id, after)) if known.get(e.path) != e.digest)
+    if before.packs:
+        earlier, later = (Index(blobs, session_id, snapshot) for snapshot in (before, after))
+        pairs = ((old, new) for path, old, new in earlier.differing(later) if path not in attached)
+        changed = (new for old, new in pairs if new and (not old or old.digest != new.digest))
+        edited = (new for path, digest in attached.items() if (new := later.get(path)) and new.digest != digest)
+        written = artifacts_in(chain(changed, edited))
+    else:
+        written = (e for e in artifacts_in(manifest.load(blobs, session_id, after)) if attached.get(e.path) != e.digest)
     return sorted(written, key=lambda entry: (entry.path.count(b"/"), entry.path))
 
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import hashlib
-import zlib
+import secrets
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
-from typing import NamedTuple, Protocol
+from functools import cached_property, partial
+from itertools import chain
+from typing import Protocol
 
 from msgspec.structs import astuple, replace
 
@@ -17,8 +19,8 @@ from orchestrator.sandbox.connection import Stream
 from orchestrator.store.blobs import Blobs, Draft
 from orchestrator.workspace import blocks, compaction, listing, manifest
 from orchestrator.workspace.blocking import BlockingStream
-from orchestrator.workspace.listing import CheckpointError, Tree
-from orchestrator.workspace.manifest import EMPTY, Entry, Piece, Snapshot
+from orchestrator.workspace.listing import CheckpointError, Tree, is_folder
+from orchestrator.workspace.manifest import EMPTY, Entry, Index, Piece, Snapshot
 from sandbox_agent import records
 from sandbox_agent.link import Violation
 
@@ -27,18 +29,22 @@ class Source(Protocol):
     def read(self, count: int) -> bytes: ...
 
 
-class Listing(NamedTuple):
-    """What a container listed, against which changes are found. It is kept for as long as the session is live."""
+@dataclass(slots=True)
+class Tally:
+    """What a tree adds up to, so that a checkpoint need look only at what has changed."""
 
-    digest: bytes
-    packed: bytes
+    files: int = 0
+    size: int = 0
+    packs: Counter[str] = field(default_factory=Counter)  # How many pieces lie in each.
 
-    @staticmethod
-    def of(listed: bytes) -> "Listing":
-        return Listing(hashlib.sha256(listed).digest(), zlib.compress(listed, 1))
-
-
-_NO_LISTING = Listing.of(b"")
+    def count(self, entries: Iterable[Entry | None], sign: int = 1) -> None:
+        for entry in filter(None, entries):
+            self.files += sign
+            self.size += sign * entry.size
+            if entry.pack:
+                self.packs[entry.pack] += sign
+            for piece in entry.scattered:
+                self.packs[piece.pack] += sign
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,9 +52,14 @@ class Captured:
     """A snapshot, and what is remembered of taking it."""
 
     snapshot: Snapshot
-    listing: Listing = _NO_LISTING
-    packs: frozenset[str] | None = None  # All that the snapshot needs.
+    listing: str = ""  # The name under which the agent keeps its listing of the same tree.
+    tally: Tally | None = None
     blocks: Mapping[bytes, bytes] = field(default_factory=dict)  # From a transcript's digest to those of its blocks.
+
+    @property
+    def packs(self) -> set[str] | None:
+        """All that the snapshot needs, if that is known."""
+        return {*self.tally.packs, *(layer.packs[0] for layer in self.snapshot.layers)} if self.tally else None
 
 
 class Capture:
@@ -65,18 +76,23 @@ class Capture:
         self._last = last if last.snapshot.masked >= self._masked else Captured(EMPTY)
         self._transcripts = tuple(f"{root}/".encode() for root in tree.transcripts)
         self._blocks = dict(self._last.blocks)
-        self._before: dict[bytes, Entry] = {}
-        self._listed = _NO_LISTING
-        self._entries: list[Entry] = []
-        self._asked = bytearray()  # For each entry, whether its content is asked for.
+        self._listing = new_listing_name()
+        self._found: dict[bytes, Entry | None] = {}  # None for a path that has gone.
+        # Content is known by the server's own hash, and only within this session.
+        self._stored: dict[bytes, Entry] = {}
         self._leaving: set[str] = set()
         self._received = 0
 
+    @cached_property
+    def _before(self) -> Index:
+        return Index(self._blobs, self._session_id, self._last.snapshot)
+
     async def take(self, sandbox: Sandbox) -> Captured:
-        listed = await scan(sandbox, self._tree)
-        if hashlib.sha256(listed).digest() == self._last.listing.digest and (listed or not self._last.snapshot.packs):
+        listed = await scan(sandbox, self._tree, f"/{self._last.listing}/{self._listing}")
+        if listed == records.ONLY_CHANGES and self._last.tally:
             return self._last
         request = await asyncio.to_thread(self.plan, listed)
+        del listed
         async with sandbox.calling("read", base=self._tree.base) as stream:
             asking = asyncio.create_task(_send(stream, request))
             try:
@@ -85,70 +101,93 @@ class Capture:
                 asking.cancel()
 
     def plan(self, listed: bytes) -> bytes:
-        """Keeps what has not changed, and returns the request for the rest."""
-        self._listed = Listing.of(listed)
-        self._before = {
-            entry.path: entry for entry in manifest.load(self._blobs, self._session_id, self._last.snapshot)
-        }
-        unchanged = set(listing.split(zlib.decompress(self._last.listing.packed)))
+        """Finds what may have changed, and returns the request for those files."""
+        before = self._before
+        found = self._found = listing.check(self._tree, listed, before.get)
+        if listed.startswith(records.ONLY_CHANGES):
+            self._remove_orphans()
+        else:
+            found.update({path: None for path in before.ever_listed() if path not in found})
         request = bytearray()
-        for entry, record in listing.check(self._tree, listed):
-            before, asked = self._before.get(entry.path), entry.kind == records.FILE
-            if asked and before and before.has_content:
-                asked = record not in unchanged
-                if not asked or (before.size == entry.size and not self._is_transcript(entry)):
-                    entry = _with_content(entry, before)
-            if asked:
-                request += self._offer(entry) + records.WANTED.pack(entry.digest, len(entry.path)) + entry.path
-            self._entries.append(entry)
-            self._asked.append(asked)
+        for path, entry in found.items():
+            if entry and entry.kind == records.FILE:
+                known = records.NO_DIGEST
+                if self._is_transcript(entry):
+                    request += self._offer(entry)
+                elif (old := before.get(path)) and old.has_content and old.size == entry.size:
+                    known = old.digest
+                request += records.WANTED.pack(known, len(path)) + path
         return bytes(request)
 
-    def receive(self, source: Source) -> Captured:
-        # Content is known by the server's own hash, and only within this session.
-        stored = {entry.digest: entry for entry in self._before.values() if entry.has_content}
-        found: dict[bytes, Entry] = {}
-        total = 0
-        self._entries.reverse()
-        with self._blobs.draft(self._session_id) as draft:
-            for asked in self._asked:
-                entry = self._entries.pop()
-                if entry.kind == records.HARD_LINK:
-                    if entry.target not in found:
-                        continue  # Its first name went after the scan. The next checkpoint finds it, as after a move.
-                    entry = _with_content(entry, found[entry.target])
-                elif asked:
-                    if (content := self._receive_file(source, entry, draft, stored)) is None:
-                        continue
-                    entry = _with_content(entry, content)
-                if (total := total + entry.size) > self._tree.max_bytes:
-                    raise self._tree.too_large()
-                found[entry.path] = entry
-            return self._finish(draft, found)
+    def _remove_orphans(self) -> None:
+        """All that is below a folder that has gone, or has become something else, whatever the agent says of it."""
+        found, before = self._found, self._before
+        if gone := {path for path, entry in found.items() if not is_folder(entry) and is_folder(before.get(path))}:
+            for path in chain(before.ever_listed(), list(found)):
+                if path.rpartition(b"/")[0] in gone:
+                    gone.add(path)
+                    found[path] = None
 
-    def _finish(self, draft: Draft, found: dict[bytes, Entry]) -> Captured:
-        snapshot, before = self._last.snapshot, self._before
-        changed = [path for path, entry in found.items() if before.get(path) != entry]
-        changed += [path for path in before if path not in found]
-        if changed and self._tree.is_compacted:
-            self._leaving.update(compaction.wasteful_packs(snapshot, found.values(), draft.name))
-            moved = list(compaction.move(self._blobs, self._session_id, found.values(), self._leaving, draft))
-            found |= {entry.path: entry for entry in moved}
-            changed += [entry.path for entry in moved]
-        packs = set(manifest.packs_of(found.values()))
-        if changed:
-            leaving = self._leaving.union(compaction.spent_layers(snapshot, packs))
-            snapshot = manifest.finish_changes(self._blobs, self._session_id, draft, snapshot, found, changed, leaving)
-        packs.update(layer.packs[0] for layer in snapshot.layers)
-        if changed and found and self._tree.is_compacted:
+    def receive(self, source: Source) -> Captured:
+        found = self._found
+        with self._blobs.draft(self._session_id) as draft:
+            for path, entry in found.items():
+                if entry and entry.kind == records.FILE:
+                    found[path] = self._receive_file(source, entry, draft)
+                elif entry and entry.kind == records.HARD_LINK:
+                    # If its first name went after the scan, the next checkpoint finds it, as after a move.
+                    found[path] = (first := found[entry.target]) and _with_content(entry, first)
+            self._stored.clear()
+            return self._finish(draft)
+
+    def _finish(self, draft: Draft) -> Captured:
+        snapshot, before, changes = self._last.snapshot, self._before, self._found
+        for path in [path for path, entry in changes.items() if before.get(path) == entry]:
+            del changes[path]
+        # A link that was not listed with its first name keeps its content, as a file of its own.
+        for link in before.hard_links() if changes else ():
+            if link.path not in changes and link.target in changes and not _is_name_of(link, changes[link.target]):
+                changes[link.path] = replace(link, kind=records.FILE, target=b"")
+        if changes and self._tree.is_compacted:
+            self._compact(draft)
+        tally = self._tally()
+        if changes and not tally.files:
+            snapshot = EMPTY
+        elif changes:
+            leaving = self._leaving.union(compaction.spent_layers(snapshot, tally.packs))
+            snapshot = manifest.finish_changes(self._blobs, self._session_id, draft, snapshot, changes, leaving)
+        if changes and tally.files and self._tree.is_compacted:
             sizes = compaction.sizes_of(self._last.snapshot) | {draft.name: draft.size}
-            facts = {"sizes": tuple((pack, sizes[pack]) for pack in sorted(packs)), "masked": self._masked}
+            packs = sorted(Captured(snapshot, tally=tally).packs or ())
+            facts = {"sizes": tuple((pack, sizes[pack]) for pack in packs), "masked": self._masked}
             snapshot = snapshot.model_copy(update=facts)
-        digests = [entry.digest for entry in found.values() if entry.digest in self._blocks] if self._blocks else []
-        return Captured(snapshot, self._listed, frozenset(packs), {each: self._blocks[each] for each in digests})
+        return Captured(snapshot, self._listing, tally, self._blocks)
+
+    def _compact(self, draft: Draft) -> None:
+        blobs, session_id, snapshot, changes = self._blobs, self._session_id, self._last.snapshot, self._found
+        entries = [entry for entry in manifest.load(blobs, session_id, snapshot) if entry.path not in changes]
+        entries += filter(None, changes.values())
+        self._leaving.update(compaction.wasteful_packs(snapshot, entries, draft.name))
+        changes |= {entry.path: entry for entry in compaction.move(blobs, session_id, entries, self._leaving, draft)}
+        self._blocks = {entry.digest: self._blocks[entry.digest] for entry in entries if entry.digest in self._blocks}
+
+    def _tally(self) -> Tally:
+        if last := self._last.tally:
+            tally = Tally(last.files, last.size, last.packs.copy())
+        else:
+            (tally := Tally()).count(manifest.load(self._blobs, self._session_id, self._last.snapshot))
+        if tally.files:
+            tally.count(map(self._before.get, self._found), -1)
+        tally.count(self._found.values())
+        tally.packs = +tally.packs
+        if tally.size > self._tree.max_bytes:
+            raise self._tree.too_large()
+        if tally.files > self._tree.max_files:
+            raise self._tree.too_many()
+        return tally
 
     def _is_transcript(self, entry: Entry) -> bool:
-        return (entry.path + b"/").startswith(self._transcripts)
+        return bool(self._transcripts) and (entry.path + b"/").startswith(self._transcripts)
 
     def _held(self, entry: Entry) -> blocks.Held:
         if not (before := self._before.get(entry.path)) or not before.size:
@@ -159,48 +198,57 @@ class Capture:
 
     def _offer(self, entry: Entry) -> bytes:
         """A secret could span a block that is left out and one that is sent, so with secrets all is sent."""
-        return self._held(entry).offer() if self._is_transcript(entry) and not self._redactor else b""
+        return b"" if self._redactor else self._held(entry).offer()
 
-    def _receive_file(self, source: Source, entry: Entry, draft: Draft, stored: dict[bytes, Entry]) -> Entry | None:
-        _exactly(source, len(self._offer(entry)) // records.WANTED.size)  # One answer to each, which says nothing.
+    def _receive_file(self, source: Source, entry: Entry, draft: Draft) -> Entry | None:
+        if is_transcript := self._is_transcript(entry):
+            _exactly(source, len(self._offer(entry)) // records.WANTED.size)  # One answer to each, which says nothing.
         answer = source.read(1)
         if answer == records.GONE:
             return None
-        before = self._before.get(entry.path)
-        if answer == records.SAME and before and before.has_content:
-            return before
+        if answer == records.SAME and (before := self._before.get(entry.path)) and before.has_content:
+            return _with_content(entry, before)
         if answer != records.CONTENT:
             raise Violation("it sent a malformed checkpoint")
-        if self._is_transcript(entry):
+        if is_transcript:
             return self._receive_transcript(source, entry, draft)
-        start, digest = draft.size, hashlib.sha256()
-        for chunk in _all_sent(self._chunks(source)):
-            digest.update(chunk)
-            self._write(draft, chunk)
-        size = draft.size - start
-        new = replace(
-            entry, size=size, digest=digest.digest(), pack=draft.name if size else "", offset=start if size else 0
-        )
-        kept = stored.setdefault(new.digest, new)
-        if kept is not new and size:
+        # The last chunk waits, so a small file that is stored already is never written.
+        start, hashing, last = draft.size, hashlib.sha256(), b""
+        for chunk in self._chunks(source):
+            if chunk is None:
+                raise Violation("it sent a malformed checkpoint")
+            hashing.update(chunk)
+            if last:
+                self._write(draft, last)
+            last = chunk
+        digest, size = hashing.digest(), draft.size - start + len(last)
+        if not size:
+            return replace(entry, size=0, digest=digest)
+        if same := self._stored.get(digest) or self._before.with_digest(digest):
             draft.rewind(start)
-        return kept
+            return _with_content(entry, same)
+        self._write(draft, last)
+        new = self._stored[digest] = replace(entry, size=size, digest=digest, pack=draft.name, offset=start)
+        return new
 
     def _receive_transcript(self, source: Source, entry: Entry, draft: Draft) -> Entry:
         held, chunks = self._held(entry), self._chunks(source)
         if self._redactor:
             chunks = self._redactor.file(_all_sent(chunks))
-        saved = blocks.save(entry, held, chunks, partial(self._write, draft))
+        saved = blocks.save(entry, held, chunks, partial(self._write_piece, draft))
         if self._redactor and not saved.keeps_end and saved.entry.size != held.size:
             # It may have ended in the first half of a secret, which could not be masked then.
             self._leaving.update(piece.pack for piece in held.pieces)
         self._blocks[saved.entry.digest] = saved.digests
         return saved.entry
 
-    def _write(self, draft: Draft, data: bytes) -> Piece:
+    def _write(self, draft: Draft, data: bytes) -> None:
         draft.write(data)
         if draft.size > self._room:
             raise CheckpointError(listing.OUT_OF_STORAGE)
+
+    def _write_piece(self, draft: Draft, data: bytes) -> Piece:
+        self._write(draft, data)
         return Piece(draft.name, draft.size - len(data), len(data))
 
     def _chunks(self, source: Source) -> Iterator[bytes | None]:
@@ -214,10 +262,14 @@ class Capture:
             yield None if length == records.KEPT else _exactly(source, length)
 
 
-async def scan(sandbox: Sandbox, tree: Tree) -> bytes:
+def new_listing_name() -> str:
+    return secrets.token_hex(8)
+
+
+async def scan(sandbox: Sandbox, tree: Tree, names: str = "") -> bytes:
     listed = bytearray()
     async with sandbox.calling("scan", base=tree.base, roots=tree.roots) as stream:
-        await _send(stream, "".join(f"{path}\0" for path in tree.left_out).encode())
+        await _send(stream, "\0".join((*tree.left_out, names)).encode())
         while data := await stream.read():
             listed += data
             if len(listed) > listing.MAX_LISTING_BYTES:
@@ -226,9 +278,11 @@ async def scan(sandbox: Sandbox, tree: Tree) -> bytes:
 
 
 def _with_content(entry: Entry, content: Entry) -> Entry:
-    # An entry that has not changed is shared with the last snapshot, since there may be a great many.
-    joined = Entry(*astuple(entry)[:5], *astuple(content)[5:])
-    return content if joined == content else joined
+    return Entry(*astuple(entry)[:5], *astuple(content)[5:])
+
+
+def _is_name_of(link: Entry, file: Entry | None) -> bool:
+    return file is not None and file.kind == records.FILE and _with_content(link, file) == link
 
 
 def _all_sent(chunks: Iterable[bytes | None]) -> Iterator[bytes]:

@@ -21,13 +21,13 @@ def git_mode(entry: Entry) -> int:
 
 def between(base: Index, before: Index, after: Index, budget: Budget) -> list[Change]:
     """`base` is the repository as it came in. Its files always count, and any other unless it is ignored."""
-    paths = set(before.differing(after))
+    paths = {path for path, _, _ in before.differing(after)}
     if before is not base and any(path.endswith(_DECIDE_WHAT_COUNTS) for path in paths):
-        paths.update(path for path in after.paths if path not in base.paths)
+        paths.update(path for path, old, _ in base.differing(after) if not old)
     sides = [(tree, Ignores(tree, budget)) for tree in (before, after)]
 
     def counted(path: bytes, tree: Index, ignores: Ignores) -> Entry | None:
-        if path not in tree.paths or (not is_file(base.get(path)) and ignores.covers(path)):
+        if path not in tree or (not is_file(base.get(path)) and ignores.covers(path)):
             return None
         return entry if is_file(entry := tree.get(path)) else None
 

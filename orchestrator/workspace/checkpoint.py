@@ -5,7 +5,6 @@ import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import TypeVar
 
 from orchestrator.protocol.redaction import Redactor
@@ -18,7 +17,7 @@ from orchestrator.store.blobs import Blobs
 from orchestrator.store.database import StoreOutage, StoreUnavailable, Transaction
 from orchestrator.store.tables import Json, SessionRow
 from orchestrator.workspace import listing, manifest
-from orchestrator.workspace.capture import Capture, Captured, scan
+from orchestrator.workspace.capture import Capture, Captured, new_listing_name, scan
 from orchestrator.workspace.listing import CheckpointError, Tree
 from orchestrator.workspace.manifest import EMPTY, Snapshot
 from orchestrator.workspace.restore import send_records, snapshot_records
@@ -28,6 +27,7 @@ from sandbox_agent.link import Violation
 T = TypeVar("T")
 
 TRANSFER_SECONDS = 600
+SLOWEST_BYTES_A_SECOND = 4 << 20  # A workspace that could not be moved in that time at this rate gets longer.
 _TREES = ("workspace", "home", "agent_home")
 # Tools fill these again by themselves.
 CACHES = (
@@ -72,16 +72,14 @@ class Checkpoint:
             setattr(session, name, snapshot.model_dump())
         session.conversation = self.conversation
         loose = [name for name in checkpoints.unpinned_blobs(tx, session.id) if name not in home]
-        garbage = [name for name in loose if name in home_before or not self._may_need(name)]
+        # A tree that was not taken is the stored one, and what that does not need has gone already.
+        needs = [tree.packs for tree in (self.workspace, self.agent_home) if tree.snapshot.packs]
+        spent = {name for name in loose if all(packs is not None and name not in packs for packs in needs)}
+        garbage = [name for name in loose if name in home_before or name in spent]
         checkpoints.drop_blobs(tx, session.id, garbage)
         if pin:
             checkpoints.pin_blobs(tx, session.id, sorted(set(loose).difference(garbage)))
         return garbage
-
-    def _may_need(self, pack: str) -> bool:
-        """A tree that was not taken is the stored one, and what that does not need has gone already."""
-        trees = (tree for tree in (self.workspace, self.agent_home) if tree.snapshot.packs)
-        return any(tree.packs is None or pack in tree.packs for tree in trees)
 
 
 def _home_packs(home: Snapshot) -> set[str]:
@@ -103,6 +101,7 @@ class Checkpointer:
         self.last = Checkpoint.stored(session)
         self._blobs = blobs
         self._session_id = session.id
+        self._seconds = max(TRANSFER_SECONDS, limits.workspace_bytes // SLOWEST_BYTES_A_SECOND)
         saved, own = (profile.saved, profile.own_paths) if profile else ((), ALWAYS_REBUILT)
         files = limits.workspace_files
         self._workspace = Tree(layout.WORKSPACE, (), limits.workspace_bytes, files, "sandbox.workspace_bytes")
@@ -112,27 +111,31 @@ class Checkpointer:
         self._instructions = replace(self._workspace, roots=profile.instruction_paths if profile else ())
 
     async def restore(self, sandbox: Sandbox) -> None:
-        last = self.last
-        trees = ((layout.WORKSPACE, last.workspace), (layout.HOME, last.agent_home), (layout.HOME, last.home))
-        parts = [
-            snapshot_records(self._blobs, self._session_id, base, captured.snapshot)
-            for base, captured in trees
-            if captured.snapshot.packs
-        ]
-        if parts:
-            async with asyncio.timeout(TRANSFER_SECONDS):
-                await send_records(sandbox, chain(*parts))
+        async def send(base: str, stored: Captured, name: str) -> Captured:
+            if not stored.snapshot.packs:
+                return stored
+            parts = snapshot_records(self._blobs, self._session_id, base, stored.snapshot)
+            await send_records(sandbox, parts, base=base, name=name)
+            return Captured(stored.snapshot, name)
+
+        async with asyncio.timeout(self._seconds):
+            self.last = replace(
+                self.last,
+                workspace=await send(layout.WORKSPACE, self.last.workspace, new_listing_name()),
+                agent_home=await send(layout.HOME, self.last.agent_home, new_listing_name()),
+                home=await send(layout.HOME, self.last.home, ""),  # It has roots, which a listing made so would lack.
+            )
 
     async def instructions(self, sandbox: Sandbox) -> str:
         """A digest of the project's instruction files as they stand, or "" if there are none."""
         if not self._instructions.roots:
             return ""
-        async with _transferring(sandbox):
+        async with _transferring(sandbox, self._seconds):
             listed = await _despite_cuts(lambda: scan(sandbox, self._instructions))
             return await asyncio.to_thread(self._digest, listed) if listed else ""
 
     def _digest(self, listed: bytes) -> str:
-        entries = sorted(each.entry for each in listing.check(self._instructions, listed))
+        entries = sorted(filter(None, listing.check(self._instructions, listed).values()))
         return hashlib.sha256(repr(entries).encode()).hexdigest()
 
     async def take(self, sandbox: Sandbox, conversation: str | None, room: float, redactor: Redactor) -> Checkpoint:
@@ -144,7 +147,7 @@ class Checkpointer:
                 lambda: Capture(self._blobs, self._session_id, tree, last, room, masks).take(sandbox)
             )
 
-        async with _transferring(sandbox):
+        async with _transferring(sandbox, self._seconds):
             results = await asyncio.gather(
                 capture(self._workspace, self.last.workspace),
                 capture(self._home, self.last.home),
@@ -175,14 +178,14 @@ async def _despite_cuts(attempt: Callable[[], Awaitable[T]]) -> T:
 
 
 @asynccontextmanager
-async def _transferring(sandbox: Sandbox) -> AsyncIterator[None]:
+async def _transferring(sandbox: Sandbox, seconds: int) -> AsyncIterator[None]:
     try:
-        async with asyncio.timeout(TRANSFER_SECONDS):
+        async with asyncio.timeout(seconds):
             yield
     except Violation as violation:
         raise sandbox.misbehaved(str(violation)) from None
     except TimeoutError:
-        raise CheckpointError(f"it took more than {TRANSFER_SECONDS} seconds") from None
+        raise CheckpointError(f"it took more than {seconds} seconds") from None
     except StoreOutage:
         raise
     except (StoreUnavailable, ConnectionError) as error:

@@ -70,7 +70,7 @@ class Ignores:
         entry = self._tree.get(b".git/index")
         if not entry or not entry.has_content or entry.size > git_index.MAX_BYTES:
             return set()
-        return git_index.paths(b"".join(self._tree.read(entry)), self._tree.paths)
+        return git_index.paths(b"".join(self._tree.read(entry)), self._tree)
 
     def _patterns_in(self, folder: bytes) -> list[_Pattern] | None:
         unknown = [folder]
@@ -86,7 +86,7 @@ class Ignores:
         if inherited is None or self._matches(inherited, folder, is_folder=True):
             return None
         prefix = folder + b"/" if folder else b""
-        if prefix + b".git" in self._tree.paths:  # A submodule has only its own rules.
+        if prefix + b".git" in self._tree:  # A submodule has only its own rules.
             inherited = []
         own = [pattern for name in IGNORE_FILES for pattern in self._read(prefix + name, prefix.count(b"/"))]
         return own + inherited if own else inherited

@@ -6,18 +6,21 @@ blobs of the same session, which are called packs.
 """
 
 import struct
+import threading
 import zlib
-from bisect import bisect_right
+from array import array
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, takewhile
 from typing import NamedTuple
 
+from cachetools import LRUCache, cached
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 from pydantic import BaseModel
 
-from orchestrator.store.blobs import Blobs, Draft
+from orchestrator.store.blobs import CHUNK_BYTES, Blobs, Draft
+from orchestrator.workspace.table import Table
 from sandbox_agent import records
 
 # kind, permissions, mtime, size, SHA-256, number of the pack, offset, path length, target length
@@ -30,6 +33,8 @@ _PACK, _REMOVED = b"p", b"-"
 _IN_PIECES, _PIECE = 0xFFFFFFFF, b"+"
 # Each layer has over this many times the records of the one above it, so a tree of n files has at most log2(n) + 2.
 _GROWTH = 2
+CACHE_BYTES = 48 << 20  # For the layers of all sessions. 200,000 files with paths of 100 bytes take 37 MiB.
+_MOST_WAITING = 4096
 
 
 class Piece(NamedTuple):
@@ -106,68 +111,65 @@ class Snapshot(Layer, frozen=True):
 EMPTY = Snapshot()
 
 
-def finish_snapshot(draft: Draft, entries: list[Entry]) -> Snapshot:
+Changes = Mapping[bytes, Entry | None]  # Parents come before their children. None removes a path.
+
+
+def finish_snapshot(draft: Draft, entries: Iterable[Entry]) -> Snapshot:
     """Of one layer, whose `packs` are all that it needs."""
-    if not entries:
+    packs = {draft.name: 0}
+    encoded, count = _encoded(entries, packs)
+    if not count:
         return EMPTY
-    packs, offset = _numbered(draft, entries), draft.size
-    _finish(draft, _encoded(entries, packs))
-    return Snapshot(packs=tuple(packs), offset=offset, size=draft.size, count=len(entries))
+    offset = draft.size
+    _finish(draft, encoded)
+    return Snapshot(packs=tuple(packs), offset=offset, size=draft.size, count=count)
 
 
 def finish_changes(
-    blobs: Blobs,
-    session_id: str,
-    draft: Draft,
-    last: Snapshot,
-    tree: Mapping[bytes, Entry],
-    changed: Iterable[bytes],
-    leaving: Collection[str],
+    blobs: Blobs, session_id: str, draft: Draft, last: Snapshot, changes: Changes, leaving: Collection[str]
 ) -> Snapshot:
-    """`tree` differs from `last` at the paths `changed`. No layer stays in a pack that is `leaving`."""
-    if not tree:
-        return EMPTY
-    below, paths = list(last.layers), set(changed)
-    while below and (below[-1].count <= _GROWTH * len(paths) or any(layer.packs[0] in leaving for layer in below)):
-        merged = below.pop()
-        if below:
-            opened = _open(blobs, session_id, merged)
-            paths.update(opened.removed, (entry.path for entry in _entries(opened)))
-    entries = [entry for path, entry in tree.items() if not below or path in paths]
-    removed = sorted(path for path in paths if below and path not in tree)
-    packs, offset = _numbered(draft, entries), draft.size
-    names = (_record(_PACK, name.encode()) for name in packs if name != draft.name)
-    _finish(draft, chain(names, (_record(_REMOVED, path) for path in removed), _encoded(entries, packs)))
-    count = len(entries) + len(removed)
-    return Snapshot(packs=(draft.name,), offset=offset, size=draft.size, count=count, below=tuple(below))
-
-
-def packs_of(entries: Collection[Entry]) -> list[str]:
-    whole = (entry.pack for entry in entries if entry.size and not entry.scattered)
-    return list(dict.fromkeys(chain(whole, (piece.pack for entry in entries for piece in entry.scattered))))
-
-
-def _numbered(draft: Draft, entries: list[Entry]) -> dict[str, int]:
-    return {name: number for number, name in enumerate(dict.fromkeys([draft.name, *packs_of(entries)]))}
+    """Of a tree that is not empty. No layer stays in a pack that is `leaving`."""
+    below, count = list(last.layers), len(changes)
+    while below and (below[-1].count <= _GROWTH * count or any(layer.packs[0] in leaving for layer in below)):
+        count += below.pop().count
+    merged = [_open(blobs, session_id, layer) for layer in last.layers[len(below) :]]
+    removed: list[bytes] = []
+    if below:
+        newer = _newer(merged, changes)
+        entries, removed = _links_last(newer.values()), [path for path, entry in newer.items() if not entry]
+    else:
+        entries = _overlaid(merged, changes)
+    packs = {draft.name: 0}
+    encoded, count = _encoded(entries, packs)
+    names = b"".join(_record(_PACK, name.encode()) for name in packs if name != draft.name)
+    offset = draft.size
+    _finish(draft, names, b"".join(_record(_REMOVED, path) for path in removed), encoded)
+    return Snapshot(packs=(draft.name,), offset=offset, size=draft.size, count=count + len(removed), below=tuple(below))
 
 
 def _record(kind: bytes, path: bytes, size: int = 0, pack: int = 0, offset: int = 0) -> bytes:
     return _RECORD.pack(kind, 0, 0, size, records.NO_DIGEST, pack, offset, len(path), 0) + path
 
 
-def _encoded(entries: list[Entry], packs: Mapping[str, int]) -> Iterator[bytes]:
+def _encoded(entries: Iterable[Entry], packs: dict[str, int]) -> tuple[bytearray, int]:
+    """Also how many they are. Each pack gets the next number in `packs` as it is met."""
+    encoded, count = bytearray(), 0
     for path, kind, mode, mtime, target, size, digest, pack, offset, scattered in map(astuple, entries):
-        place = (_IN_PIECES, len(scattered)) if scattered else (packs[pack] if size else 0, offset)
-        yield _RECORD.pack(kind, mode, mtime, size, digest, *place, len(path), len(target)) + path + target
+        if scattered:
+            number, offset = _IN_PIECES, len(scattered)
+        else:
+            number = packs.setdefault(pack, len(packs)) if size else 0
+        encoded += _RECORD.pack(kind, mode, mtime, size, digest, number, offset, len(path), len(target)) + path + target
         for piece in scattered:
-            yield _record(_PIECE, b"", piece.size, packs[piece.pack], piece.offset)
+            encoded += _record(_PIECE, b"", piece.size, packs.setdefault(piece.pack, len(packs)), piece.offset)
+        count += 1
+    return encoded, count
 
 
-def _finish(draft: Draft, layer: Iterable[bytes]) -> None:
+def _finish(draft: Draft, *layer: bytes | bytearray) -> None:
     compressor = zlib.compressobj(1)
-    for record in layer:
-        if compressed := compressor.compress(record):
-            draft.write(compressed)
+    for part in layer:
+        draft.write(compressor.compress(part))
     draft.write(compressor.flush())
     draft.keep()
 
@@ -213,12 +215,41 @@ def _entry_at(data: bytes, at: int, packs: Sequence[str]) -> tuple[Entry, int]:
 
 def load(blobs: Blobs, session_id: str, snapshot: Snapshot) -> Iterator[Entry]:
     """Parents come before their children, and a file before its other names."""
-    layers = [_open(blobs, session_id, layer) for layer in snapshot.layers]
-    if len(layers) < 2:
-        yield from chain.from_iterable(map(_entries, layers))
-        return
+    yield from _overlaid([_open(blobs, session_id, layer) for layer in snapshot.layers], {})
+
+
+def _overlaid(layers: Sequence[_Opened], changes: Changes) -> Iterator[Entry]:
+    lowest = _entries(layers[0]) if layers else iter(())
+    if not (newer := _newer(layers[1:], changes)):
+        return lowest
+
+    def in_place() -> Iterator[Entry | None]:
+        for entry in lowest:
+            yield newer.pop(entry.path, entry)
+        yield from newer.values()
+
+    return _links_last(in_place())
+
+
+def _newer(layers: Sequence[_Opened], changes: Changes) -> dict[bytes, Entry | None]:
+    newer: dict[bytes, Entry | None] = {}
+
+    def lay(changed: Iterable[tuple[bytes, Entry | None]]) -> None:
+        for path, entry in changed:
+            if newer.get(path) is None:
+                newer.pop(path, None)  # It goes last, since its parent may have been added since.
+            newer[path] = entry
+
+    for layer in layers:
+        lay((path, None) for path in layer.removed)
+        lay((entry.path, entry) for entry in _entries(layer))
+    lay(changes.items())
+    return newer
+
+
+def _links_last(entries: Iterable[Entry | None]) -> Iterator[Entry]:
     links = []
-    for entry in filter(None, _overlaid(*layers)):
+    for entry in filter(None, entries):
         if entry.kind == records.HARD_LINK:
             links.append(entry)
         else:
@@ -226,18 +257,39 @@ def load(blobs: Blobs, session_id: str, snapshot: Snapshot) -> Iterator[Entry]:
     yield from links
 
 
-def _overlaid(lowest: _Opened, *above: _Opened) -> Iterator[Entry | None]:
-    """None for a path that was removed."""
-    newer: dict[bytes, Entry | None] = {}
-    for layer in above:
-        newer.update(dict.fromkeys(layer.removed))
-        for entry in _entries(layer):
-            if newer.get(entry.path) is None:
-                newer.pop(entry.path, None)  # It goes last, since its parent may have been added since.
-            newer[entry.path] = entry
-    for entry in _entries(lowest):
-        yield newer.pop(entry.path, entry)
-    yield from newer.values()
+class _Searchable:
+    """A layer, and where its records are. It has no object for each, which would cost memory and stall the server."""
+
+    def __init__(self, opened: _Opened) -> None:
+        self.packs, removed, entries = opened
+        data = self.data = b"".join((*(_record(_REMOVED, path) for path in removed), entries))
+        self.places, self.links = array("I"), array("I")
+        at, lengths, piece, link = 0, _LENGTHS.unpack_from, _PIECE[0], records.HARD_LINK[0]
+        while at < len(data):
+            if (kind := data[at]) != piece:
+                self.places.append(at)
+            if kind == link:
+                self.links.append(at)
+            path_length, target_length = lengths(data, at)
+            at += _LENGTHS.size + path_length + target_length
+        self.by_path = Table(self.places, self.path_at)
+        self.by_digest = Table(self.places, lambda at: data[at + _IDENTITY_BYTES - 32 : at + _IDENTITY_BYTES])
+
+    def path_at(self, at: int) -> bytes:
+        return self.data[at + _LENGTHS.size : at + _LENGTHS.size + _LENGTHS.unpack_from(self.data, at)[0]]
+
+    def entry_at(self, at: int) -> Entry | None:
+        return None if self.data[at] == _REMOVED[0] else _entry_at(self.data, at, self.packs)[0]
+
+
+# A layer never changes, and the lowest outlasts many checkpoints.
+@cached(
+    LRUCache(CACHE_BYTES, getsizeof=lambda layer: len(layer.data) + 36 * len(layer.places) + 4096),
+    key=lambda _, session_id, layer: (session_id, layer),
+    lock=threading.Lock(),
+)
+def _searchable(blobs: Blobs, session_id: str, layer: Layer) -> _Searchable:
+    return _Searchable(_open(blobs, session_id, layer))
 
 
 class Index:
@@ -245,39 +297,47 @@ class Index:
 
     def __init__(self, blobs: Blobs, session_id: str, snapshot: Snapshot) -> None:
         self.read = partial(content, blobs, session_id)
-        self.paths: dict[bytes, int] = {}
-        layers = [_open(blobs, session_id, layer) for layer in snapshot.layers]
-        data = self._data = b"".join(layer.entries for layer in layers)
-        self._packs = [layer.packs for layer in layers]
-        self._ends: list[int] = []
-        at, paths, lengths = 0, self.paths, _LENGTHS.unpack_from
-        for layer in layers:
-            for path in layer.removed:
-                paths.pop(path, None)
-            self._ends.append(end := at + len(layer.entries))
-            while at < end:
-                path_length, target_length = lengths(data, at)
-                path_end = (start := at + _LENGTHS.size) + path_length
-                paths[data[start:path_end]] = at
-                at = path_end + target_length
-        paths.pop(b"", None)  # Of pieces.
+        self._layers = {layer: _searchable(blobs, session_id, layer) for layer in snapshot.layers}
+        self._from_the_top = list(reversed(self._layers.values()))
+
+    def __contains__(self, path: object) -> bool:
+        return isinstance(path, bytes) and self.get(path) is not None
 
     def get(self, path: bytes) -> Entry | None:
-        if (at := self.paths.get(path)) is None:
-            return None
-        return _entry_at(self._data, at, self._packs[bisect_right(self._ends, at)])[0]
+        for layer in self._from_the_top:
+            if (at := layer.by_path.find(path)) is not None:
+                return layer.entry_at(at)
+        return None
 
-    def differing(self, other: "Index") -> list[bytes]:
-        """Every path that has changed between the two, and some that have only been touched."""
-        ours, theirs, find = self._data, other._data, other.paths.get
-        changed = [
-            path
-            for path, at in self.paths.items()
-            if (to := find(path)) is None
-            or ours[at : at + _IDENTITY_BYTES] != theirs[to : to + _IDENTITY_BYTES]
-            or ours[at] == records.SYMLINK[0]
-        ]
-        return [*changed, *(path for path in other.paths if path not in self.paths)]
+    def with_digest(self, digest: bytes) -> Entry | None:
+        """A file that has this content, though it may miss one."""
+        for layer in self._from_the_top:
+            entry = None if (at := layer.by_digest.find(digest)) is None else layer.entry_at(at)
+            if entry and entry.has_content and self.get(entry.path) == entry:
+                return entry
+        return None
+
+    def hard_links(self) -> Iterator[Entry]:
+        for layer in self._from_the_top:
+            for at in layer.links:
+                if (entry := layer.entry_at(at)) and self.get(entry.path) == entry:
+                    yield entry
+
+    def ever_listed(self) -> Iterator[bytes]:
+        """Every path, and some that have been removed. One may come twice, but first after its parent."""
+        return chain.from_iterable(map(layer.path_at, layer.places) for layer in self._layers.values())
+
+    def differing(self, other: "Index") -> Iterator[tuple[bytes, Entry | None, Entry | None]]:
+        """Each path that has changed or been touched, with its entry here and there. Shared layers are not read."""
+        pairs = zip(self._layers, other._layers, strict=False)
+        shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        layers = [layer for index in (self, other) for layer in list(index._layers.values())[shared:]]
+        for number, layer in enumerate(layers):
+            for path in map(layer.path_at, layer.places):
+                if number and any(earlier.by_path.find(path) is not None for earlier in layers[:number]):
+                    continue
+                if (ours := self.get(path)) != (theirs := other.get(path)):
+                    yield path, ours, theirs
 
 
 def content(blobs: Blobs, session_id: str, entry: Entry) -> Iterator[bytes]:
@@ -288,18 +348,49 @@ def content(blobs: Blobs, session_id: str, entry: Entry) -> Iterator[bytes]:
         yield from blobs.read(session_id, *piece)
 
 
+def with_contents(blobs: Blobs, session_id: str, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Iterable[bytes]]]:
+    """Small files that lie end to end are read at once. Content that is not iterated over may never be read."""
+    waiting: list[Entry] = []
+    pack, start, end = "", 0, 0
+
+    def release() -> Iterator[tuple[Entry, Iterable[bytes]]]:
+        run = blobs.get(session_id, pack, start, end - start) if pack else b""
+        for each in waiting:
+            if not each.size:
+                yield each, ()
+            elif pack and each.pack == pack and start <= each.offset <= end - each.size:
+                yield each, (run[each.offset - start : each.offset - start + each.size],)
+            else:
+                yield each, content(blobs, session_id, each)
+        waiting.clear()
+
+    for entry in entries:
+        # One that lies further back repeats an earlier file, and the run goes on after it.
+        is_ahead = entry.pack and entry.size <= CHUNK_BYTES and (entry.pack != pack or entry.offset >= end)
+        if is_ahead and entry.pack == pack and entry.offset == end and end - start < CHUNK_BYTES:
+            end += entry.size
+        elif is_ahead:
+            yield from release()
+            pack, start, end = entry.pack, entry.offset, entry.offset + entry.size
+        elif len(waiting) >= _MOST_WAITING:
+            yield from release()
+            pack = ""
+        waiting.append(entry)
+    yield from release()
+
+
 def copy(
     blobs: Blobs, source_id: str, entries: Iterable[Entry], draft: Draft, held: Iterable[Entry] = ()
 ) -> list[Entry]:
     """Copies content into another session's draft, so that neither depends on the other. `held` is there already."""
-    places = {entry.digest: (entry.pack, entry.offset) for entry in held if entry.pack}
+    places = {entry.digest: entry for entry in held if entry.pack}
     copied = []
-    for entry in entries:
-        if entry.size:
-            if entry.digest not in places:
-                places[entry.digest] = draft.name, draft.size
-                for chunk in content(blobs, source_id, entry):
-                    draft.write(chunk)
-            entry = replace(entry, pack=places[entry.digest][0], offset=places[entry.digest][1], scattered=())
+    for entry, chunks in with_contents(blobs, source_id, entries):
+        if entry.size and (first := places.get(entry.digest)):
+            entry = replace(entry, pack=first.pack, offset=first.offset, scattered=())
+        elif entry.size:
+            entry = places[entry.digest] = replace(entry, pack=draft.name, offset=draft.size, scattered=())
+            for chunk in chunks:
+                draft.write(chunk)
         copied.append(entry)
     return copied

@@ -17,16 +17,16 @@ def snapshot_records(blobs: Blobs, session_id: str, base: str, snapshot: Snapsho
 
 def entry_records(blobs: Blobs, session_id: str, base: str, entries: Iterable[Entry]) -> Iterator[bytes]:
     prefix = base.encode() + b"/"
-    for entry in entries:
+    for entry, chunks in manifest.with_contents(blobs, session_id, entries):
         path = prefix + entry.path
         target = prefix + entry.target if entry.kind == records.HARD_LINK else entry.target
-        yield records.WRITTEN.pack(entry.kind, entry.mode, entry.mtime, entry.size, len(path), len(target))
-        yield path + target
+        header = records.WRITTEN.pack(entry.kind, entry.mode, entry.mtime, entry.size, len(path), len(target))
+        yield header + path + target
         if entry.kind == records.FILE:
-            yield from manifest.content(blobs, session_id, entry)
+            yield from chunks
 
 
-async def send_records(sandbox: Sandbox, parts: Iterable[bytes]) -> None:
+async def send_records(sandbox: Sandbox, parts: Iterable[bytes], **arguments: str) -> None:
     """`parts` is read in a worker thread, so it may block."""
 
     def send(blocking: BlockingStream) -> None:
@@ -34,7 +34,7 @@ async def send_records(sandbox: Sandbox, parts: Iterable[bytes]) -> None:
             blocking.write(part)
         blocking.flush()
 
-    async with sandbox.calling("write") as stream:
+    async with sandbox.calling("write", **arguments) as stream:
         await asyncio.to_thread(send, BlockingStream(stream))
         stream.write_eof()
         await stream.read()

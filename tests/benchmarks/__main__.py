@@ -13,10 +13,11 @@ from io import StringIO
 from pathlib import Path
 
 from tests.benchmarks import timing
-from tests.benchmarks.arms import ARMS, quietly
+from tests.benchmarks.arms import ARMS
 from tests.benchmarks.baseline import Baseline
 from tests.benchmarks.provider import instant_provider
 from tests.benchmarks.results import Results
+from tests.benchmarks.timing import quietly
 from tests.support import server as servers
 from tests.support.client import Client
 

@@ -9,7 +9,6 @@ from statistics import median
 
 from tests.benchmarks import timing
 from tests.benchmarks.appends import appends
-from tests.benchmarks.baseline import timed_shell
 from tests.benchmarks.bystander import bystander
 from tests.benchmarks.chat import chat
 from tests.benchmarks.console import console
@@ -19,30 +18,18 @@ from tests.benchmarks.memories import memories
 from tests.benchmarks.model_calls import model_calls
 from tests.benchmarks.repositories import diff, gateway
 from tests.benchmarks.streaming import streaming
-from tests.benchmarks.timing import AT_ONCE, DELTAS, PROMPT, delete, settle, timed_task
+from tests.benchmarks.timing import AT_ONCE, DELTAS, PROMPT, delete, quietly, settle, timed_task, warmed
+from tests.benchmarks.trees import checkpoints, crowd, environments, large_file, waking
 from tests.benchmarks.usage import cpu_seconds, resident_mib
-from tests.benchmarks.writes import MANY_FILES, writes
+from tests.benchmarks.writes import writes
 from tests.support.client import eventually, session_of
 
 SMALL_WORKSPACE = "run for n in $(seq 20); do head -c 5000 /dev/urandom > file$n; done"
-ONE_GIB = "run head -c 1073741824 /dev/urandom > big"
 LIVE_SESSIONS = 50
 STREAMING_TURNS, STREAMED = 12, "count 600 slowly"
 # First text and completion against the bare CLI's.
 NEW_SESSION = {"claude-code": (0.4, 0.6), "codex": (0.65, 0.8)}
 FOLLOW_UP = {"claude-code": (0.25, 0.45), "codex": (0.5, 0.65)}
-
-
-def quietly(measure, *arguments, **options):
-    settle()
-    return measure(*arguments, **options)
-
-
-def warmed(server, base):
-    """A client, and a harness that has been used, as those in the pool have."""
-    client = server.client(timeout=600)
-    delete(client, timed_task(client, PROMPT, harness := client.ready_made(base)))
-    return client, harness
 
 
 def turns(start_server, baseline, base, rounds, add):
@@ -128,26 +115,6 @@ def events(start_server, baseline, base, rounds, add):
         add("12 streaming turns: events of each", None, count / (end - start) / STREAMING_TURNS, unit="a second")
 
 
-def checkpoints(start_server, baseline, base, rounds, add):
-    """The server's time runs from the turn's last output to its terminal event, which is more than the checkpoint."""
-    with start_server(pool__size=0) as server:
-        client, harness = warmed(server, base)
-        last = timed_task(client, MANY_FILES, harness)
-        container = server.container_of(last.response)
-        timed_task(client, PROMPT, after=last.response)
-        for _ in range(min(rounds, 15)):
-            ours = quietly(timed_task, client, PROMPT, after=last.response)
-            find = quietly(timed_shell, container, "find . -printf '%s %T@ %C@ %m\\n' >/dev/null")
-            add("Checkpoint of 20,000 unchanged files", 3, ours.end - ours.last["response.output_text.delta"], find)
-        delete(client, last)
-        for _ in range(min(rounds, 3)):
-            ours = quietly(timed_task, client, ONE_GIB, harness)
-            tar = quietly(timed_shell, server.container_of(ours.response), "tar -cf - . | sha256sum")
-            assert client.files(ours.response)["big"]["bytes"] == 2**30
-            add("Checkpoint of 1 GiB new", 3, ours.end - ours.last["response.output_text.delta"], tar)
-            delete(client, ours)
-
-
 def memory(start_server, baseline, base, rounds, add):
     with start_server(pool__size=2) as server:
         client, harness = warmed(server, base)
@@ -204,6 +171,7 @@ def _multiply(server, response, count):
             )
 
 
-_ARMS = (turns, parked, cold, burst, deltas, events, streaming, appends, writes, checkpoints, memory, size)
+_ARMS = (turns, parked, cold, burst, deltas, events, streaming, appends, writes, memory, size)
+_ARMS += (waking, checkpoints, large_file, environments, crowd)
 _ARMS += (gateway, diff, model_calls, large_site, keystrokes, chat, memories, console, bystander)
 ARMS = {arm.__name__: arm for arm in _ARMS}

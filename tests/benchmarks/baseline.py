@@ -4,6 +4,7 @@ Its flags, variables, files and handshake come from the server's own adapter, so
 """
 
 import json
+import secrets
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -84,13 +85,13 @@ class Baseline:
     def __enter__(self):
         self._folder.mkdir()
         self._folder.chmod(0o777)
-        self._container = start_container(self._engine, self._profile.image, RELAY, self._binds)
-        self._container.exec_run([*INSIDE, "launcher", "/host/launcher.sock"], detach=True)
+        self.container = start_container(self._engine, self._profile.image, RELAY, self._binds)
+        self.container.exec_run([*INSIDE, "launcher", "/host/launcher.sock"], detach=True)
         eventually((self._folder / "launcher.sock").exists)
         return self
 
     def __exit__(self, *_):
-        self._container.remove(force=True)
+        self.container.remove(force=True)
 
     def container_start(self):
         start = time.perf_counter()
@@ -105,7 +106,27 @@ class Baseline:
             results = list(threads.map(lambda copy: self._run(prompt, resume, copy), range(copies)))
         return max(results, key=lambda result: result["end"])
 
-    def _run(self, prompt, resume, copy):
+    def run_cold(self, prompt, copies):
+        """Seconds until that many containers have each been started, and have run the CLI for a turn."""
+        containers = []
+
+        def run(copy):
+            command = [*INSIDE, "both", str(layout.GATEWAY_PORT), "/model.sock", f"/host/{copy}.sock"]
+            containers.append(start_container(self._engine, self._profile.image, command, self._binds))
+            eventually((self._folder / f"{copy}.sock").exists, 300)
+            self._run(prompt, False, copy, launcher=copy)
+
+        start = time.perf_counter()
+        with ThreadPoolExecutor(copies) as threads:
+            try:
+                list(threads.map(run, (secrets.token_hex(4) for _ in range(copies))))
+                return time.perf_counter() - start
+            finally:
+                threads.shutdown()
+                for container in containers:
+                    container.remove(force=True)
+
+    def _run(self, prompt, resume, copy, launcher="launcher"):
         profile, adapter = self._profile, new_adapter(self._profile)
         launch = with_shell_files(adapter.launch(profile, self._setup, resume=resume))
         # What an adapter runs ahead of the CLI writes more of its files. That is the server's cost, not the CLI's.
@@ -124,7 +145,7 @@ class Baseline:
                 text = "".join(json.dumps(message) + "\n" for message in messages)
                 cli.sendall(text.replace(layout.HOME, f"{layout.HOME}/{copy}").encode())
 
-            cli.connect(str(self._folder / "launcher.sock"))
+            cli.connect(str(self._folder / f"{launcher}.sock"))
             send([plan])
             assert lines.readline() == b"starting\n"
             start, texts, ended = time.perf_counter(), [], None

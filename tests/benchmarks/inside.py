@@ -46,6 +46,11 @@ def launcher(path):
         threading.Thread(target=launch, args=listener.accept()[:1]).start()
 
 
+def both(port, model_path, launcher_path):
+    threading.Thread(target=relay, args=(port, model_path), daemon=True).start()
+    launcher(launcher_path)
+
+
 def write(files):
     for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
@@ -61,4 +66,5 @@ def timed(command):
 
 if __name__ == "__main__":
     jobs = {"relay": relay, "launcher": launcher, "time": timed, "write": lambda files: write(json.loads(files))}
+    jobs["both"] = both
     jobs[sys.argv[1]](*sys.argv[2:])

@@ -26,10 +26,13 @@ class Timing:
     response: dict | None = None
 
 
-def timed_task(client, text, harness=None, after=None, *, cancel_at=None):
+def timed_task(client, text, harness=None, after=None, *, cancel_at=None, branch=False, environment=None):
     """With `cancel_at`, `end` counts from a cancel that is sent a moment after that event."""
     body = {"input": text, "stream": True}
     body |= {"previous_response_id": after["id"]} if after else {"metadata": {"harness_id": harness}}
+    body |= {"branch": True} if branch else {}
+    if environment:
+        body["metadata"]["environment"] = environment
     timing, start = Timing(), time.perf_counter()
     with client.stream("POST", "/v1/responses", json=body) as reply, ThreadPoolExecutor(1) as beside:
         assert reply.status_code == 200, reply.read()
@@ -58,10 +61,10 @@ def timed_cancel(client, after):
     return timed_task(client, "run sleep 60", after=after, cancel_at="response.function_call_arguments.done")
 
 
-def timed_burst(client, harness):
+def timed_burst(client, harness, count=AT_ONCE):
     start = time.perf_counter()
-    with ThreadPoolExecutor(AT_ONCE) as threads:
-        timings = list(threads.map(lambda _: timed_task(client, PROMPT, harness), range(AT_ONCE)))
+    with ThreadPoolExecutor(count) as threads:
+        timings = list(threads.map(lambda _: timed_task(client, PROMPT, harness), range(count)))
     return time.perf_counter() - start, timings
 
 
@@ -74,6 +77,18 @@ def timed_get(client, path):
 def delete(client, *timings):
     for timing in timings:
         client.delete(f"/v1/sessions/{timing.response['metadata']['session_id']}").raise_for_status()
+
+
+def quietly(measure, *arguments, **options):
+    settle()
+    return measure(*arguments, **options)
+
+
+def warmed(server, base):
+    """A client, and a harness that has been used, as those in the pool have."""
+    client = server.client(timeout=600)
+    delete(client, timed_task(client, PROMPT, harness := client.ready_made(base)))
+    return client, harness
 
 
 def settle(patience=20):

@@ -88,9 +88,10 @@ def test_frames_in_any_order_are_handled_or_a_violation():
 
 
 def listing(rng):
-    data = b""
-    for path in sorted({rng.choice(PATHS) for _ in range(rng.randrange(5))}):
-        mode = rng.choice([FILE] * 6 + [FOLDER] * 4 + [SYMLINK, rng.getrandbits(32)])
+    data = rng.choice((b"", records.ONLY_CHANGES))
+    paths = sorted({rng.choice(PATHS) for _ in range(rng.randrange(5))}, reverse=rng.random() < 0.2)
+    for path in paths:
+        mode = rng.choice([FILE] * 6 + [FOLDER] * 4 + [SYMLINK, 0, rng.getrandbits(32)])
         size, mtime = rng.choice((0, 0, 3, 3, 90, 2**64 - 1)), rng.choice((0, -(2**63), 2**63 - 1))
         target = rng.choice((b"/etc", b"..")) if mode == SYMLINK else b""
         data += records.LISTED.pack(mode, size, mtime, 0, 0, rng.randrange(3), len(path), len(target)) + path + target
@@ -123,10 +124,13 @@ def test_a_checkpoint_is_refused_or_sound(blobs):
         entries = list(manifest.load(blobs, "session", last.snapshot))
         kept += len(entries)
         folders = {b""} | {entry.path for entry in entries if entry.kind == records.FOLDER}
+        files = {entry.path: entry.digest for entry in entries if entry.kind == records.FILE}
+        assert (last.tally.files, last.tally.size) == (len(entries), sum(entry.size for entry in entries))
         assert sum(entry.size for entry in entries) <= TREE.max_bytes
         for entry in entries:
             assert posixpath.normpath(b"/root/" + entry.path) == b"/root/" + entry.path
             assert posixpath.dirname(entry.path) in folders
+            assert entry.kind != records.HARD_LINK or files[entry.target] == entry.digest
             if entry.has_content:
                 assert hashlib.sha256(b"".join(manifest.content(blobs, "session", entry))).digest() == entry.digest
         assert all(artifacts.filename(entry.path).encode() for entry in artifacts.artifacts_in(entries))

@@ -57,7 +57,7 @@ class Container:
         self._calls = _own_copy(
             calls,
             saving=_own_copy(saving, os=self.files, unlocker=unlocked),
-            restoring=_own_copy(restoring, os=self.files, open=self.files.open_file),
+            restoring=_own_copy(restoring, os=self.files),
             process=SimpleNamespace(Process=functools.partial(Process, self), kill_all=self._kill_all),
             tunnel=SimpleNamespace(dial=_refuse),
             Command=functools.partial(Command, self),

@@ -17,7 +17,7 @@ def _error(number, path=None):
 
 class Node:
     def __init__(self, mode, inode, disk):
-        self.st_mode, self.st_ino = mode, inode
+        self.st_mode, self.st_ino, self.st_nlink = mode, inode, 1
         self.st_mtime_ns = self.st_ctime_ns = self.st_atime_ns = time.time_ns()
         self.disk = disk  # The writable folder that it is in, if any.
         self.content = bytearray()  # Of a link: its target.
@@ -101,7 +101,9 @@ class Files:
             raise _error(errno.EINVAL, path)
         return self.content(path)
 
-    def open(self, path, flags):
+    def open(self, path, flags, mode=0o777):
+        if flags & os.O_CREAT:
+            self._add(path, stat.S_IFREG | (mode & 0o755))
         node = self.lstat(path)
         if stat.S_ISLNK(node.st_mode):
             raise _error(errno.ELOOP, path)
@@ -119,12 +121,18 @@ class Files:
         opened.at += len(data)
         return data
 
+    def write(self, descriptor, data):
+        return _Writer(self, self.fstat(descriptor)).write(data)
+
     def lseek(self, descriptor, at, whence):
         assert whence == os.SEEK_SET
         self._descriptors[descriptor].at = at
 
     def close(self, descriptor):
         del self._descriptors[descriptor]
+
+    def mkdir(self, path):
+        self._add(path, stat.S_IFDIR | 0o755)
 
     def makedirs(self, path, exist_ok=False):
         if not self.exists(parent := posixpath.dirname(path)):
@@ -136,7 +144,10 @@ class Files:
         self._add(path, stat.S_IFLNK | 0o777).content += target
 
     def link(self, target, path):
+        if self.exists(path):
+            raise _error(errno.EEXIST, path)
         node, (parent, name) = self.lstat(target), self._place(path)
+        node.st_nlink += 1
         parent.children[name] = node
 
     def unlink(self, path):
@@ -151,11 +162,11 @@ class Files:
         del parent.children[name]
 
     def chmod(self, path, mode):
-        node = self.lstat(path)
+        node = self.fstat(path) if isinstance(path, int) else self.lstat(path)
         node.st_mode, node.st_ctime_ns = stat.S_IFMT(node.st_mode) | mode, time.time_ns()
 
     def utime(self, path, ns, follow_symlinks=True):
-        node = self.lstat(path)
+        node = self.fstat(path) if isinstance(path, int) else self.lstat(path)
         node.st_atime_ns, node.st_mtime_ns, node.st_ctime_ns = *ns, time.time_ns()
 
     def _new(self, mode, disk):

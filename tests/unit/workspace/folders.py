@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 from contextlib import asynccontextmanager
+from unittest.mock import patch
 
 from sqlmodel import select
 
@@ -12,10 +13,11 @@ from orchestrator.protocol.redaction import Redactor
 from orchestrator.settings.bases import shipped_profiles
 from orchestrator.settings.sandbox import SandboxSettings
 from orchestrator.store.tables import BlobRow, SessionRow
-from orchestrator.workspace import manifest
+from orchestrator.workspace import checkpoint, manifest
 from orchestrator.workspace.checkpoint import Checkpointer, without_transcripts
 from orchestrator.workspace.restore import snapshot_records
 from sandbox_agent import layout, records, restoring, saving
+from sandbox_agent.listings import Listings
 
 ID = "hsess_1"
 PROFILE = shipped_profiles()["codex"]
@@ -59,7 +61,7 @@ class Session:
         self.store, self.blobs, self.root = store, store.blobs, folder
         self.workspace, self.home = folder / layout.WORKSPACE[1:], folder / layout.HOME[1:]
         self.transcripts, self.plugin_data = self.home / PROFILE.saved[0], folder / layout.PLUGIN_DATA[1:]
-        self.secrets, self.sent = [], 0
+        self.secrets, self.sent, self.listed = [], 0, 0
         self.row = SessionRow(id=ID, tenant="t", harness_id="h", base="codex", title="", created_at_ns=0, updated_at=0)
         self.wake()
 
@@ -74,31 +76,44 @@ class Session:
     def wake(self):
         shutil.rmtree(self.root, ignore_errors=True)
         self.forget()
-        for base, tree in ((self.workspace, "workspace"), (self.home, "agent_home"), (self.home, "home")):
-            call = Call(restoring.write)
-            call.received += b"".join(snapshot_records(self.blobs, ID, str(base), getattr(self.last, tree).snapshot))
-            call.write_eof()
+        self.listings = Listings()
+        with patch.object(checkpoint, "snapshot_records", self._records):
+            asyncio.run(self.checkpointer.restore(self))
         for folder in (self.workspace, self.transcripts, self.plugin_data):
             folder.mkdir(parents=True, exist_ok=True)
 
+    def _records(self, blobs, session_id, base, snapshot):
+        return snapshot_records(blobs, session_id, f"{self.root}{base}", snapshot)
+
     @asynccontextmanager
-    async def calling(self, name, base, **arguments):
-        yield (call := Call(lambda channel: getattr(saving, name)(channel, f"{self.root}{base}", **arguments)))
-        self.sent += call.sent * (name == "read")
+    async def calling(self, called, base, **arguments):
+        job = restoring.write if called == "write" else getattr(saving, called)
+        arguments |= {"base": f"{self.root}{base}", "listings": self.listings}
+        yield (call := Call(lambda channel: job(channel, **arguments)))
+        self.listed += call.sent * (called == "scan")
+        self.sent += call.sent * (called == "read")
 
     def misbehaved(self, how):
         return AssertionError(how)
 
     def save(self, pin=False):
-        self.sent = 0
+        self.sent = self.listed = 0
         taken = asyncio.run(self.checkpointer.take(self, None, float("inf"), Redactor(self.secrets)))
         self.record(taken, pin)
         self.checkpointer.last = taken
         return taken
 
-    def record(self, checkpoint, pin):
+    def take_and_discard(self):
+        async def both():
+            await self.checkpointer.discard(
+                await self.checkpointer.take(self, None, float("inf"), Redactor(self.secrets))
+            )
+
+        asyncio.run(both())
+
+    def record(self, taken, pin):
         with self.store.db.transaction() as tx:
-            garbage = checkpoint.record(tx, self.row, pin=pin)
+            garbage = taken.record(tx, self.row, pin=pin)
         self.blobs.remove(ID, garbage)
 
     def erase_transcripts(self):
@@ -116,12 +131,13 @@ class Session:
     def read(self, snapshot):
         """As `describe` gives a folder."""
         entries, index = list(manifest.load(self.blobs, ID, snapshot)), manifest.Index(self.blobs, ID, snapshot)
-        assert sorted(entries) == sorted(map(index.get, index.paths))
+        assert sorted(entries) == sorted(filter(None, map(index.get, set(index.ever_listed()))))
         found, paths = {}, {entry.path for entry in entries}
+        files = {entry.path: entry.digest for entry in entries if entry.kind == records.FILE}
         for entry in entries:
             parent = os.path.dirname(entry.path)
             assert entry.path not in found and (parent in found or parent not in paths)
-            assert entry.kind != records.HARD_LINK or entry.target in found
+            assert entry.kind != records.HARD_LINK or (entry.target in found and files[entry.target] == entry.digest)
             kind = records.FILE if entry.has_content else entry.kind
             found[entry.path] = (kind, entry.mode, entry.mtime, b"".join(manifest.content(self.blobs, ID, entry)))
         return found
@@ -135,6 +151,12 @@ def describe(base, *roots):
         if stat.S_ISLNK(info.st_mode):
             kind, content = records.SYMLINK, os.readlink(bytes(path))
         else:
-            kind, content = (records.FOLDER, b"") if path.is_dir() else (records.FILE, path.read_bytes())
+            kind, content = (records.FOLDER, b"") if path.is_dir() else (records.FILE, _unnoticed(path))
         found[bytes(path.relative_to(base))] = (kind, stat.S_IMODE(info.st_mode), info.st_mtime_ns, content)
     return found
+
+
+def _unnoticed(path):
+    """A file that has been read is compared by the next checkpoint, whatever its other times say."""
+    with open(os.open(path, os.O_RDONLY | os.O_NOATIME), "rb") as file:
+        return file.read()

@@ -1,11 +1,13 @@
 """Checkpoints hold what the folders held, and write little. FUZZ_SEEDS sets how many cases the seeded test tries."""
 
+import errno
 import json
 import math
 import os
 import random
 import shutil
 import struct
+import time
 import zlib
 from contextlib import closing, suppress
 
@@ -33,6 +35,10 @@ def session(tmp_path, monkeypatch):
     monkeypatch.setattr(saving, "_mapped_inodes", lambda _: set())
     with closing(Store(tmp_path / "data")) as store:
         yield Session(store, tmp_path / "sandbox")
+
+
+def let_times_settle():
+    time.sleep(saving.UNSETTLED_NS / 1e9)
 
 
 def append(path, data):
@@ -96,6 +102,10 @@ def test_every_snapshot_that_is_kept_reads_back_whole(session, seed):
             for path, (*facts, content) in describe(session.home, session.transcripts).items()
         }
 
+        if rng.random() < 0.3:
+            let_times_settle()
+        if rng.random() < 0.1:  # As when the store refuses it.
+            session.take_and_discard()
         taken = session.save(pin=(pin := rng.random() < 0.15))
         if rng.random() < 0.1:  # As when a turn loses its sandbox.
             session.record(Checkpoint.stored(session.row), pin=(pin := True))
@@ -144,6 +154,71 @@ def test_a_long_session_writes_little_and_stays_shallow(session):
         assert len(json.dumps(session.row.workspace)) < 1000
     assert sum(written) / steps < whole / 20
     assert session.read(snapshot) == describe(session.workspace)
+
+
+def fill(session):
+    for number in range(300):
+        (folder := session.workspace / f"{number % 10}/{number % 30}").mkdir(parents=True, exist_ok=True)
+        (folder / str(number)).write_text(str(number))
+    let_times_settle()
+    session.save()
+
+
+@pytest.mark.parametrize("is_woken", [False, True])
+def test_only_what_has_changed_is_listed_and_read(session, is_woken):
+    fill(session)
+    if is_woken:
+        session.wake()
+        let_times_settle()
+    append(session.workspace / "1/11/41", b"more")
+    shutil.rmtree(session.workspace / "2")
+    snapshot = session.save().workspace.snapshot
+    assert session.listed < 1000 and session.sent < 30
+    assert session.read(snapshot) == describe(session.workspace)
+
+
+def test_files_that_trade_places_unseen_by_their_times_are_saved(session):
+    for name in "ab":
+        (session.workspace / name).mkdir()
+        (session.workspace / name / "file").write_text(name)
+        os.utime(session.workspace / name / "file", (5, 5))
+    session.save()
+    session.wake()
+    let_times_settle()
+    for old, new in ("ac", "ba", "cb"):
+        (session.workspace / old).rename(session.workspace / new)
+    assert session.read(session.save().workspace.snapshot) == describe(session.workspace)
+
+
+@pytest.mark.parametrize("moved", ["a", "b"])
+def test_hard_links_stay_linked_when_the_folder_of_one_moves(session, moved):
+    for name in "ab":
+        (session.workspace / name).mkdir()
+    (session.workspace / "a/file").write_text("shared")
+    os.link(session.workspace / "a/file", session.workspace / "b/file")
+    fill(session)
+    (session.workspace / moved).rename(session.workspace / "c")
+    session.save()
+    session.wake()
+    assert (session.workspace / "c/file").stat().st_nlink == 2
+
+
+def test_a_file_that_is_away_while_it_is_asked_for_is_saved_the_next_time(session, monkeypatch):
+    def away(path):
+        raise FileNotFoundError(errno.ENOENT, "away")
+
+    with monkeypatch.context() as meanwhile:
+        meanwhile.setattr(saving, "_open", away)
+        fill(session)
+    assert b"0/0/0" not in session.read(session.last.workspace.snapshot)
+    assert session.read(session.save().workspace.snapshot) == describe(session.workspace)
+
+
+def test_a_moved_file_is_not_stored_again(session):
+    (session.workspace / "large").write_bytes(os.urandom(3 << 20))
+    fill(session)
+    (session.workspace / "large").rename(session.workspace / "moved")
+    assert session.save().workspace.snapshot.size < 1000
 
 
 def test_a_layer_does_not_keep_a_file_that_is_gone(session):
@@ -218,7 +293,7 @@ def test_a_secret_that_becomes_known_later_leaves_the_blobs(session, since):
 def test_an_agent_that_leaves_nothing_out_is_understood(session, monkeypatch):
     """As in a container that was started before an upgrade."""
     log, chunks = session.transcripts / "log", saving._chunks
-    monkeypatch.setattr(saving, "_chunks", lambda descriptor, offered: chunks(descriptor, []))
+    monkeypatch.setattr(saving, "_chunks", lambda descriptor, offered, size: chunks(descriptor, [], size))
     log.write_bytes(os.urandom(50_000))
     session.save()
     append(log, b"more")
