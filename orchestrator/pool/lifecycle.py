@@ -131,7 +131,7 @@ class Lifecycle:
             log.warning("a session could not be saved, so its sandbox stays", **facts)
             return Event.SAVE_FAILED
         if live.blueprint:
-            self._demand.note_parking(live.blueprint.harness_id)
+            self._demand.note_parking(live.blueprint)
         return Event.SAVED
 
     async def _was_erased(self, live: LiveSandbox) -> bool:

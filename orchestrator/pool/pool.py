@@ -172,7 +172,7 @@ class Pool:
     def withdraw(self, is_stale: Callable[[Blueprint], object]) -> None:
         """A sandbox with no turn must not keep the rights of such a blueprint, nor wait with them."""
         for blueprint in list(filter(is_stale, self._demand.recent.values())):
-            self._demand.forget(blueprint.harness_id)
+            self._demand.forget(blueprint)
         self._drop_unwanted()
         for live in self.among(*RESTING):
             if live.blueprint and is_stale(live.blueprint):

@@ -165,3 +165,21 @@ def test_a_container_is_labelled_with_its_tenant_and_with_no_session_but_its_own
         name = server.container_of(first).name
         entries = ok(client.get(f"/v1/sessions/{session_of(first)}/audit"))["data"]
         assert name.endswith([entry["sandbox"] for entry in entries if entry["kind"] == "sandbox_start"][-1])
+
+
+@pytest.mark.slow
+def test_a_harness_stays_warm_with_an_environment_and_without(start_server):
+    server = start_server(pool__size=1, pool__harnesses=2)
+    with server.client() as client:
+        harness, made = client.ready_made("claude-code"), client.post("/v1/environments", json={"name": "e"}).json()
+        client.put(f"/v1/environments/{made['id']}/files/a.txt", content=b"a")
+        client.post(f"/v1/environments/{made['id']}/build")
+        eventually(lambda: client.get(f"/v1/environments/{made['id']}").json()["status"] == "ready", 90)
+
+        def use_both():
+            wanted = ({"harness_id": harness, "environment": each} for each in (made["id"], ""))
+            return {server.container_of(client.run("say hi", metadata=each)).id for each in wanted}
+
+        use_both()
+        spares = eventually(lambda: len(found := warm(server)) == 2 and found, 90)
+        assert use_both() == {container.id for container in spares}
