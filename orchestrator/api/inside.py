@@ -16,6 +16,7 @@ from orchestrator.api.sockets import Handshakes, Socket, Upgrade, WebSocket
 from orchestrator.inside import edits, relays, stays
 from orchestrator.protocol.answers.common import Deleted
 from orchestrator.protocol.answers.files import WorkspaceEntry
+from orchestrator.protocol.answers.sessions import Woken
 from orchestrator.protocol.environment import source_path
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.inside import FileWrite
@@ -80,6 +81,13 @@ async def keep_awake(caller: MayWork, stays: Stays, session_id: str) -> WebSocke
 
     await session_for(caller, session_id, "continue")
     return Upgrade(serve)
+
+
+@router.post("/v1/sessions/{session_id}/wake")
+async def wake_session(caller: MayWork, stays: Stays, session_id: str) -> JsonResponse[Woken]:
+    """Restores a parked session and starts its CLI, so that the next task need not wait for that."""
+    await session_for(caller, session_id, "continue")
+    return JsonResponse({"id": session_id, "ready": await stays.wake(caller, session_id)})
 
 
 @router.put("/v1/sessions/{session_id}/files/{path:path}")

@@ -14,6 +14,7 @@ from orchestrator.harnesses.mounting import Mounted
 from orchestrator.harnesses.registry import find_harness
 from orchestrator.inside.rights import Guest, require_no_second_person
 from orchestrator.pool import failures
+from orchestrator.pool.blueprint import Blueprint
 from orchestrator.pool.live import LiveSandbox
 from orchestrator.pool.pool import Pool
 from orchestrator.protocol.errors import UhpError, rate_limited
@@ -98,6 +99,21 @@ class Stays:
                     if problem := await stay.live.settle():
                         raise UhpError("fumehood_checkpoint_failed", problem, status=409)
 
+    async def wake(self, action: Action, session_id: str) -> bool:
+        """Readies a session for its next turn, and lets nobody in. False if a turn or another replica has it."""
+
+        async def attempt() -> bool:
+            async with self.claims.holding(session_id, waits=False) as is_idle:
+                if is_idle:
+                    async with self._sandbox(action, session_id) as (live, session, blueprint):
+                        await live.open_to_guest(session, blueprint, action.recorder)
+                return is_idle
+
+        with explained():
+            # It is of use even if the caller does not wait.
+            (waking := asyncio.create_task(attempt())).add_done_callback(lambda _: _.cancelled() or _.exception())
+            return await asyncio.shield(waking)
+
     async def leave(self, stay: Stay) -> str:
         """Returns what the guest should be told, if anything. A running turn saves their changes with its own."""
         stay.live.access.dismiss(stay.guest)
@@ -165,6 +181,15 @@ class Stays:
 
     @asynccontextmanager
     async def _awake(self, inside: ExitStack, action: Action, session_id: str, guest: Guest) -> AsyncIterator[Stay]:
+        async with self._sandbox(action, session_id) as (live, session, blueprint):
+            inside.enter_context(live.access.admitting(guest))
+            await live.open_to_guest(session, blueprint, guest.recorder)
+            yield Stay(live, guest, self.db)
+
+    @asynccontextmanager
+    async def _sandbox(
+        self, action: Action, session_id: str
+    ) -> AsyncIterator[tuple[LiveSandbox, SessionRow, Blueprint]]:
         """Hold the session's claim."""
 
         def read(tx: Transaction) -> tuple[SessionRow, HarnessRow, Mounted | None]:
@@ -184,9 +209,7 @@ class Stays:
                 held.callback(account.end_task)
                 await self.pool.keep_within_share(account, session_id)
                 held.callback(self.pool.release, live := await self.pool.acquire(session, blueprint))
-            inside.enter_context(live.access.admitting(guest))
-            await live.open_to_guest(session, blueprint, guest.recorder)
-            yield Stay(live, guest, self.db)
+            yield live, session, blueprint
 
     async def _watch(self, stay: Stay, end: End) -> None:
         async def save() -> None:

@@ -79,6 +79,19 @@ def entries(api, response, kind):
     return ok(api.get("/v1/audit/entries", params=query))["data"]
 
 
+@pytest.mark.slow
+def test_a_session_that_is_woken_ahead_has_its_files_and_its_cli_before_the_task(start_server):
+    server = start_server(sandbox__park_after_seconds=4, limits__inside_sessions=0)
+    with server.client() as client:
+        first = client.run("write a.txt one", harness=client.ready_made("claude-code"))
+        server.wait_until_parked(first)
+        assert ok(client.post(f"/v1/sessions/{session_of(first)}/wake")) == {"id": session_of(first), "ready": True}
+        cli = (container := server.container_of(first)).top()["Processes"][1][1]
+        second = client.run("run cat a.txt", after=first)
+        assert "one" in tool_output(second) and not citations(second)
+        assert cli in [process[1] for process in container.top()["Processes"]]
+
+
 def test_a_terminal_resizes_and_interrupts(site, api, kept):
     use_a_terminal(site, api, kept)
 

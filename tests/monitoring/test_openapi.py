@@ -220,6 +220,7 @@ def test_every_operation_answers_as_described(start_server):
         for name in ("render_texts", "render_for_link"):
             call(name, json={"texts": [{"text": text}, {"text": "# h", "filename": "a.py"}]})
         call("write_workspace_file", json={"content": "changed"})
+        call("wake_session")
         chat = {"model": "claude-code", "messages": [{"role": "user", "content": "say a"}]}
         call("create_chat_completion", json=chat)
         call("update_webhook", json={"name": "Renamed"})

@@ -156,6 +156,7 @@ TABLE = {
     # A look inside
     f"GET {SESSION}/exec": [Row(CONTINUE, {"headers": HANDSHAKE}, status=101), Row(CONTINUE, status=426)],
     f"GET {SESSION}/awake": Row(CONTINUE, {"headers": HANDSHAKE}, status=101),
+    f"POST {SESSION}/wake": Row(CONTINUE),
     f"GET {SESSION}/ports/{{port}}": Row(CONTINUE, {"headers": HANDSHAKE}, status=409),  # Nothing listens there.
     f"PUT {SESSION}/files/{{path:path}}": Row(
         CONTINUE, {"json": {"content": "a"}}, path=f"{SESSION}/files/b.txt", spare=False

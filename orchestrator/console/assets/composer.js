@@ -12,7 +12,7 @@ export const startTask = (task, options) => create("/v1/responses", { ...task, b
 const attached = new WeakMap();
 
 // `onsend` is given the task's input, and its bare text.
-export function composer({ name, onsend }) {
+export function composer({ name, onsend, ontype }) {
   const typed = draft(name, { text: "", files: 0 });
   let [isSending, progress] = [false, ""];
   const files = () => attached.get(typed) ?? [];
@@ -65,7 +65,7 @@ export function composer({ name, onsend }) {
 
   // With `textOnly`, attachments stay for a later task.
   function view({ label, verb = "Run", controls, above, autofocus = false, textOnly = false }) {
-    return h("form.composer", { onsubmit: action(() => send(textOnly)) },
+    return h("form.composer", { onsubmit: action(() => send(textOnly)), ...(ontype && { oninput: ontype }) },
       above,
       h("textarea", { ...bind(typed.value, "text"), rows: 2, placeholder: label, "aria-label": label, autofocus, onkeydown }),
       h(".chips", files().map(chip), textOnly && files().length > 0 && h("small", "Files wait for the next task.")),

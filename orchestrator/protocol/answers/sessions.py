@@ -75,6 +75,11 @@ class SessionStatus(TypedDict):
     status: Status
 
 
+class Woken(TypedDict):
+    id: str
+    ready: bool
+
+
 class ToolUse(TypedDict):
     call_id: str
     name: str

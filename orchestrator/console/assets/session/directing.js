@@ -10,14 +10,17 @@ import { go } from "../model.js";
 import { action, bind, button, check, field, icon, problemSlot, select } from "../ui.js";
 import { focus, h } from "../view.js";
 
+const WAKE_EVERY_MS = 60_000;
+
 export class Directing {
   #answers = new Map();
+  #wokenAt = -Infinity;
 
   constructor(session, onsent) {
     Object.assign(this, { session, onsent });
     // `unsure` is a request that got no answer. It may have arrived, so sending the same words repeats exactly it.
     this.choices = draft(`session/${session.id}/choices`, { branch: "", model: "", checks: null, unsure: null });
-    this.composer = composer({ name: `session/${session.id}`, onsend: (input, text) => this.#send(input, text) });
+    this.composer = composer({ name: `session/${session.id}`, onsend: (input, text) => this.#send(input, text), ontype: () => this.#wake() });
     this.models = resource(() => get(at`/v1/harnesses/${session.info.harness_id}/models`, { signal: session.signal }));
   }
 
@@ -48,6 +51,13 @@ export class Directing {
   // What is sent after another choice is another request.
   #choose(choice) {
     Object.assign(this.choices.value, choice, { unsure: null });
+  }
+
+  // A parked session is restored while its next task is being typed. If that fails, the task will say why.
+  #wake() {
+    if (this.session.running || this.branchPoint || performance.now() - this.#wokenAt < WAKE_EVERY_MS) return;
+    this.#wokenAt = performance.now();
+    call("POST", at`/v1/sessions/${this.session.id}/wake`).catch(() => {});
   }
 
   branchFrom(turn) {
