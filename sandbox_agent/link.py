@@ -17,7 +17,7 @@ VERSION = 1
 MARKER_BYTES = 8
 MAX_PAYLOAD = 128 * 1024
 ACK_AFTER_SECONDS = 0.1
-ACK_AFTER_BYTES = 256 * 1024
+ACK_AFTER_BYTES = 1024 * 1024
 FIRST_RESEND_SECONDS = 0.5
 LAST_RESEND_SECONDS = 8.0
 
@@ -55,6 +55,7 @@ class Link:
         self._follows = not marker
         self._marker = marker
         self._incoming = bytearray()
+        self._searched = 0  # How much of a frame that is still arriving is known to hold no marker.
         self.discarded_bytes = 0
         self._restart(epoch)
 
@@ -147,12 +148,15 @@ class Link:
                     payload = bytes(memoryview(buffer)[_OVERHEAD:end])
                     if crc32(payload) == checksum:
                         del buffer[:end]
+                        self._searched = 0
                         return epoch, number, acknowledged, Frame(kind, channel, payload)
-                elif buffer.find(self._marker, _OVERHEAD) < 0:
+                elif buffer.find(self._marker, max(_OVERHEAD, self._searched - MARKER_BYTES)) < 0:
                     # A marker inside the payload would mean that the rest of this frame is never coming.
+                    self._searched = len(buffer)
                     return None
             self._discard(1)
 
     def _discard(self, count: int) -> None:
         del self._incoming[:count]
         self.discarded_bytes += count
+        self._searched = max(0, self._searched - count)

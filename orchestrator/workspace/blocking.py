@@ -23,7 +23,7 @@ class BlockingStream:
     def read(self, count: int) -> bytes:
         """Shorter than `count` only at the end."""
         data = self._received.read(count)
-        while len(data) < count and (more := self._wait(self._stream.read())):
+        while len(data) < count and (more := self._wait(self._gather())):
             self._received = io.BytesIO(more)
             data += self._received.read(count - len(data))
         return data
@@ -36,6 +36,14 @@ class BlockingStream:
     def flush(self) -> None:
         data, self._unsent = bytes(self._unsent), bytearray()
         self._wait(self._stream.write(data))
+
+    async def _gather(self) -> bytes:
+        """Crossing threads costs more than copying."""
+        parts, size = [], 0
+        while size < BATCH_BYTES and (data := await self._stream.read()):
+            parts.append(data)
+            size += len(data)
+        return b"".join(parts)
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
