@@ -1,13 +1,13 @@
 """The engine, a sandbox's limits, and how many sandboxes there may be."""
 
-import os
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import ByteSize, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from orchestrator.settings import docker_host
 from orchestrator.settings.section import GIB, MIB, Section, Size
 
 
@@ -18,15 +18,17 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def _standard_cert_path() -> Path | None:
-    if os.environ.get("DOCKER_TLS_VERIFY"):
-        return Path(os.environ.get("DOCKER_CERT_PATH") or Path.home() / ".docker")
-    return None
-
-
 class DockerSettings(Section):
-    host: str = Field(default_factory=lambda: os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock")
-    cert_path: Path | None = Field(default_factory=_standard_cert_path)
+    host: str = ""  # Found, unless it is given.
+    cert_path: Path | None = Field(default_factory=docker_host.standard_cert_path)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _found(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or "host" in given:
+            return given
+        host, cert_path = docker_host.find()
+        return {"host": host, "cert_path": cert_path} | given
 
     @model_validator(mode="after")
     def _is_reached_safely(self) -> Self:

@@ -13,10 +13,10 @@ import tempfile
 from pathlib import Path
 
 import docker
-from docker.context import ContextAPI
 from docker.errors import APIError
 
 from orchestrator.sandbox import images
+from orchestrator.settings import docker_host
 from orchestrator.settings.build import BuildSettings
 from orchestrator.settings.server import SettingsError
 from tests.testbed import USUAL_IMAGES, debian, first_run
@@ -29,11 +29,13 @@ PRIVATE = Engine(Path("/var/lib/fumehood-testbed"), prefix=())
 
 def find_engine():
     """The DOCKER_* variables of an engine that answers, or None."""
-    given = {name: os.environ[name] for name in ("DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH") if name in os.environ}
-    context = ContextAPI.get_current_context()
-    usual = os.environ.get("DOCKER_HOST") or (context and context.Host)
-    candidates = [{**given, "DOCKER_HOST": usual}] if usual else []
-    candidates += [{"DOCKER_HOST": PRIVATE.host}, {"DOCKER_HOST": "unix:///var/run/docker.sock"}]
+    try:
+        host, certificates = docker_host.find()
+    except ValueError as error:
+        raise SetupError(f"No engine can be chosen: {error}.") from None
+    tls = {"DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": str(certificates)} if certificates else {}
+    candidates = [{**tls, "DOCKER_HOST": host}]
+    candidates += [{"DOCKER_HOST": PRIVATE.host}, {"DOCKER_HOST": f"unix://{docker_host.SYSTEM_SOCKET}"}]
     return next(filter(answers, candidates), None)
 
 
@@ -41,7 +43,8 @@ def start_engine():
     if not debian.can_install():
         raise SetupError(
             "No Docker engine answers. Install and start Docker (https://docs.docker.com/get-docker/), check that "
-            "`docker info` works for your user, and try again. To use an engine elsewhere, set DOCKER_HOST."
+            "`docker info` works for your user, and try again. For Podman, run `systemctl --user start "
+            "podman.socket`. To use an engine elsewhere, set DOCKER_HOST."
         )
     debian.announce(
         f"No Docker engine answers. Starting a private one in {PRIVATE.folder}, after installing what it needs "
