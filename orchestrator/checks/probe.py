@@ -42,7 +42,14 @@ def files(canary: str) -> dict[str, Any]:
         "read_only": bool(os.statvfs("/").f_flag & os.ST_RDONLY) or _is_read_only("/run/lock/canary"),
         "mounts": [line.split()[1] for line in _read("/proc/self/mounts").splitlines()],
         "sees_canary": os.path.exists(canary),
+        "secrets_are_masked": _is_masked("/run/secrets"),
     }
+
+
+def _is_masked(path: str) -> bool:
+    with suppress(OSError):
+        return os.path.ismount(path) and bool(os.statvfs(path).f_flag & os.ST_RDONLY) and not os.listdir(path)
+    return False
 
 
 def _is_read_only(path: str) -> bool:

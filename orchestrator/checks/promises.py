@@ -23,8 +23,10 @@ from sandbox_agent import layout
 SMALL = {"memory_bytes": 256 * MIB, "workspace_bytes": 16 * MIB, "scratch_bytes": 8 * MIB}
 MOST_PROCESSES = 4096
 _WRITABLE = (layout.WORKSPACE, layout.HOME, "/tmp")
+# Podman describes itself in the first. The kubelet mounts the second, in a folder that the workload cannot enter.
+_ENGINES_OWN = (r"/run/\.containerenv", "/root/termination-log")
 _EXPECTED_MOUNT = re.compile(
-    "|".join(("/", r"/(proc|sys|dev)(/.*)?", r"/etc/(hosts|hostname|resolv\.conf)", *_WRITABLE))
+    "|".join(("/", r"/(proc|sys|dev)(/.*)?", r"/etc/(hosts|hostname|resolv\.conf)", *_ENGINES_OWN, *_WRITABLE))
 )
 _CANARY_VARIABLE = "FUMEHOOD_DOCTOR_CANARY"
 _OUR_FAULT = "This is a fault in Fumehood: report it as SECURITY.md describes."
@@ -82,7 +84,11 @@ async def privileges(trial: Trial) -> str | None:
     return None if (await trial.process())["no_new_privileges"] else "Set-user-ID programs would gain privileges"
 
 
-@_promise("System calls are filtered", "Restore the engine's default seccomp profile, or use gVisor.")
+@_promise(
+    "System calls are filtered",
+    "Restore the engine's default seccomp profile (seccomp-profile in Docker's daemon.json, seccomp_profile in "
+    "Podman's containers.conf), or use gVisor.",
+)
 async def syscalls(trial: Trial) -> str | None:
     facts = await trial.process()
     return None if facts["seccomp"] or facts["gvisor"] else "There is no seccomp filter"
@@ -101,18 +107,24 @@ async def root(trial: Trial) -> str | None:
     return None if (await trial.probe("files", ""))["read_only"] else "The root filesystem is mounted for writing"
 
 
-@_promise("No folder of the host is mounted", "Remove the engine's default mounts, and any hook that adds one.")
+@_promise(
+    "No folder of the host is mounted",
+    "Remove the engine's default mounts (Podman's are in mounts.conf and containers.conf), and any hook that adds one.",
+)
 async def mounts(trial: Trial) -> str | None:
     with tempfile.NamedTemporaryFile(prefix="fumehood-canary-") as file:
         facts = await trial.probe("files", file.name)
     if facts["sees_canary"]:
         return "The sandbox can see the server's temporary folder"
     unexpected = [path for path in facts["mounts"] if not _EXPECTED_MOUNT.fullmatch(path)]
+    if facts["secrets_are_masked"]:
+        unexpected.remove("/run/secrets")
     return f"The sandbox has a mount at {', '.join(unexpected)}" if unexpected else None
 
 
 @_promise(
-    "No secret is in its environment", "Take the variable out of the image, or of whatever adds it to containers."
+    "No secret is in its environment",
+    "Take the variable out of the image, or of whatever adds it to containers (on Podman, `env` in containers.conf).",
 )
 async def environment(trial: Trial) -> str | None:
     os.environ[_CANARY_VARIABLE] = secrets.token_hex(16)

@@ -36,8 +36,6 @@ def doctor(
     with configured(config) as settings:
         if base and base not in settings.bases:
             raise Failure(f"There is no base {base}. Choose one of {', '.join(settings.bases)}.")
-        if settings.kubernetes:
-            raise Failure("doctor checks a Docker engine. On Kubernetes, the server inspects each pod as it starts.")
         logs.configure()
         asyncio.run(report())
     if as_json:

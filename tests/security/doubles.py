@@ -18,14 +18,23 @@ CAPABLE = {
     "NCPU": 2,
     "MemTotal": 1 << 33,
 }
+CAPABLE_PODMAN = {
+    "cgroupVersion": "v2",
+    "cgroupManager": "systemd",
+    "cgroupControllers": ["cpu", "memory", "pids"],
+    "security": {"seccompEnabled": True, "seccompProfilePath": ""},
+}
 
 
 @contextmanager
-def engine_that_reports(**info):
-    """The address of a mock that answers only what an engine is asked about itself."""
-    pages = {"version": {"ApiVersion": "1.41"}, "info": CAPABLE | info}
+def engine_that_reports(podman=None, **info):
+    """The address of a mock that answers only what an engine says of itself. `podman` is for Podman's own API."""
+    version = {"ApiVersion": "1.41", "Components": [{"Name": "Engine" if podman is None else "Podman Engine"}]}
+    pages = {"version": version, "info": CAPABLE | info}
 
     def respond(request):
+        if request.url.path.endswith("/libpod/info"):
+            return JSONResponse({"host": CAPABLE_PODMAN | podman})
         page = pages.get(request.url.path.rpartition("/")[2])
         return page and JSONResponse(page)
 

@@ -169,6 +169,40 @@ def test_an_engine_that_cannot_enforce_the_limits(info, words):
         fails(last_finding(docker={"host": host}, sandbox={"runtime": "runsc"}), words)
 
 
+ROOTLESS = {"SecurityOptions": ["name=seccomp,profile=builtin", "name=rootless"], "CgroupVersion": "2"}
+UNFILTERED = {"security": {"seccompEnabled": True, "seccompProfilePath": "unconfined"}}
+
+
+@pytest.mark.parametrize(
+    ("info", "remedy"),
+    [
+        ({"DockerRootDir": "/var/snap/docker/common/var-lib-docker"}, "Remove the snap"),
+        ({"OSType": "windows"}, "to Linux containers"),
+        ({"MemoryLimit": False}, "cgroup_enable=memory"),
+        ({"SecurityOptions": ["name=seccomp,profile=unconfined"], "ServerVersion": "20.10.24"}, "Docker 23 or newer"),
+        (ROOTLESS | {"CgroupVersion": "1", "CgroupDriver": "none"}, "or run Docker as root"),
+        (ROOTLESS | {"CgroupDriver": "none"}, "systemctl --user start docker"),
+        (ROOTLESS | {"CgroupDriver": "systemd", "CpuCfsQuota": False}, "Delegate=cpu memory pids"),
+        # Podman says in Docker's format that it has every limit, whatever it has.
+        (ROOTLESS | {"CgroupVersion": "1", "podman": {"cgroupVersion": "v1"}}, "the system's Podman"),
+        (ROOTLESS | {"podman": {"cgroupManager": "cgroupfs"}}, "systemctl --user start podman.socket"),
+        (ROOTLESS | {"podman": {"cgroupControllers": ["memory", "pids"]}}, "Delegate=cpu memory pids"),
+        ({"podman": UNFILTERED}, "out of containers.conf"),
+        ({"podman": {}}, "[engine.runtimes] in containers.conf"),
+    ],
+)
+def test_each_engine_is_given_its_own_remedy(info, remedy):
+    with engine_that_reports(**info) as host:
+        found = last_finding(docker={"host": host}, sandbox={"runtime": "runsc"})
+    assert (found.check, found.result) == ("engine", "failed") and remedy in found.advice, found
+
+
+@pytest.mark.parametrize("option", ["name=rootless", "name=userns"])
+def test_an_engine_that_cannot_cap_a_disk(option):
+    with engine_that_reports(SecurityOptions=["name=seccomp,profile=builtin", option]) as host:
+        fails(last_finding(docker={"host": host}, sandbox={"workspace_medium": "disk"}), "cannot cap a workspace")
+
+
 @pytest.mark.parametrize("command", ["serve", pytest.param("doctor", marks=pytest.mark.slow)])
 def test_the_commands_refuse_such_an_engine(tmp_path, provider, command):
     with engine_that_reports(MemoryLimit=False, PidsLimit=False) as host:

@@ -53,13 +53,17 @@ def ensure(is_there, *packages):
             _install(*packages)
 
 
-def build_os_image(client):
+def bootstrap(release, target, *options):
     require("mmdebstrap", "mmdebstrap", "debian-archive-keyring")
+    slim = [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")]
+    _run("mmdebstrap", *options, *slim, release, target)
+
+
+def build_os_image(client):
     print(f"Building {OS_IMAGE} from Debian's packages", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         tar = Path(scratch, "root.tar")
-        slim = [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")]
-        _run("mmdebstrap", "--variant=minbase", *slim, "bookworm", tar)
+        bootstrap("bookworm", tar, "--variant=minbase")
         repository, tag = OS_IMAGE.split(":")
         path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
         client.api.import_image(str(tar), repository, tag, changes=[path])

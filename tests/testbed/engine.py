@@ -132,28 +132,37 @@ class Engine:
         for name in ("dockerd.pid", containerd):
             (self.folder / name).unlink(missing_ok=True)
 
-        config = {
-            "hosts": [self.host, *self.other_hosts],
-            "data-root": f"{self.folder}/data",
-            "exec-root": f"{self.folder}/run",
-            "pidfile": f"{self.folder}/dockerd.pid",
-            "live-restore": self.live_restore,
-        }
-        if runsc := shutil.which("runsc"):
-            config["runtimes"] = {"runsc": {"path": runsc, "runtimeArgs": ["--network=none"]}}
-        (self.folder / "daemon.json").write_text(json.dumps(config))
-        # Where the system runs a containerd, every engine uses that one.
-        namespace = f"--containerd-namespace=fumehood-{self.folder.stat().st_ino}"
-        command = [*self.prefix, "dockerd", f"--config-file={self.folder}/daemon.json", namespace, *self.flags]
         with (self.folder / "dockerd.log").open("w") as log:
             return subprocess.Popen(
-                [*command, *(() if self.bridge else NO_BRIDGE)],
+                self._command(),
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
             )
+
+    def _command(self):
+        config = self._config()
+        if runsc := shutil.which("runsc"):
+            config["runtimes"] = {"runsc": {"path": runsc, "runtimeArgs": ["--network=none"]}}
+        return [*self.prefix, *self._dockerd(config)]
+
+    def _config(self):
+        return {
+            "hosts": [self.host, *self.other_hosts],
+            "data-root": f"{self.folder}/data",
+            "exec-root": f"{self.folder}/run",
+            "pidfile": f"{self.folder}/dockerd.pid",
+            "live-restore": self.live_restore,
+        }
+
+    def _dockerd(self, config):
+        (self.folder / "daemon.json").write_text(json.dumps(config))
+        # Where the system runs a containerd, every engine uses that one.
+        namespace = f"--containerd-namespace=fumehood-{self.folder.stat().st_ino}"
+        flags = (*self.flags, *(() if self.bridge else NO_BRIDGE))
+        return ["dockerd", f"--config-file={self.folder}/daemon.json", namespace, *flags]
 
     def _pid(self, pid_file):
         """The process that the file names, if it is alive and belongs to this engine."""
