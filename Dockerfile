@@ -12,15 +12,17 @@ RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-ins
 COPY images/base/with-build-ca deploy/compose/config/build-ca.cr[t] /usr/local/share/fumehood/
 SHELL ["sh", "/usr/local/share/fumehood/with-build-ca", "/bin/sh", "-ec"]
 ENV PATH=/opt/uv/bin:$PATH VIRTUAL_ENV=/opt/fumehood UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1
-RUN pip install --no-cache-dir --only-binary :all: --target /opt/uv uv==0.14.0; \
-    uv venv --python /usr/bin/python3 /opt/fumehood
 WORKDIR /source
+# It has the versions and hashes that the tests ran with.
 COPY pyproject.toml requirements-dev.txt ./
-# The versions and hashes that the tests ran with.
-RUN uv pip install -r pyproject.toml --extra postgres --extra s3 --extra traces \
+RUN sed -n '/^uv==/,/# via/p' requirements-dev.txt > /tmp/uv.txt; \
+    pip install --require-hashes --only-binary :all: --no-cache-dir --target /opt/uv -r /tmp/uv.txt; \
+    uv venv --python /usr/bin/python3 /opt/fumehood
+RUN uv pip install --require-hashes --only-binary :all: -r pyproject.toml --extra postgres --extra s3 --extra traces \
     --extra bedrock --extra vertex --extra azure --constraints requirements-dev.txt
 COPY . .
-RUN uv pip install --no-deps --build-constraints requirements-dev.txt .
+RUN uv pip install --no-deps --require-build-hashes --preview-features build-dependency-hashes \
+    --build-constraints requirements-dev.txt .
 
 FROM python
 # Not 1000, which is the sandboxes' user.

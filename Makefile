@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 WITH_TESTBED := . ./.testbed/env &&
 
-.PHONY: run test test-full lint testbed testbed-full testbed-stop conformance conformance-dind bench lock
+.PHONY: run test test-full lint testbed testbed-full testbed-stop conformance conformance-dind bench lock pins
 .NOTPARALLEL:
 
 run: $(INSTALLED)
@@ -48,6 +48,11 @@ lock: | $(BIN)/pip
 		$(BIN)/uv pip compile $$tool --universal --python-version 3.11 --generate-hashes \
 			--quiet --custom-compile-command "make lock" --output-file $${tool%.in}.txt $(ARGS) || exit; \
 	done
+
+# Renews the pins of every image. The server's are those of requirements-dev.txt.
+pins: testbed
+	$(WITH_TESTBED) $(BIN)/fumehood images pin
+	$(MAKE) lock ARGS=--upgrade
 
 $(INSTALLED): requirements-dev.txt pyproject.toml | $(BIN)/pip
 	@echo "Installing Python packages in .venv"

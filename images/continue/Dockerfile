@@ -1,9 +1,10 @@
 FROM fumehood/base:tools
 ARG VERSION=1.5.47
+COPY pins /usr/local/share/fumehood/pins
 COPY mend.py /tmp/
 COPY cn /usr/local/bin/
 # Node keeps a compile cache for each user.
-RUN npm-unpack @continuedev/cli@$VERSION /opt/continue; \
+RUN pinned unpack /opt/continue @continuedev/cli@$VERSION; \
     python3 /tmp/mend.py /opt/continue/dist/index.js; \
     install -d -o agent /opt/continue/cache /tmp/home; \
     HOME=/tmp/home setpriv --reuid agent cn --version; \

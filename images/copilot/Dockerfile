@@ -1,8 +1,9 @@
 FROM fumehood/base:tools
 ARG VERSION=1.0.102
+COPY pins /usr/local/share/fumehood/pins
 # Left alone, every first start unpacks 235 MB into the home folder. COPILOT_CLI_DIST_DIR is undocumented: check it
 # on each upgrade.
-RUN npm-unpack @github/copilot-linux-ARCH@$VERSION /opt/copilot; \
+RUN pinned unpack /opt/copilot @github/copilot-linux-ARCH@$VERSION; \
     ln -s /opt/copilot/copilot /usr/local/bin/; \
     HOME=/tmp/home COPILOT_OFFLINE=true COPILOT_AUTO_UPDATE=false copilot --help > /dev/null; \
     mv /tmp/home/.cache/copilot/pkg/linux-*/$VERSION /opt/copilot/dist; \

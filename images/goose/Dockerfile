@@ -1,5 +1,6 @@
 FROM fumehood/base:tools
 ARG VERSION=1.52.0
-RUN npm-unpack @aaif/goose-binary-linux-ARCH@$VERSION /opt/goose; \
+COPY pins /usr/local/share/fumehood/pins
+RUN pinned unpack /opt/goose @aaif/goose-binary-linux-ARCH@$VERSION; \
     ln -s /opt/goose/bin/goose /usr/local/bin/
 LABEL fumehood.cli.version=$VERSION

@@ -7,10 +7,12 @@ import tarfile
 from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from importlib.resources.abc import Traversable
+from pathlib import Path
 
 from sandbox_agent.layout import AGENT_DIR, UID
 
 BASE = "base"
+VERSION_LINE = re.compile(r"^ARG VERSION=(\S+)", re.MULTILINE)
 
 Files = Mapping[str, bytes]
 
@@ -30,6 +32,10 @@ def shipped() -> list[str]:
     return sorted(folder.name for folder in folders if folder.name != BASE and (folder / "Dockerfile").is_file())
 
 
+def folder_of(name: str) -> Path:
+    return Path(str(files("images") / name))
+
+
 def recipe(name: str) -> Files:
     """The build context of a shipped image. A profile is read by the server, so changing one rebuilds nothing."""
     return {path: file.read_bytes() for path, file in _walk(files("images") / name) if path != "profile.toml"}
@@ -40,8 +46,12 @@ def recipe_version(name: str) -> str:
 
 
 def cli_version(name: str) -> str | None:
-    pinned = re.search(rb"^ARG VERSION=(\S+)", recipe(name).get("Dockerfile", b""), re.MULTILINE)
-    return pinned[1].decode() if pinned else None
+    pinned = VERSION_LINE.search(recipe(name).get("Dockerfile", b"").decode())
+    return pinned[1] if pinned else None
+
+
+def inventory_script() -> str:
+    return (files("images") / "inventory.py").read_text("utf-8")
 
 
 def agent_source() -> Files:
@@ -62,6 +72,10 @@ def digest(*contexts: Files) -> str:
     return hashlib.sha256(repr(listing).encode()).hexdigest()[:16]
 
 
+def mode_of(data: bytes) -> int:
+    return 0o755 if data.startswith(b"#!") else 0o644
+
+
 def archive(context: Files) -> io.BytesIO:
     """A tar whose modes and times do not depend on how Fumehood was installed, so Docker's cache holds."""
     buffer = io.BytesIO()
@@ -69,7 +83,7 @@ def archive(context: Files) -> io.BytesIO:
         for path, data in sorted(context.items()):
             member = tarfile.TarInfo(path)
             member.size = len(data)
-            member.mode = 0o755 if data.startswith(b"#!") else 0o644
+            member.mode = mode_of(data)
             tar.addfile(member, io.BytesIO(data))
     buffer.seek(0)
     return buffer

@@ -5,9 +5,10 @@ An image is built in two parts. `fumehood/NAME:tools` holds the CLI, and is what
 Every call blocks, and raises ImageError when it fails.
 """
 
+import json
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from typing import Any, Literal
 from docker import DockerClient
 from docker.errors import APIError, DockerException, ImageNotFound
 from docker.models.images import Image
+from docker.types import LogConfig
 from requests import RequestException
 from urllib3.exceptions import HTTPError
 
@@ -27,10 +29,13 @@ __all__ = [
     "BASE",
     "ImageError",
     "ImageState",
+    "Package",
     "agent_version",
+    "ask_registry",
     "build",
     "default_tag",
     "inspect",
+    "packages",
     "shipped",
     "why_stale",
 ]
@@ -59,6 +64,14 @@ class ImageState:
     image_id: str | None = None
     cli_version: str | None = None
     size: int | None = None  # In bytes, counting the layers it shares.
+
+
+@dataclass(frozen=True)
+class Package:
+    source: Literal["conda", "debian", "npm", "python"]
+    name: str
+    version: str
+    folder: str
 
 
 def default_tag(name: str) -> str:
@@ -94,6 +107,60 @@ def build(
     with _docker_errors():
         builder.add_agent(builder.custom(context) if context else builder.tools(name), tag)
     return inspect(client, name, tag)
+
+
+def packages(client: DockerClient, name: str, tag: str | None = None) -> list[Package]:
+    """What the image holds, by the records that its package managers left. It runs with no network to be asked."""
+    state = inspect(client, name, tag)
+    if not state.image_id:
+        raise ImageError(f"{state.tag} has not been built. Run `fumehood images build {name}`.")
+    command = ["python3", "-IS", "-c", sources.inventory_script()]
+    found = _answer(client, f"Listing {state.tag}", state.image_id, command, network_mode="none", read_only=True)
+    return [Package(*fields) for fields in found]
+
+
+def ask_registry(
+    client: DockerClient, options: BuildSettings, progress: Callable[[str], None], arguments: Sequence[str]
+) -> Any:
+    """Runs `pinned` as a build step would be run, so with none of this machine's own settings for npm or pip."""
+    with _docker_errors():
+        # A stale one will do. Its recipe may be the very one that cannot be built until it has new pins.
+        found = _find(client, f"{default_tag(BASE)}:tools")
+        image = str(found.id) if found else _Builder(client, options, progress).tools(BASE)
+    command = ["with-build-ca", "python3", "-I", "-c", sources.recipe(BASE)["pinned.py"].decode(), *arguments]
+    return _answer(
+        client, f"Looking up {' '.join(arguments[2:])}", image, command, progress, network_mode=options.network
+    )
+
+
+def _answer(
+    client: DockerClient,
+    what: str,
+    image: str,
+    command: list[str],
+    progress: Callable[[str], None] = lambda line: None,
+    **settings: Any,
+) -> Any:
+    """The JSON that a command prints in a container of its own."""
+    with _docker_errors():
+        logs = LogConfig(type="json-file")  # An engine's default may be one that cannot be read back.
+        container = client.containers.create(
+            image, entrypoint=command, user="0:0", cap_drop=["ALL"], log_config=logs, **settings
+        )
+        try:
+            container.start()
+            status = container.wait()["StatusCode"]
+            output, remarks = container.logs(stderr=False), container.logs(stdout=False).decode(errors="replace")
+        finally:
+            container.remove(force=True, v=True)
+    if status:
+        raise ImageError("\n  ".join([f"{what} failed:", *_lines(remarks)[-_LINES_IN_ERROR:]]))
+    for line in _lines(remarks):
+        progress(line)
+    try:
+        return json.loads(output)
+    except ValueError:
+        raise ImageError(f"{what} failed: its python3 printed something else than the answer.") from None
 
 
 @dataclass(frozen=True)
