@@ -1,8 +1,9 @@
-"""compose.yaml and remote engines, by the commands of docs/operating.md."""
+"""compose.yaml and remote engines, by the commands of docs/operating.md and docs/team-server.md."""
 
 import re
 import secrets
 import shutil
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -10,9 +11,9 @@ import docker
 import pytest
 
 from tests.deploy.compose import BRIDGE, PROJECT, TLS_PORT, sandbox_tools
-from tests.deploy.support import BASE
-from tests.support import manual
-from tests.support.client import Client, session_of, tool_output
+from tests.deploy.support import BASE, run
+from tests.support import forge, manual
+from tests.support.client import Client, ok, session_of, tool_output
 from tests.support.server import Server
 from tests.testbed.transfer import copy_images
 
@@ -80,6 +81,35 @@ def test_a_session_outlives_down_and_up_and_a_restore(checkout, engine, outer):
     assert not outer.volumes.list()
     checkout.shell(restore)
     continue_session(URL, key, second)
+
+
+def test_a_teams_server_is_set_up_by_its_page(checkout, engine, tmp_path):
+    """All but step 3, which needs a public name. test_configuration.py runs that Caddyfile."""
+
+    def step(heading, language="sh"):
+        return manual.blocks("team-server.md", heading)[language]
+
+    settings = checkout.config / "fumehood.toml"
+    for_builds = settings.read_text() if settings.exists() else ""
+    settings.write_text(step("1. Write the settings", "toml") + for_builds)
+    checkout.shell(step("2. Start it").replace("/var/run/docker.sock", engine.host.removeprefix("unix://")))
+    _, member = re.findall(r"^fh_\S+$", checkout.shell(step("4. Let people in")), re.M)
+
+    first = re.search(r"shown only this once: (\S+)", checkout.shell("docker compose logs server"))[1]
+    with Client(URL, first) as client:
+        [first_id] = [key["id"] for key in ok(client.get("/v1/keys"))["data"] if not key["user"]]
+        checkout.shell(f"docker compose exec server fumehood keys revoke {first_id}")
+        assert client.get("/v1/keys").status_code == 401
+
+    project = forge.checkout(tmp_path / "project", {"README": "ours"})
+    task = step("5. Run a task as a colleague").replace("https://agents.example.com", URL).replace("THEIR-KEY", member)
+    colleague = {"HOME": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{checkout.environment['PATH']}"}
+    run("sh", "-ec", task, cwd=project, env=colleague)
+    assert (project / "hello.txt").read_text() == "hi"
+
+    seen = checkout.shell(step("6. See what was run and spent"))
+    assert re.search(r"^dev-1 .*\$", seen, re.M)
+    assert "hello.txt" in seen
 
 
 def test_the_dind_profile_keeps_the_server_from_the_hosts_engine(checkout, engine, outer):

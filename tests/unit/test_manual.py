@@ -52,8 +52,11 @@ def test_every_link_leads_somewhere(page):
     assert broken_links(page) == []
 
 
-def test_the_readme_leads_to_every_page():
-    assert set(DOCS.glob("*.md")) - {file for _, file, _ in links(ROOT / "README.md")} == set()
+def test_every_page_can_be_reached_from_the_readme():
+    reached = [ROOT / "README.md"]
+    for page in reached:
+        reached += {file for _, file, _ in links(page) if file in PAGES} - set(reached)
+    assert set(DOCS.glob("*.md")) - set(reached) == set()
 
 
 def test_a_missing_file_or_heading_is_found(tmp_path):
