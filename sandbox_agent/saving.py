@@ -7,6 +7,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from typing import TypeVar
 
 from sandbox_agent import jobs, records
@@ -22,8 +23,10 @@ unlocker = Unlocker()  # `scan` and `read` have to run under it.
 # File times advance in kernel ticks, so a file touched this recently can change again and keep its times.
 UNSETTLED_NS = 20_000_000
 BATCH_BYTES = 128 * 1024
+CHUNK_BYTES = 256 * 1024  # It is copied several times, and at this size stays in the processor's cache.
 BLOCKS_AT_ONCE = 256
 ENTRIES_AT_ONCE = 1000
+_TIME_MAPPED_WRITES = (b"ext4", b"xfs", b"btrfs")
 _END_OF_FILE = records.CHUNK.pack(0)
 # tmpfs keeps dates beyond the year 2262, which 64 bits of nanoseconds cannot.
 _EARLIEST, _LATEST = -(2**63), 2**63 - 1
@@ -76,6 +79,8 @@ class _Walk:
         self._left_out = left_out
         self._missed = missed
         self._now = time.time_ns()
+        # Elsewhere a write through a memory map may move no time, but making the map moves atime.
+        self._needs_atime = _filesystem(base) not in _TIME_MAPPED_WRITES
         # As in a pod. There, atime stops moving once it is past ctime.
         self._is_relatime = os.statvfs(base).f_flag & os.ST_RELATIME
 
@@ -83,6 +88,7 @@ class _Walk:
         """Each with the records of what is in it, and again those of its files that have other names, by inode."""
         prefix, now, left_out, missed = self._prefix, self._now, self._left_out, self._missed
         settled_before, is_relatime, pack = now - UNSETTLED_NS, self._is_relatime, records.LISTED.pack
+        needs_atime = self._needs_atime
         mapped: set[int] | None = None
         waiting = [b""]
         while waiting:
@@ -97,9 +103,9 @@ class _Walk:
                 if not _EARLIEST <= (mtime := info.st_mtime_ns) <= _LATEST:
                     mtime = _LATEST
                 if stat.S_ISREG(mode):
-                    # A write through a memory map moves no time, but making the map moves atime.
+                    # While a map is open, a page that is dirty can be written to unseen.
                     mapped = _mapped_inodes(prefix) if mapped is None else mapped
-                    ctime, atime, inode = info.st_ctime_ns, info.st_atime_ns, info.st_ino
+                    ctime, atime, inode = info.st_ctime_ns, info.st_atime_ns if needs_atime else 0, info.st_ino
                     may_hide_writes = inode in mapped or (is_relatime and atime > ctime) or (missed and path in missed)
                     if ctime > settled_before or atime > settled_before or may_hide_writes:
                         ctime, atime = now, min(atime, now)  # Matches no other listing, so the content is compared.
@@ -159,7 +165,7 @@ def _chunks(descriptor: int, offered: list[bytes], size: int) -> Iterator[bytes]
         if len(block) < records.BLOCK_BYTES:
             return
         size -= len(block)
-    while size > 0 and (chunk := os.read(descriptor, min(size, records.MAX_CHUNK))):
+    while size > 0 and (chunk := os.read(descriptor, min(size, CHUNK_BYTES))):
         size -= len(chunk)
         yield chunk
 
@@ -172,7 +178,7 @@ def _digest(descriptor: int, size: int) -> Job[bytes]:
     digest = hashlib.sha256()
     for chunk in _chunks(descriptor, [], size):
         digest.update(chunk)
-        if len(chunk) == records.MAX_CHUNK:
+        if len(chunk) == CHUNK_BYTES:
             yield jobs.STILL_BUSY
     os.lseek(descriptor, 0, os.SEEK_SET)
     return digest.digest()
@@ -203,6 +209,15 @@ def _if_there(action: Callable[[bytes], T], path: bytes) -> T | None:
         if error.errno in _OUT_OF_REACH:
             return None
         raise
+
+
+@cache
+def _filesystem(mount_point: str) -> bytes:
+    found = b""
+    with suppress(OSError), open("/proc/self/mounts", "rb") as mounts:
+        for _, place, kind, *_ in map(bytes.split, mounts):
+            found = kind if place == os.fsencode(mount_point) else found
+    return found
 
 
 def _mapped_inodes(prefix: bytes) -> set[int]:

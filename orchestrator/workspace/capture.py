@@ -78,6 +78,7 @@ class Capture:
         self._blocks = dict(self._last.blocks)
         self._listing = new_listing_name()
         self._found: dict[bytes, Entry | None] = {}  # None for a path that has gone.
+        self._old: dict[bytes, Entry] = {}  # What those paths were.
         # Content is known by the server's own hash, and only within this session.
         self._stored: dict[bytes, Entry] = {}
         self._leaving: set[str] = set()
@@ -104,29 +105,36 @@ class Capture:
         """Finds what may have changed, and returns the request for those files."""
         before = self._before
         found = self._found = listing.check(self._tree, listed, before.get)
+        if self._last.snapshot.packs:
+            self._old = {path: old for path in found if (old := before.get(path))}
         if listed.startswith(records.ONLY_CHANGES):
             self._remove_orphans()
         else:
-            found.update({path: None for path in before.ever_listed() if path not in found})
+            self._remove(path for path in before.ever_listed() if path not in found)
         request = bytearray()
         for path, entry in found.items():
             if entry and entry.kind == records.FILE:
                 known = records.NO_DIGEST
                 if self._is_transcript(entry):
                     request += self._offer(entry)
-                elif (old := before.get(path)) and old.has_content and old.size == entry.size:
-                    known = old.digest
+                elif (old := self._old.get(path)) and old.has_content and old.size == entry.size:
+                    known, found[path] = old.digest, old if _head(old) == _head(entry) else entry
                 request += records.WANTED.pack(known, len(path)) + path
         return bytes(request)
 
     def _remove_orphans(self) -> None:
         """All that is below a folder that has gone, or has become something else, whatever the agent says of it."""
-        found, before = self._found, self._before
-        if gone := {path for path, entry in found.items() if not is_folder(entry) and is_folder(before.get(path))}:
-            for path in chain(before.ever_listed(), list(found)):
+        if gone := {path for path, old in self._old.items() if is_folder(old) and not is_folder(self._found[path])}:
+            for path in chain(self._before.ever_listed(), list(self._found)):
                 if path.rpartition(b"/")[0] in gone:
                     gone.add(path)
-                    found[path] = None
+            self._remove(path for path in gone if path.rpartition(b"/")[0] in gone)
+
+    def _remove(self, paths: Iterable[bytes]) -> None:
+        for path in paths:
+            self._found[path] = None
+            if old := self._before.get(path):
+                self._old[path] = old
 
     def receive(self, source: Source) -> Captured:
         found = self._found
@@ -142,7 +150,7 @@ class Capture:
 
     def _finish(self, draft: Draft) -> Captured:
         snapshot, before, changes = self._last.snapshot, self._before, self._found
-        for path in [path for path, entry in changes.items() if before.get(path) == entry]:
+        for path in [path for path, entry in changes.items() if self._old.get(path) == entry]:
             del changes[path]
         # A link that was not listed with its first name keeps its content, as a file of its own.
         for link in before.hard_links() if changes else ():
@@ -177,7 +185,7 @@ class Capture:
         else:
             (tally := Tally()).count(manifest.load(self._blobs, self._session_id, self._last.snapshot))
         if tally.files:
-            tally.count(map(self._before.get, self._found), -1)
+            tally.count((self._old.get(path) or self._before.get(path) for path in self._found), -1)
         tally.count(self._found.values())
         tally.packs = +tally.packs
         if tally.size > self._tree.max_bytes:
@@ -190,7 +198,7 @@ class Capture:
         return bool(self._transcripts) and (entry.path + b"/").startswith(self._transcripts)
 
     def _held(self, entry: Entry) -> blocks.Held:
-        if not (before := self._before.get(entry.path)) or not before.size:
+        if not (before := self._old.get(entry.path)) or not before.size:
             return blocks.Held()
         if before.digest not in self._blocks:
             self._blocks[before.digest] = blocks.digests_of(manifest.content(self._blobs, self._session_id, before))
@@ -206,8 +214,8 @@ class Capture:
         answer = source.read(1)
         if answer == records.GONE:
             return None
-        if answer == records.SAME and (before := self._before.get(entry.path)) and before.has_content:
-            return _with_content(entry, before)
+        if answer == records.SAME and (before := self._old.get(entry.path)) and before.has_content:
+            return entry if entry is before else _with_content(entry, before)
         if answer != records.CONTENT:
             raise Violation("it sent a malformed checkpoint")
         if is_transcript:
@@ -223,12 +231,12 @@ class Capture:
             last = chunk
         digest, size = hashing.digest(), draft.size - start + len(last)
         if not size:
-            return replace(entry, size=0, digest=digest)
+            return Entry(*_head(entry), 0, digest)
         if same := self._stored.get(digest) or self._before.with_digest(digest):
             draft.rewind(start)
             return _with_content(entry, same)
         self._write(draft, last)
-        new = self._stored[digest] = replace(entry, size=size, digest=digest, pack=draft.name, offset=start)
+        new = self._stored[digest] = Entry(*_head(entry), size, digest, draft.name, start)
         return new
 
     def _receive_transcript(self, source: Source, entry: Entry, draft: Draft) -> Entry:
@@ -277,8 +285,13 @@ async def scan(sandbox: Sandbox, tree: Tree, names: str = "") -> bytes:
     return bytes(listed)
 
 
+def _head(entry: Entry) -> tuple[bytes, bytes, int, int, bytes]:
+    """All but its content."""
+    return entry.path, entry.kind, entry.mode, entry.mtime, entry.target
+
+
 def _with_content(entry: Entry, content: Entry) -> Entry:
-    return Entry(*astuple(entry)[:5], *astuple(content)[5:])
+    return Entry(*_head(entry), *astuple(content)[5:])
 
 
 def _is_name_of(link: Entry, file: Entry | None) -> bool:

@@ -3,6 +3,7 @@
 import errno
 import json
 import math
+import mmap
 import os
 import random
 import shutil
@@ -212,6 +213,19 @@ def test_a_file_that_is_away_while_it_is_asked_for_is_saved_the_next_time(sessio
         fill(session)
     assert b"0/0/0" not in session.read(session.last.workspace.snapshot)
     assert session.read(session.save().workspace.snapshot) == describe(session.workspace)
+
+
+def test_a_write_through_a_map_is_saved_and_on_a_disk_reading_costs_nothing(session, monkeypatch):
+    mount_point = next(folder for folder in session.workspace.parents if folder.is_mount())
+    filesystem = saving._filesystem(str(mount_point))
+    monkeypatch.setattr(saving, "_filesystem", lambda _: filesystem)
+    fill(session)
+    with (session.workspace / "0/0/0").open("r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+        memory[:] = memory.read().replace(b"0", b"1")
+    for path in session.workspace.glob("*/*/*"):
+        path.read_bytes()
+    assert session.read(session.save().workspace.snapshot) == describe(session.workspace)
+    assert filesystem and (session.listed < 1000) == (filesystem in (b"ext4", b"xfs", b"btrfs"))
 
 
 def test_a_moved_file_is_not_stored_again(session):
