@@ -28,7 +28,9 @@ class Pressure:
         self._reported.append((call, list(hit)))
         for limit, path in _DISKS.items():
             disk = os.statvfs(path)
-            if disk.f_blocks and not disk.f_bavail:
+            # ext4, which unlike tmpfs keeps blocks back, refuses a write while up to 2 MiB are free.
+            slack = 2 << 20 if disk.f_bfree > disk.f_bavail else 0
+            if disk.f_blocks and disk.f_bavail * disk.f_frsize <= slack:
                 hit.append(limit)
             elif disk.f_files and not disk.f_favail:
                 hit.append(f"{limit}_files")

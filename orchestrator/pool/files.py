@@ -91,7 +91,7 @@ class SessionFiles:
         session = await store.db.read(lambda tx: sessions.get(tx, session_id))
         before = snapshot_of(session.turn_workspace)
         written = await asyncio.to_thread(artifacts.written_between, store.blobs, session_id, before, after, {})
-        if not await self._account.hold_storage(session_id, sum(charges.of_name(entry.path) for entry in written)):
+        if not await self._account.hold_storage(session_id, await artifacts.cost_of_names(written)):
             raise CheckpointError(OUT_OF_STORAGE)
         await artifacts.record_in_parts(store, session, written)
         await store.db.write(record)

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import json
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -85,12 +86,20 @@ def branched(store: Store, session: SessionRow, point: ResponseRow) -> Inheritan
         turns = responses.turns_of(tx, source, point.number)
         answered_later = responses.answered_after(tx, source, point.number)
         cited = responses.files_among(tx, [each["file_id"] for turn in turns for each in citations_of(turn.body)])
-    inheritance = Inheritance()
+    inheritance, wanted = Inheritance(), {(file.blob, file.offset) for file in cited.values()}
+    numbers: dict[tuple[str, int], int] = {}
+
+    def noting_cited(entries: Iterable[Entry]) -> Iterator[Entry]:
+        for number, entry in enumerate(entries):
+            if (entry.pack, entry.offset) in wanted:
+                numbers[entry.pack, entry.offset] = number
+            yield entry
+
     try:
         with store.blobs.draft(session.id) as draft:
-            entries = list(manifest.load(store.blobs, source, snapshot_of(point.workspace)))
+            entries = noting_cited(manifest.load(store.blobs, source, snapshot_of(point.workspace)))
             inheritance.files = manifest.copy(store.blobs, source, entries, draft)
-            places = {(old.pack, old.offset): new.offset for old, new in zip(entries, inheritance.files, strict=True)}
+            places = {place: inheritance.files[number].offset for place, number in numbers.items()}
             copies = {name: _copy_file(store, file, session, draft, places) for name, file in cited.items()}
             snapshot = manifest.finish_snapshot(draft, inheritance.files)
             if not snapshot.packs and copies:
@@ -130,8 +139,9 @@ def branched(store: Store, session: SessionRow, point: ResponseRow) -> Inheritan
 
 def _copy_tree(store: Store, source: str, tree: Json | None, session: SessionRow, inheritance: Inheritance) -> Json:
     with store.blobs.draft(session.id) as draft:
-        entries = manifest.load(store.blobs, source, snapshot_of(tree))
-        copied = manifest.finish_snapshot(draft, manifest.copy(store.blobs, source, entries, draft, inheritance.files))
+        entries = manifest.load(store.blobs, source, original := snapshot_of(tree))
+        held = inheritance.files if original.packs else ()
+        copied = manifest.finish_snapshot(draft, manifest.copy(store.blobs, source, entries, draft, held))
     if copied.packs:
         inheritance.size += draft.size
         inheritance.rows.append(BlobRow(owner=session.id, name=draft.name, tenant=session.tenant, size=draft.size))

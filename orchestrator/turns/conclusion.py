@@ -22,7 +22,7 @@ from orchestrator.protocol.response import Ending, failed
 from orchestrator.sandbox.client import SandboxLost
 from orchestrator.sessions import attachments
 from orchestrator.settings.server import Settings
-from orchestrator.store import charges, deliveries, events, progress, sessions, turns
+from orchestrator.store import deliveries, events, progress, sessions, turns
 from orchestrator.store.database import StoreUnavailable, Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import SessionRow
@@ -105,7 +105,7 @@ class Conclusion:
             self._metadata["fumehood_checkpoint_error"] = problem.message
 
     async def _make_room_for(self, written: list[Entry], session: SessionRow, checkpoint: Checkpoint) -> list[Entry]:
-        size = checkpoint.new_bytes + sum(charges.of_name(entry.path) for entry in written)
+        size = checkpoint.new_bytes + await artifacts.cost_of_names(written)
         if not written or await self._persist(lambda: self._journal.account.hold_storage(session.id, size)):
             return written
         self._not_saved(_checkpoint_failure(OUT_OF_STORAGE))

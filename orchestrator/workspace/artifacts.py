@@ -1,5 +1,6 @@
 """Which saved files are offered to the client, and under what names."""
 
+import asyncio
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
@@ -8,13 +9,13 @@ from itertools import chain, islice
 from zipstream import ZipStream
 
 from orchestrator.protocol.ids import new_id
-from orchestrator.store import artifacts
+from orchestrator.store import artifacts, charges
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import SessionRow
 from orchestrator.workspace import manifest
-from orchestrator.workspace.batches import batched
+from orchestrator.workspace.batches import batched, in_order
 from orchestrator.workspace.manifest import Entry, Index, Snapshot
 
 ARTIFACT_PURPOSE = artifacts.PURPOSE
@@ -55,7 +56,14 @@ def written_between(
         written = artifacts_in(chain(changed, edited))
     else:
         written = (e for e in artifacts_in(manifest.load(blobs, session_id, after)) if attached.get(e.path) != e.digest)
-    return sorted(written, key=lambda entry: (entry.path.count(b"/"), entry.path))
+    return in_order(written, lambda entry: entry.path.count(b"/").to_bytes(2) + entry.path)
+
+
+async def cost_of_names(entries: list[Entry]) -> int:
+    def add_up() -> int:
+        return sum(charges.of_name(entry.path) for entry in entries)
+
+    return await asyncio.to_thread(add_up) if len(entries) > ROWS_AT_ONCE else add_up()
 
 
 def record(tx: Transaction, session: SessionRow, entries: Iterable[Entry], ids: Iterable[str] = ()) -> None:

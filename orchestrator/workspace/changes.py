@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from orchestrator.workspace.batches import in_order
 from orchestrator.workspace.ignores import IGNORE_FILES, Budget, Ignores
 from orchestrator.workspace.manifest import Entry, Index
 from sandbox_agent import records
@@ -32,7 +33,7 @@ def between(base: Index, before: Index, after: Index, budget: Budget) -> list[Ch
         return entry if is_file(entry := tree.get(path)) else None
 
     changes = []
-    for path in sorted(path for path in paths if b"/.git/" not in b"/%s/" % path.lower()):
+    for path in in_order((path for path in paths if b"/.git/" not in b"/%s/" % path.lower()), bytes):
         old, new = (counted(path, *side) for side in sides)
         if old and new and (old.kind == records.SYMLINK) != (new.kind == records.SYMLINK):
             changes += [Change(old, None), Change(None, new)]
