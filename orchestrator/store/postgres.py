@@ -245,8 +245,10 @@ class Postgres(Database):
 
 
 def _reason(error: DBAPIError | _WrongServer) -> str:
-    """On one line. After several hosts have been tried, it says what each answered."""
-    return " ".join(str(error.orig if isinstance(error, DBAPIError) else error).partition("\nDETAIL")[0].split())
+    """Without a statement's details, which may quote a row. A failure to connect says what each host answered."""
+    cause = error.orig if isinstance(error, DBAPIError) else error
+    headline = cause.diag.message_primary if isinstance(cause, psycopg.Error) else None
+    return " ".join((headline or str(cause)).split())
 
 
 def _is_outage(error: DBAPIError) -> bool:

@@ -45,7 +45,7 @@ def no_network(release):
 @pytest.fixture
 def start_pod_server(release, storage, tmp_path_factory):
     """Takes the keywords of `Server`. Servers of one test are replicas, each with the scripted model built in."""
-    site = storage.new_site()
+    site = storage.new_site() | {"api_key": f"test-key-{secrets.token_hex(12)}"}
     with ExitStack() as stack:
         yield lambda toml="", **settings: stack.enter_context(
             PodServer(release, tmp_path_factory.mktemp("server"), None, toml, **site | settings)

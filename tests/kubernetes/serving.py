@@ -13,6 +13,7 @@ class PodServer(Server):
         self.release = release
         kubernetes = json.dumps(release.settings(*(f"fumehood/{base}" for base in BASES)))
         super().__init__(folder, provider, toml, kubernetes=kubernetes, **settings)
+        self.key = self.environment["FUMEHOOD_API_KEY"]
         self.environment["DOCKER_HOST"] = "unix:///nonexistent"
 
     def start(self):

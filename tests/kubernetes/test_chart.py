@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import ssl
+import tomllib
 from contextlib import closing, contextmanager
 
 import docker
@@ -12,6 +13,8 @@ import pytest
 import trustme
 import yaml
 
+from orchestrator.settings.kubernetes import KubernetesSettings
+from orchestrator.settings.sandbox import SandboxSettings
 from tests.deploy.support import copy_checkout
 from tests.faults.checks import GATED_TOOL, ending_of, numbers
 from tests.kubernetes import node
@@ -45,6 +48,20 @@ def test_the_chart_passes_lint(cluster, tmp_path):
 def test_values_that_are_missing_or_unsafe_are_refused(cluster, change, message):
     with pytest.raises(AssertionError, match=message):
         cluster.tool("helm", "template", CHART, "--values=-", input=json.dumps(VALUES | change))
+
+
+def test_the_values_for_a_workspace_on_disk_are_settings_that_load(cluster, tmp_path):
+    for name, text in (("install", INSTALL["yaml"]), ("disk", blocks("kubernetes.md", "Workspaces on disk")["yaml"])):
+        (tmp_path / name).write_text(text)
+    rendered = cluster.tool("helm", "template", CHART, "-f", tmp_path / "install", "-f", tmp_path / "disk")
+    made = {each["kind"]: each for each in yaml.safe_load_all(rendered)}
+    [server] = made["Deployment"]["spec"]["template"]["spec"]["containers"]
+    [table] = [json.loads(each["value"]) for each in server["env"] if each["name"] == "FUMEHOOD_KUBERNETES"]
+    assert KubernetesSettings(**table, canary_host=node.CANARY).storage_class == "gp3"
+    assert (
+        SandboxSettings(**tomllib.loads(made["ConfigMap"]["data"]["fumehood.toml"])["sandbox"]).workspace_medium
+        == "disk"
+    )
 
 
 def test_the_service_account_may_only_run_pods_in_its_namespace(release):
@@ -124,6 +141,11 @@ def test_replicas_from_the_chart_carry_a_turn_through_an_eviction(cluster, stora
         release.kubectl("label", "--dry-run=server", "--warnings-as-errors", "namespace/fumehood", restricted)
         owner, other = pods = cluster.pods("fumehood")
         first, second = (Client(f"https://{pod['status']['podIP']}:8750", key, verify=trust) for pod in pods)
+        check = blocks("kubernetes.md", "Check it")["sh"]
+        report = run("/bin/sh", "-ec", check, env=cluster.environment | {"PATH": str(node.TOOLS / "bin")})
+        results = {line.split()[1]: line.split()[0] for line in report.splitlines()}
+        assert {name for name, result in results.items() if result != "ok"} == {"interfaces", "volume", "runtime"}
+        assert results["network"] == results["processes"] == "ok"
         response = first.start(f"{GATED_TOOL}\ncount 20")
         second.wait_for(response, "response.function_call_arguments.done")
         assert evict(owner).is_success

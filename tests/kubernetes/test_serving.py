@@ -26,7 +26,7 @@ def test_a_session_parks_and_returns_and_leaves_nothing_in_a_log(cluster, start_
         assert set(logs.values()) == {b""}
         assert not [path for path in cluster.folder.glob("kubelet/pods/*/containers/*/*") if path.stat().st_size]
         server.wait_until_parked(first)
-        assert server.pods() == set()
+        eventually(lambda: not server.pods())
         assert "?? notes" in tool_output(client.run("run git status --short", after=first))
     for log in cluster.folder.glob("*.log"):
         assert b"echo private" not in log.read_bytes()

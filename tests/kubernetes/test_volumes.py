@@ -39,6 +39,7 @@ async def test_a_workspace_outgrows_memory_and_fails_alone_at_its_cap(release, o
         assert await shell(greedy, "ls -A; stat -c '%u %a' . ~ /tmp") == b"1000 700\n" * 3
         refused, size = (await shell(greedy, f"head -c {CAP} /dev/zero > big; stat -c %s big")).splitlines()
         assert b"No space left" in refused and 0.9 * CAP < int(size) < CAP
+        assert 0 < await engine.memory_used(greedy.handle.name) < MEMORY / 2
         assert await shell(other, "echo fits > file; cat file") == b"fits\n"
         assert await shell(greedy, "rm big; echo room > file; cat file") == b"room\n"
         assert len(claims().split()) == 2

@@ -26,8 +26,11 @@ from orchestrator.settings.sandbox import SandboxSettings
 from sandbox_agent.pod import READY
 
 ATTACH_PAUSE_SECONDS = 0.5
-# cgroup v2, then v1.
-_MEMORY_USED = "cd /sys/fs/cgroup; cat memory.current || cat memory/memory.usage_in_bytes"
+# cgroup v2, then v1. What is cached of files on disk is given up when memory is needed, so it does not count.
+_MEMORY_USED = (
+    "cd /sys/fs/cgroup; cat memory.current || { cd memory; cat memory.usage_in_bytes; }; "
+    "grep '^inactive_file ' memory.stat"
+)
 
 
 class KubernetesEngine:
@@ -90,8 +93,8 @@ class KubernetesEngine:
         with suppress(EngineError, TimeoutError):
             async with asyncio.timeout(REQUEST_SECONDS):
                 output = await self._pods.run(self._qualified(name), SANDBOX, ["/bin/sh", "-c", _MEMORY_USED])
-                if re.fullmatch(rb"\d{1,18}\n", output):
-                    return min(int(output), self._manifests.limits.memory_bytes)
+                if found := re.fullmatch(rb"(\d{1,18})\ninactive_file (\d{1,18})\n", output):
+                    return min(max(0, int(found[1]) - int(found[2])), self._manifests.limits.memory_bytes)
         return 0
 
     async def remove(self, name: str) -> None:
