@@ -10,7 +10,6 @@ from docker.errors import ImageNotFound
 
 from tests.deploy.support import BASE, copy_checkout, run
 from tests.support import server as servers
-from tests.support.client import tool_output
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
@@ -21,11 +20,15 @@ def wheel(source):
     return str(built)
 
 
-def git_url(source):
-    git = ("git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com")
+def commit_all(folder):
+    git = ("git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.com")
     run(*git, "init")
     run(*git, "add", ".")
     run(*git, "commit", "--no-gpg-sign", "--message", "Snapshot")
+
+
+def git_url(source):
+    commit_all(source)
     return f"git+{source.as_uri()}"
 
 
@@ -38,7 +41,7 @@ def own_tag():
 
 
 @pytest.mark.parametrize("package", [wheel, git_url])
-def test_an_installed_copy_builds_images_and_runs_a_task(package, tmp_path, own_tag, monkeypatch):
+def test_an_installed_copy_builds_images_and_runs_a_repository_task(package, tmp_path, own_tag, monkeypatch):
     requirement = package(copy_checkout(tmp_path / "source"))
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     run(tmp_path / "venv/bin/pip", "install", "--no-compile", requirement, cwd=tmp_path)
@@ -64,8 +67,17 @@ def test_an_installed_copy_builds_images_and_runs_a_task(package, tmp_path, own_
     built = server.command("images", "build", BASE)
     assert built.returncode == 0, built.stderr
     assert status() == "ready"
+    held = json.loads(server.command("images", "packages", BASE, "--json", check=True).stdout)
+    assert {each["source"] for each in held} == {"conda", "debian", "npm", "python"}
+
+    project = tmp_path / "project"
+    project.mkdir()
+    (project / "notes.txt").write_text("first\n")
+    commit_all(project)
     with server, server.client() as client:
-        response = client.run("Run this command: `echo uid $(id -u)`", harness=client.ready_made(BASE))
-        assert "uid 1000" in tool_output(response)
-        assert own_tag + ":latest" in server.container_of(response).image.tags
+        options = ("--repo", project, "--apply", "--check", "grep -q uid notes.txt", "--json")
+        done = server.command("run", *options, "Run this command: `echo uid $(id -u) >> notes.txt`")
+        assert done.returncode == 0, done.stderr
+        assert (project / "notes.txt").read_text() == "first\nuid 1000\n"
+        assert own_tag + ":latest" in server.container_of(json.loads(done.stdout)).image.tags
         assert client.get("/").headers["content-type"].startswith("text/html")  # The console's files came too.
