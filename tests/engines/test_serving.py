@@ -60,9 +60,6 @@ def test_a_write_through_a_memory_map_is_parked(start_server, medium):
 
 @media
 def test_an_environment_is_built_used_and_removed(newer, start_server, medium):
-    def layers():
-        return newer.client().api.images(filters={"label": "fumehood.mount"})
-
     server = start_server(sandbox__workspace_medium=medium, sandbox__park_after_seconds=1, reconcile_seconds=1)
     with server.client() as client:
         environment = Environment(client, {"setup.sh": "echo built > made"})
@@ -71,9 +68,10 @@ def test_an_environment_is_built_used_and_removed(newer, start_server, medium):
             task = "run cat $PROJECT_ROOT/made; rm $PROJECT_ROOT/made 2>&1"
             said = text_of(client.run(task, metadata={"environment": environment.id}))
             assert "built" in said and "Read-only file system" in said
-        assert len(layers()) == 1
+        api, own = newer.client().api, {"label": f"fumehood.instance={server.query('SELECT instance FROM site')[0][0]}"}
+        assert len(api.images(filters=own)) == 1
         ok(client.delete(environment.url))
-        eventually(lambda: not layers() and not newer.client().api.volumes()["Volumes"], 90)
+        eventually(lambda: not api.images(filters=own) and not api.volumes(own)["Volumes"], 90)
 
 
 def test_an_image_is_built_and_runs(newer, start_server, tmp_path):
