@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from orchestrator.cli.client.options import Url, connected
-from orchestrator.cli.site import Config, configured, opened
+from orchestrator.cli.site import Config, configured, has_site, opened
 from orchestrator.cli.terminal import Failure, JsonFlag, complain, one_line, say_json, say_table
 
 Json = dict[str, Any]
@@ -104,10 +104,8 @@ def _details(entry: Json) -> str:
 
 
 def _has_site(config: Path | None) -> bool:
-    from orchestrator.store.site import DATABASE
-
     with configured(config) as settings:
-        return settings.storage.shared or os.path.exists(settings.data_dir / DATABASE)
+        return has_site(settings)
 
 
 def _from_api(url: str | None, config: Path | None, filters: Json, limit: int) -> Entries:

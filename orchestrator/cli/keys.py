@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from orchestrator.cli.site import Config, configured, opened
+from orchestrator.cli.site import Config, configured, has_site, opened
 from orchestrator.cli.terminal import Failure, JsonFlag, complain, say, say_json, say_table
 from orchestrator.cli.times import expiry, in_utc
 
@@ -57,7 +57,13 @@ def create(
 
     with configured(config) as settings:
         require_tenant(settings, tenant)
+        is_first = not has_site(settings)
         row, key = audited(settings, change, create=True)
+    if is_first:  # Right before a first start, but as often the wrong user, folder or machine.
+        complain(
+            f"{settings.data_dir} held no Fumehood data, so this key is only for a server that starts there. "
+            "For an existing server, run this on its machine, with FUMEHOOD_DATA_DIR set as for it."
+        )
     if as_json:
         say_json(row.model_dump(include={"id", "tenant", "name", "user", "role", "expires_at"}) | {"key": key})
     else:

@@ -37,6 +37,13 @@ def configured(path: Path | None) -> Iterator["Settings"]:
         raise Failure(str(error)) from None
 
 
+def has_site(settings: "Settings") -> bool:
+    """A shared store is taken to have one: its settings are nobody's by accident."""
+    from orchestrator.store.site import DATABASE
+
+    return settings.storage.shared or os.path.exists(settings.data_dir / DATABASE)
+
+
 @contextmanager
 def opened(settings: "Settings", *, create: bool = False) -> Iterator["Store"]:
     from orchestrator.store.site import open_store

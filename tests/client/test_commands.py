@@ -4,6 +4,7 @@ import httpx
 import pytest
 
 from tests.support.client import ok, session_of
+from tests.support.server import Server
 
 SCHEMA = "https://agent-plugins.org/schemas/1.0.0/plugin.schema.json"
 
@@ -100,3 +101,11 @@ def test_a_harness_is_created_with_every_field_and_list_is_a_command(server, cli
     assert ran.stdout.startswith('A "b" \\c <a@b.test>')
     assert made["id"] in server.command("harnesses", "list").stdout
     assert "GIT_AUTHOR_IDENT" in server.command("sessions", "list", "--harness", made["id"]).stdout
+
+
+def test_a_key_for_a_folder_with_no_data_says_that_no_running_server_has_it(tmp_path):
+    unstarted = Server(tmp_path)
+    first, second = (unstarted.command("keys", "create", check=True) for _ in range(2))
+    assert f"{unstarted.data} held no Fumehood data" in first.stderr
+    assert first.stdout.startswith("fh_")
+    assert "held no" not in second.stderr

@@ -59,6 +59,7 @@ def test_a_failure_exits_with_its_reason(server):
     assert re.search(r"The task failed: .*\(provider_error\)", done.stderr)
     refused = server.command("run", "--model", "nothing", "say hi")
     assert (refused.returncode, "model_unavailable" in refused.stderr) == (1, True)
+    assert re.search(r"^Available: .*claude-haiku-4-5", refused.stderr, re.M)
 
 
 def test_ctrl_c_cancels_the_task(server, client, terminal):

@@ -37,6 +37,8 @@ class Refused(Failure):
                 self.retry_after = int(reply.headers.get("retry-after", 0))
             if isinstance(detail := error.get("detail"), dict) and detail.get("allow_with"):
                 message += f"\n{advice(detail['allow_with'])}"
+            if isinstance(detail, dict) and error["code"] == "model_unavailable" and detail.get("available"):
+                message += f"\nAvailable: {', '.join(map(str, detail['available']))}"
         except (ValueError, KeyError, TypeError):
             message = f"{reply.url} answered {reply.status_code}, and not as a UHP server would. Check the URL."
         if reply.status_code >= 500 and (correlation_id := reply.headers.get("x-request-id")):
