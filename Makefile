@@ -54,9 +54,10 @@ pins: testbed
 	$(WITH_TESTBED) $(BIN)/fumehood images pin
 	$(MAKE) lock ARGS=--upgrade
 
+# The pins are complete. Without --no-deps, an older pip seeks the newest release of a package that is asked for with an extra.
 $(INSTALLED): requirements-dev.txt pyproject.toml | $(BIN)/pip
 	@echo "Installing Python packages in .venv"
-	@$(BIN)/pip install -qq --disable-pip-version-check --require-hashes -r requirements-dev.txt
+	@$(BIN)/pip install -qq --disable-pip-version-check --require-hashes --no-deps -r requirements-dev.txt
 	@$(BIN)/pip install -qq --disable-pip-version-check --no-deps --no-build-isolation --editable .
 	@touch $@
 

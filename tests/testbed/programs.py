@@ -45,7 +45,8 @@ def python_programs(requirements):
     with installing():
         if not installed.exists() or installed.read_bytes() != requirements.read_bytes():
             subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-            subprocess.run([folder / "bin/pip", "install", "-q", "--require-hashes", "-r", requirements], check=True)
+            pinned = ("--require-hashes", "--no-deps", "-r", requirements)
+            subprocess.run([folder / "bin/pip", "install", "-q", *pinned], check=True)
             shutil.copy(requirements, installed)
     return folder / "bin"
 
