@@ -3,6 +3,9 @@ import json
 import httpx
 import pytest
 
+from orchestrator.cli.client.connection import Api
+from orchestrator.cli.client.downloading import Download
+from orchestrator.cli.client.folder import Folder
 from tests.support.client import ok, session_of
 from tests.support.server import Server
 
@@ -35,6 +38,20 @@ def test_sessions(server, client, tmp_path):
     ok(client.get(f"/v1/sessions/{session}"))
     assert json.loads(output(server, "sessions", "delete", session, "--yes", "--json"))["deleted"]
     assert client.get(f"/v1/sessions/{session}").status_code == 404
+
+
+def test_many_files_come_in_one_archive_and_under_their_own_names(server, client, tmp_path):
+    odd = {"a:b": b"colon", "a%3Ab": b"spelled", "c\\d": b"backslash"}
+    script = "for n in $(seq 30); do printf $n > f$n; done; chmod +x f1"
+    script += "".join(f"; printf {data.decode()} > '{name}'" for name, data in odd.items())
+    session = session_of(client.run(f"run {script}"))
+    asked = []
+    with Api(base_url=server.url, headers=client.headers, event_hooks={"request": [asked.append]}) as api:
+        assert Download(api, session, Folder(tmp_path, overwrite=False)).save()[1] == 0
+    assert contents(tmp_path) == {f"f{n}": str(n).encode() for n in range(1, 31)} | odd
+    assert [path.name for path in tmp_path.iterdir() if path.stat().st_mode & 0o100] == ["f1"]
+    routes = [request.url.path.rpartition("/")[2] for request in asked]
+    assert routes.count("archive") == 1 and routes.count("content") <= len(odd)
 
 
 def test_a_plugin_is_installed_replaced_and_exported(server, client, tmp_path):

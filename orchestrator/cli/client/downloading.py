@@ -1,8 +1,11 @@
 """--out: the folder comes to match what the session wrote, or the output says what differs."""
 
 import hashlib
+import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from zipfile import ZipFile
 
 from orchestrator.cli.client.connection import Api, Json, Refused, checked, v1
 from orchestrator.cli.client.folder import Folder
@@ -10,6 +13,9 @@ from orchestrator.cli.client.transfers import Source, progress_bar, save_all
 from orchestrator.cli.terminal import complain, one_line
 
 MAX_NAMES_SHOWN = 5
+# A request takes about as long as this much content. The archive is one request for everything, wanted or not.
+REQUEST_BYTES = 256 * 1024
+FEW_FILES = 20
 
 
 class Download:
@@ -46,8 +52,21 @@ class Download:
             complain(
                 one_line(f"Did not save these folders of tools' files: {', '.join(closed[:MAX_NAMES_SHOWN])}{more}")
             )
-        saved, unsaved = self._fetch(wanted)
+        all_bytes = sum(entry.get("bytes") or 0 for entry in now.values())
+        if len(wanted) > FEW_FILES and len(wanted) * REQUEST_BYTES > all_bytes:
+            with self._archive() as archive:
+                saved, unsaved = self._fetch(wanted, archive)
+        else:
+            saved, unsaved = self._fetch(wanted)
         return saved + unchanged, unsaved
+
+    @contextmanager
+    def _archive(self) -> Iterator[ZipFile]:
+        with tempfile.TemporaryFile(dir=self._folder.path) as file:
+            with self._api.stream("GET", v1("sessions", self._session_id, "files", "archive")) as reply:
+                file.writelines(checked(reply).iter_bytes())
+            with ZipFile(file) as archive:
+                yield archive
 
     def _tree(self, **query: str) -> dict[str, Json]:
         try:
@@ -63,17 +82,11 @@ class Download:
         were_files = (name for name, entry in before.items() if entry["type"] != "folder")
         for name in dict.fromkeys((*self._written, *were_files, *attached)):
             if name not in now and (found := self._folder.look(name)):
-                if self._folder.overwrites and name in self._written and found.sha256 == self._digest(name):
+                if self._folder.overwrites and name in self._written and found.sha256 == _sha256(self._content(name)):
                     self._folder.remove(name)
                     complain(one_line(f"Removed {self._folder.path / name}, which the agent deleted"))
                 else:
                     complain(one_line(f"The agent deleted {name}. {self._folder.path / name} is still there."))
-
-    def _digest(self, name: str) -> str:
-        digest = hashlib.sha256()
-        for chunk in self._content(name):
-            digest.update(chunk)
-        return digest.hexdigest()
 
     def _content(self, name: str) -> Iterator[bytes]:
         # By id, because a `download_url` could name another host, which must not get the key.
@@ -84,14 +97,35 @@ class Download:
         with self._api.stream("GET", path) as reply:
             yield from checked(reply).iter_bytes()
 
-    def _fetch(self, entries: list[Json]) -> tuple[list[Json], int]:
+    def _fetch(self, entries: list[Json], archive: ZipFile | None = None) -> tuple[list[Json], int]:
         with progress_bar() as bar:
             task = bar.add_task("Downloading", total=sum(entry.get("bytes") or 0 for entry in entries))
 
-            def content(name: str) -> Iterator[bytes]:
-                for chunk in self._content(name):
+            def content(entry: Json) -> Iterator[bytes]:
+                member = _member(archive, entry) if archive else None
+                for chunk in member or self._content(entry["path"]):
                     bar.advance(task, len(chunk))
                     yield chunk
 
-            sources = [Source(e["path"], partial(content, e["path"]), bool(e.get("executable"))) for e in entries]
+            sources = [Source(e["path"], partial(content, e), bool(e.get("executable"))) for e in entries]
             return save_all(self._folder, sources)
+
+
+def _member(archive: ZipFile, entry: Json) -> Iterator[bytes] | None:
+    """None if the archive lacks just that content: it respells names that Windows would misread, and may be older."""
+
+    def chunks() -> Iterator[bytes]:
+        with archive.open(entry["path"]) as member:
+            yield from iter(partial(member.read, REQUEST_BYTES), b"")
+
+    try:
+        return chunks() if _sha256(chunks()) == entry["sha256"] else None
+    except KeyError:
+        return None
+
+
+def _sha256(chunks: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
