@@ -39,6 +39,11 @@ def check(info: Info, podman: Info | None, limits: SandboxSettings) -> None:
             f"The container engine has no runtime {limits.runtime!r} (sandbox.runtime): "
             f"add it to {where}, and restart the engine."
         )
+    if podman and _forbids_signals(info, podman, limits):
+        raise EngineError(
+            "With crun under AppArmor, Podman lets no process of a sandbox stop another: install runc, and set "
+            'sandbox.runtime to "runc".'
+        )
     if limits.workspace_medium == "disk" and (_option(info, "rootless") or _option(info, "userns")):
         raise EngineError(
             "An engine that is rootless or remaps users cannot cap a workspace on disk: use one that runs as root "
@@ -58,6 +63,12 @@ def _enforces(limit: str, info: Info, podman: Info | None) -> bool:
     if _option(info, "rootless") and (podman["cgroupVersion"], podman["cgroupManager"]) != ("v2", "systemd"):
         return False
     return controller in (podman["cgroupControllers"] or ())
+
+
+def _forbids_signals(info: Info, podman: Info, limits: SandboxSettings) -> bool:
+    """With no-new-privileges, crun stacks its own profile on Podman's, whose rule for signals then matches no peer."""
+    confined = _option(info, "apparmor") and not _option(info, "rootless")
+    return bool(confined) and (limits.runtime or podman["ociRuntime"]["name"]) == "crun"
 
 
 def _for_limits(info: Info, podman: Info | None) -> str:

@@ -19,6 +19,7 @@ CAPABLE = {
     "MemTotal": 1 << 33,
 }
 CAPABLE_PODMAN = {
+    "ociRuntime": {"name": "crun"},
     "cgroupVersion": "v2",
     "cgroupManager": "systemd",
     "cgroupControllers": ["cpu", "memory", "pids"],

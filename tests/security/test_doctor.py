@@ -197,6 +197,22 @@ def test_each_engine_is_given_its_own_remedy(info, remedy):
     assert (found.check, found.result) == ("engine", "failed") and remedy in found.advice, found
 
 
+@pytest.mark.parametrize(
+    ("options", "runtime", "refused"),
+    [
+        (["apparmor"], None, True),
+        (["apparmor"], "runc", False),
+        (["apparmor", "rootless"], None, False),
+        ([], None, False),
+    ],
+)
+def test_podman_is_refused_where_a_cancel_could_not_stop_a_process(options, runtime, refused):
+    security = [f"name={name}" for name in ("seccomp,profile=default", *options)]
+    with engine_that_reports(podman={}, SecurityOptions=security, Runtimes={"crun": {}, "runc": {}}) as host:
+        found = last_finding(docker={"host": host}, sandbox={"runtime": runtime})
+    assert ('set sandbox.runtime to "runc"' in found.advice) == refused, found
+
+
 @pytest.mark.parametrize("option", ["name=rootless", "name=userns"])
 def test_an_engine_that_cannot_cap_a_disk(option):
     with engine_that_reports(SecurityOptions=["name=seccomp,profile=builtin", option]) as host:
