@@ -30,11 +30,11 @@ def measure_ours(options, results, folder):
     with instant_provider(folder) as provider:
 
         @contextmanager
-        def start_server(**settings):
+        def start_server(toml="", **settings):
             with (
                 tempfile.TemporaryDirectory(dir=folder) as own,
                 redirect_stdout(StringIO()),
-                servers.Server(own, provider, images, **settings) as server,
+                servers.Server(own, provider, images + toml, **settings) as server,
             ):
                 yield server
 

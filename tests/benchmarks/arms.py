@@ -1,9 +1,7 @@
 """Each function measures some rows of the table, taking the server's arm and the baseline's in turn."""
 
-import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing
 from itertools import pairwise
 from statistics import median
 
@@ -12,17 +10,19 @@ from tests.benchmarks.appends import appends
 from tests.benchmarks.bystander import bystander
 from tests.benchmarks.chat import chat
 from tests.benchmarks.console import console
+from tests.benchmarks.interfaces import interfaces
 from tests.benchmarks.keystrokes import keystrokes
 from tests.benchmarks.large_site import large_site
 from tests.benchmarks.memories import memories
 from tests.benchmarks.model_calls import model_calls
 from tests.benchmarks.repositories import diff, gateway
+from tests.benchmarks.sites import multiply
 from tests.benchmarks.streaming import streaming
 from tests.benchmarks.timing import AT_ONCE, DELTAS, PROMPT, delete, quietly, settle, timed_task, warmed
 from tests.benchmarks.trees import checkpoints, crowd, environments, large_file, waking
 from tests.benchmarks.usage import cpu_seconds, resident_mib
 from tests.benchmarks.writes import writes
-from tests.support.client import eventually, session_of
+from tests.support.client import eventually
 
 SMALL_WORKSPACE = "run for n in $(seq 20); do head -c 5000 /dev/urandom > file$n; done"
 LIVE_SESSIONS = 50
@@ -133,7 +133,7 @@ def size(start_server, baseline, base, rounds, add):
         for server, responses, length in ((large, 100_000, 200), (small, 10_000, 20)):
             client, harness = warmed(server, base)
             last = timed_task(client, PROMPT, harness)
-            _multiply(server, last.response, responses)
+            multiply(server, last.response, responses)
             for _ in range(length - 1):
                 last = timed_task(client, PROMPT, after=last.response)
             sites.append((server, client, harness, last.response))
@@ -150,28 +150,7 @@ def size(start_server, baseline, base, rounds, add):
             add("Ten times the size: server's CPU for a turn", 1.5, *shares)
 
 
-def _multiply(server, response, count):
-    """Copies a real session's rows until there are `count` responses, five to a session."""
-    numbers = f"WITH RECURSIVE numbers(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {count})"
-    session, turn = "'hsess_' || (n / 5)", "'resp_' || n"
-    copies = {
-        "sessions": (
-            f"id = '{session_of(response)}' AND n % 5 = 0",
-            {"id": session, "created_at_ns": "created_at_ns - n - 1"},
-        ),
-        "responses": (f"id = '{response['id']}'", {"id": turn, "session_id": session, "number": "n % 5 + 1"}),
-        "events": (f"response_id = '{response['id']}'", {"response_id": turn}),
-        "audit": (f"chain = '{session_of(response)}'", {"chain": session, "number": "n % 5 * 10 + number"}),
-    }
-    with closing(sqlite3.connect(server.data / "fumehood.db", timeout=30)) as database, database:
-        for table, (original, changed) in copies.items():
-            columns = [changed.get(row[1], f'"{row[1]}"') for row in database.execute(f"PRAGMA table_info({table})")]
-            database.execute(
-                f"{numbers} INSERT INTO {table} SELECT {', '.join(columns)} FROM numbers, {table} WHERE {original}"
-            )
-
-
 _ARMS = (turns, parked, cold, burst, deltas, events, streaming, appends, writes, memory, size)
 _ARMS += (waking, checkpoints, large_file, environments, crowd)
-_ARMS += (gateway, diff, model_calls, large_site, keystrokes, chat, memories, console, bystander)
+_ARMS += (gateway, diff, model_calls, large_site, keystrokes, chat, memories, console, interfaces, bystander)
 ARMS = {arm.__name__: arm for arm in _ARMS}
