@@ -13,7 +13,7 @@ test: testbed lint
 	$(WITH_TESTBED) $(BIN)/pytest -m "not slow" -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-full: testbed-full lint
-	$(WITH_TESTBED) $(BIN)/pytest $(ARGS)
+	$(WITH_TESTBED) $(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -12,7 +12,15 @@ from tests.support.server import Server  # noqa: E402
 
 BASES = ("claude-code", "codex")
 # These files go first and the quick ones last, or one worker would be left running alone.
-_LONGEST = ("tests/harnesses/test_contract.py", "tests/simulation/test_seeds.py", "tests/faults/test_kills.py")
+_LONGEST = (
+    "tests/kubernetes/",
+    "tests/engines/",
+    "tests/harnesses/test_contract.py",
+    "tests/simulation/test_seeds.py",
+    "tests/faults/test_kills.py",
+)
+# A worker takes a whole file, or in `make test-full` one of these folders, whose files share a cluster or engines.
+_TOGETHER = ("kubernetes", "engines")
 _NEED_OUR_SERVER = {"server", "provider", "start_server"}
 
 
@@ -22,7 +30,11 @@ def pytest_addoption(parser):
     parser.addoption("--base", action="append", help=f"A base to test. Default: {' and '.join(BASES)}.")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        folder = item.path.parent.name
+        item.add_marker(pytest.mark.xdist_group(folder if folder in _TOGETHER else f"{folder}.{item.path.stem}"))
     items.sort(key=lambda item: (not item.nodeid.startswith(_LONGEST), item.nodeid.startswith("tests/unit/")))
     if config.option.server_url:
         config.hook.pytest_deselected(items=[item for item in items if _NEED_OUR_SERVER & {*item.fixturenames}])

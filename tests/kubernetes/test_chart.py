@@ -24,7 +24,7 @@ from tests.support.client import Client, eventually, text_of
 from tests.support.manual import blocks
 from tests.support.storage import query
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800), pytest.mark.xdist_group("kubernetes")]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 INSTALL = blocks("kubernetes.md", "Install")
 

@@ -16,7 +16,7 @@ from tests.kubernetes import node
 from tests.kubernetes.serving import PodServer
 from tests.sandbox.test_engine import contract
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800), pytest.mark.xdist_group("kubernetes")]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 
 from tests.inside.support import execute, forwarding, start_dev_server, use_a_terminal
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800), pytest.mark.xdist_group("kubernetes")]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 
 def test_a_person_looks_inside_a_pod(start_pod_server):

@@ -14,7 +14,7 @@ from sandbox_agent import link
 from tests.kubernetes import node
 from tests.sandbox.test_engine import client, contract, shell, started
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("kubernetes")]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 async def say_hello(engine, handle, epoch):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.kubernetes.cluster import ROOT
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600), pytest.mark.xdist_group("kubernetes")]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 SETTINGS = {"pool__size": 2, "capacity__sandboxes": 12, "tenants__default__concurrent_tasks": 12}
 

@@ -14,7 +14,7 @@ from orchestrator.sandbox.engine import EngineError
 from tests.kubernetes import node
 from tests.sandbox.test_engine import client, contract, output_after_a_handover, shell, started
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("kubernetes")]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 async def refusal(engine, image):

@@ -10,7 +10,7 @@ from tests.support import upstreams
 from tests.support.client import eventually, ok, refusal, session_of, text_of, tool_output
 from tests.support.environments import Environment
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("kubernetes")]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 @pytest.mark.parametrize("base", BASES)

@@ -11,7 +11,7 @@ from tests.kubernetes.test_sealing import refusal
 from tests.sandbox.test_engine import contract, shell, started
 from tests.support.client import eventually, text_of
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("kubernetes")]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 CAP, MEMORY = 512 * MIB, 256 * MIB
 
