@@ -41,6 +41,8 @@ UNREACHABLE_BY_TLS = (
     "The container engine does not answer over TLS: the operator should check docker.host, and ca.pem, cert.pem and "
     "key.pem in docker.cert_path."
 )
+# Ample for a burst of starts. The SDK closes pools that are in use, and a request that then finds its own full fails.
+POOL_SIZE = 128
 _CHUNK_HEADER = struct.Struct(">BxxxI")
 _STDOUT = 1
 _READ_BYTES = 256 * 1024
@@ -54,7 +56,9 @@ def connect(settings: DockerSettings, timeout: int = 60) -> docker.DockerClient:
         if folder:
             certificate = (str(folder / "cert.pem"), str(folder / "key.pem"))
             tls = docker.TLSConfig(client_cert=certificate, ca_cert=str(folder / "ca.pem"), verify=True)
-        client = docker.DockerClient(settings.host, version=version, timeout=timeout, tls=tls or False)
+        client = docker.DockerClient(
+            settings.host, version=version, timeout=timeout, tls=tls or False, max_pool_size=POOL_SIZE
+        )
         # A proxy or a certificate bundle in the environment is not meant for the engine.
         client.api.trust_env = False
         return client

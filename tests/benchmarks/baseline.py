@@ -19,7 +19,7 @@ from orchestrator.adapters.interface import McpServer, Prompt, Setup
 from orchestrator.harnesses import shell
 from orchestrator.protocol.events import TurnEnded
 from orchestrator.protocol.harness import GitIdentity
-from orchestrator.sandbox.docker_engine import container_options
+from orchestrator.sandbox.docker_engine import POOL_SIZE, container_options
 from orchestrator.settings.bases import shipped_profiles
 from orchestrator.settings.sandbox import SandboxSettings
 from orchestrator.settings.server import Settings
@@ -77,7 +77,7 @@ class Baseline:
     def __init__(self, base, provider):
         self._profile, self._mark = shipped_profiles()[base], DELTA_MARKS[base]
         self._setup = ready_made_setup(self._profile, self._profile.default_model)
-        self._engine = docker.from_env(timeout=600)
+        self._engine = docker.from_env(timeout=600, max_pool_size=POOL_SIZE)
         self._folder = provider.socket.with_name(f"baseline-{base}")
         self._binds = [f"{provider.socket}:/model.sock", f"{self._folder}:/host"]
         self._conversations = {}  # The last one of each copy.
