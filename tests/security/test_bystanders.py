@@ -95,8 +95,11 @@ def test_readers_that_stop_hold_little_and_keep_no_other_tenant_waiting(server, 
 
 
 def test_a_stalled_reader_is_cut_when_another_needs_its_memory(server, client, long):
+    # Past the deltas every event has the whole text, so a reader holds that much wherever its socket fills up.
+    with client.following(long) as events:
+        last_delta = max(event["sequence_number"] for event in events if event["type"].endswith(".delta"))
     with ExitStack() as stack:
-        stall(stack, server, f"/v1/responses/{long['id']}?stream=true", 3)
+        stall(stack, server, f"/v1/responses/{long['id']}?stream=true&starting_after={last_delta}", 3)
         eventually(lambda: ok(client.get(f"/v1/responses/{long['id']}")) and "completing response" in server.log, 60)
 
 
