@@ -139,7 +139,7 @@ async def _receive(caller: Caller, blobs: Blobs, environment_id: str, request: R
     max_bytes, room = caller.allowance.limits.upload_bytes, await caller.account.storage_left()
     await take_room_for_chunks(caller, request)
     digest, batch = hashlib.sha256(), bytearray()
-    with blobs.draft(environment_id) as draft:
+    async with blobs.draft(environment_id) as draft:
 
         def write() -> None:
             digest.update(batch)

@@ -41,7 +41,7 @@ async def upload_file(
 ) -> JsonResponse[File]:
     file_id = new_id("file")
     try:
-        with blobs.draft(file_id) as draft:
+        async with blobs.draft(file_id) as draft:
             upload = Upload(draft, caller.allowance.limits.upload_bytes)
             await upload.receive(request, caller)
         row = FileRow(

@@ -1,5 +1,6 @@
 """Immutable content, kept under the id of the session, upload or harness that owns it. These calls block."""
 
+import asyncio
 import fcntl
 import io
 import math
@@ -69,6 +70,13 @@ class Draft:
                 self._file.close()
             if not self._kept:
                 self._discard()
+
+    async def __aenter__(self) -> "Draft":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Removing a gigabyte takes a third of a second."""
+        await asyncio.shield(asyncio.to_thread(self.__exit__))
 
     def _open(self) -> IO[bytes]:
         with suppress(FileExistsError):
