@@ -7,6 +7,7 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.client import Client  # noqa: E402
+from tests.support.marks import slow_except  # noqa: E402
 from tests.support.provider import ScriptedProvider  # noqa: E402
 from tests.support.server import Server  # noqa: E402
 
@@ -27,7 +28,7 @@ _NEED_OUR_SERVER = {"server", "provider", "start_server"}
 def pytest_addoption(parser):
     parser.addoption("--server-url", help="Run the black-box tests against this server, on the scripted model.")
     parser.addoption("--server-key", help="Its API key.")
-    parser.addoption("--base", action="append", help=f"A base to test. Default: {' and '.join(BASES)}.")
+    parser.addoption("--base", action="append", help=f"A base to test. Default: {BASES[0]}; slow: {BASES[1]}.")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -45,7 +46,7 @@ def pytest_generate_tests(metafunc):
     given = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
     names = {name.strip() for each in given for name in (each.split(",") if isinstance(each, str) else each)}
     if "base" in metafunc.fixturenames and "base" not in names:
-        metafunc.parametrize("base", metafunc.config.option.base or BASES)
+        metafunc.parametrize("base", metafunc.config.option.base or slow_except(BASES, BASES[0]))
 
 
 @pytest.fixture(scope="session")

@@ -9,9 +9,9 @@ from sandbox_agent.layout import GATEWAY_URL
 from tests.approvals.team import ITEM, TOKEN, decide
 from tests.protocol.checks import calls_about, final_response, nonce
 from tests.protocol.test_questions import answer, ask
-from tests.security.marks import slow_except
 from tests.security.scripts import post, run
 from tests.support.client import eventually, items_of, ok, refusal, session_of, text_of, tool_output
+from tests.support.marks import slow_except
 
 pytestmark = [
     pytest.mark.parametrize("base", slow_except(("claude-code", "codex", "goose"), "claude-code")),

@@ -20,6 +20,7 @@ def waiting(team, text):
     return listed[0]
 
 
+@pytest.mark.slow
 def test_on_a_terminal_run_asks_and_notices_a_decision_made_elsewhere(team, terminal):
     screen = terminal(team.here, *RUN, "run touch first\nrun touch second\nrun touch third\nrun ls | tr '\\n' +")
     screen.type("y\n")  # Typed ahead, and so no answer.

@@ -50,6 +50,7 @@ def test_a_task_waits_with_its_clock_and_its_model_calls_stopped(team, provider)
     assert team.fates(task) == [("expired", "not_started")]
 
 
+@pytest.mark.slow
 def test_requests_are_bounded_and_paged_and_a_yes_ends_with_its_deciders_access(team):
     def burst(numbers):
         return f"run for n in {numbers}; do curl -sS -m 2 -d $n http://api.test/issues/bounded & done; wait"

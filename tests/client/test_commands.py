@@ -54,6 +54,7 @@ def test_many_files_come_in_one_archive_and_under_their_own_names(server, client
     assert routes.count("archive") == 1 and routes.count("content") <= len(odd)
 
 
+@pytest.mark.slow
 def test_a_plugin_is_installed_replaced_and_exported(server, client, tmp_path):
     package = tmp_path / "package"
     (package / "skills/greet").mkdir(parents=True)

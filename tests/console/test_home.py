@@ -41,6 +41,7 @@ def titles(page):
     return expect(page.get_by_role("region", name="Sessions").locator("li b"))
 
 
+@slow
 def test_sessions_are_searched_filtered_and_renamed(server, sign_in):
     name, key, own = member(server)
     hostile = server.client().new_harness("claude-code", name=LINE[:200])

@@ -149,6 +149,7 @@ def test_an_answer_is_formatted_as_it_grows_and_stays_whole_if_that_fails(server
     assert [first, words, *numbers] == ["First", "words", *map(str, range(1, len(numbers) + 1))]
 
 
+@pytest.mark.slow
 def test_changes_are_reviewed_by_keyboard(server, sign_in, work):
     page = sign_in(server, f"/sessions/{work.id}?tab=changes")
     expect(page.locator(".changes .check-result")).to_contain_text("later turns were not checked")
@@ -234,6 +235,7 @@ def test_files_are_viewed_by_keyboard_and_none_of_them_runs(server, sign_in, wor
     expect(page.get_by_text("The workspace does not have gone.txt now.")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_files_and_changes_follow_a_turn_and_attachments_go_with_the_session(server, client, sign_in):
     notes = inline("notes.txt", b"first\n")
     first = client.run(message("run echo a > a; echo b > b", notes), harness=client.ready_made("claude-code"))

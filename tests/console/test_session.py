@@ -98,6 +98,7 @@ def test_hostile_text_stays_text(server, client, sign_in, open_page):
         page.wait_for_function("() => document.documentElement.scrollWidth <= 320")
 
 
+@pytest.mark.slow
 def test_the_page_holds_still_during_a_stream(server, client, sign_in):
     response = client.start("count 100000 slowly")
     page = sign_in(server, fragment_of(response), viewport={"width": 1000, "height": 600})

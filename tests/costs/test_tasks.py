@@ -117,6 +117,7 @@ def test_a_task_costs_what_the_provider_bills(client, harness, bill):
     assert [entry["cost_usd"] for entry in entries(client, response, "task_end")] == [cost_of(response)["usd"]]
 
 
+@pytest.mark.slow
 def test_usage_is_by_user_and_model_and_outlives_the_session(server, client, bill):
     name = "=cmd|' /c calc'!a1;+1"
     harness = client.new_harness("claude-code", name=name, fumehood_helper_models=[HELPER])

@@ -62,6 +62,7 @@ def test_a_build_without_egress_names_the_policy(site):
     assert environment.build()["packages"] == [{"manager": "npm", "name": "shouter", "version": "1.0.0"}]
 
 
+@pytest.mark.slow
 def test_a_package_is_looked_up_under_the_policy(site):
     def check(manager, spec, **more):
         return site.client().get("/v1/environments/packages/check", params={"manager": manager, "spec": spec} | more)
@@ -106,6 +107,7 @@ def test_an_archive_that_unpacks_past_the_limit_is_refused(site):
     assert environment.paths() == {"kept"}
 
 
+@pytest.mark.slow
 def test_a_build_that_a_crash_cut_off_fails_and_a_deleted_environment_leaves_nothing(site):
     environment = Environment(site.client(), {"setup.sh": "sleep 600"})
     version = environment.start_build()

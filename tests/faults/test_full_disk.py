@@ -85,6 +85,7 @@ def test_files_that_do_not_fit_stay_in_their_sandbox(disk, start_server):
     assert_undamaged(server)
 
 
+@pytest.mark.slow
 def test_on_a_full_disk_it_starts_revokes_and_deletes(disk, small_server):
     server = small_server
     key = json.loads(server.command("keys", "create", "--json").stdout)

@@ -37,6 +37,7 @@ def test_a_turn_that_cannot_be_concluded_fails_once(start_server):
         assert len(client.files(client.run("say again", after=response))) == 1500
 
 
+@pytest.mark.slow
 def test_a_turn_that_cannot_be_taken_up_fails_and_the_others_go_on(start_server):
     server = start_server()
     server.may_log_exceptions = True
@@ -51,6 +52,7 @@ def test_a_turn_that_cannot_be_taken_up_fails_and_the_others_go_on(start_server)
         assert text_of(client.finished(whole)) == "after"
 
 
+@pytest.mark.slow
 def test_a_park_that_fails_is_tried_again(start_server):
     server = start_server(sandbox__park_after_seconds=0.5)
     with server.client() as client:

@@ -78,6 +78,7 @@ def test_a_warm_sandbox_stays_with_its_tenant_and_its_configuration(start_server
         assert not holds(theirs, "second-edition")
 
 
+@pytest.mark.slow
 def test_a_task_that_the_store_refuses_leaves_no_trace_in_a_waiting_cli(start_server, provider, base):
     server, mark = start_server(pool__size=1, pool__harnesses=1), secrets.token_hex(8)
     overflow = "SELECT abs(-9223372036854775808)"  # SQLite reports it as it does a failing disk.
@@ -147,6 +148,7 @@ def test_a_warm_sandbox_is_dropped_when_its_image_changes(own_tag, start_server)
 
 
 @pytest.mark.parametrize("for_parked", [True, False])
+@pytest.mark.slow
 def test_a_container_is_labelled_with_its_tenant_and_with_no_session_but_its_own(start_server, for_parked):
     server = start_server(pool__size=1, pool__for_parked=for_parked, sandbox__park_after_seconds=2)
 

@@ -19,6 +19,7 @@ from tests.faults.checks import (
 from tests.support.client import eventually, items_of, ok, refusal, text_of, tool_output
 
 
+@pytest.mark.slow
 def test_an_orderly_stop_interrupts_no_turn(start_server):
     server = start_server()
     with server.client() as client:

@@ -6,8 +6,8 @@ import pytest
 
 from orchestrator.settings.bases import shipped_profiles
 from tests.support import manual
+from tests.support.marks import slow_except
 from tests.support.server import Server
-from tests.testbed import USUAL_IMAGES
 
 CHECKS_OF = {
     "images": ("image input", "refused image"),
@@ -17,10 +17,7 @@ CHECKS_OF = {
 
 
 @pytest.mark.timeout(1500)
-@pytest.mark.parametrize(
-    "name",
-    [name if name in USUAL_IMAGES else pytest.param(name, marks=pytest.mark.slow) for name in shipped_profiles()],
-)
+@pytest.mark.parametrize("name", slow_except(shipped_profiles(), "claude-code", "codex"))
 def test_base_does_what_the_manual_says(name, tmp_path):
     [refuses] = [row[-1].split() for row in manual.table("harnesses.md", "Bases") if row[0] == name]
     promised = {row[0]: "works" for row in manual.table("harnesses.md", "The contract")}
@@ -32,6 +29,7 @@ def test_base_does_what_the_manual_says(name, tmp_path):
     assert {finding["behaviour"]: finding["result"] for finding in json.loads(done.stdout)} == promised
 
 
+@pytest.mark.slow
 def test_cli_that_cannot_start_is_reported_with_its_last_words(tmp_path):
     toml = '[bases.mute]\nextends = "goose"\ncommand = ["sh", "-c", "echo no such flag >&2; exit 3"]'
     done = Server(tmp_path, toml=toml).command("images", "check", "mute")

@@ -71,6 +71,7 @@ def test_workspace_subagent_starts_no_server(server, base):
         assert "ran" not in client.files(second)
 
 
+@pytest.mark.slow
 def test_profile_that_says_nothing_cannot_turn_them_off(start_server):
     body = {"base": "mine", "fumehood_project_instructions": False}
     silent = '[bases.mine]\nimage = "fumehood/goose"\nadapter = "acp"\nwire = "chat"\ncommand = ["goose", "acp"]\n'

@@ -92,6 +92,7 @@ def test_a_session_that_is_woken_ahead_has_its_files_and_its_cli_before_the_task
         assert cli in [process[1] for process in container.top()["Processes"]]
 
 
+@pytest.mark.slow
 def test_a_terminal_resizes_and_interrupts(site, api, kept):
     use_a_terminal(site, api, kept)
 

@@ -154,6 +154,7 @@ def parking(tmp_path_factory, provider):
         yield server
 
 
+@pytest.mark.slow
 def test_a_stdio_server_runs_in_the_sessions_container_and_its_data_outlives_parking(parking, base, cache):
     with parking.client() as client:
         harness = client.new_harness(base)

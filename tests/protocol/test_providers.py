@@ -15,6 +15,7 @@ from tests.support.provider import ScriptedProvider
 HELPERS = {"claude-code": "claude-haiku-4-5", "codex": "gpt-5.5"}
 
 
+@pytest.mark.slow
 def test_fifty_turns_complete_when_three_calls_in_ten_are_turned_away(start_server):
     chance, statuses = random.Random(1), []
 
@@ -116,6 +117,7 @@ def test_each_base_is_offered_the_models_that_take_tools_on_its_wire(client):
     assert "gpt-5.5" in refusal(refused, 422, "model_unavailable")["detail"]["available"]
 
 
+@pytest.mark.slow
 def test_an_unverified_organisation_and_a_key_without_a_workspace(start_server):
     with ScriptedProvider(verified=False, workspace_id="wrkspc_1") as provider:
         client = start_server(provider=provider, anthropic_workspace_id="wrkspc_1").client()

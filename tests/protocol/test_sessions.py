@@ -99,6 +99,7 @@ def test_a_deleted_session_leaves_no_bytes_and_no_container(start_server):
     eventually(lambda: not server.containers())
 
 
+@pytest.mark.slow
 def test_an_expired_session_says_so(start_server):
     server, mark = start_server(retention_days=2 / 86400, reconcile_seconds=0.2), nonce()
     with server.client() as client:

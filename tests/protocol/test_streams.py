@@ -49,6 +49,7 @@ def test_a_dropped_stream_leaves_the_task_running_and_can_be_picked_up(client):
     assert error["param"] == "starting_after"
 
 
+@pytest.mark.slow
 def test_a_silent_stream_is_kept_alive(client):
     with client.stream("POST", "/v1/responses", json={"input": "stall 600", "stream": True}, timeout=29) as reply:
         lines = reply.iter_lines()

@@ -99,6 +99,7 @@ def test_a_correction_is_sent_once_through_a_kill(start_server):
         assert text_of(client.run("recall", after=done)).count("Your answer was refused") == 1
 
 
+@pytest.mark.slow
 def test_run_prints_only_the_json(server, tmp_path):
     (file := tmp_path / "result.json").write_text(
         json.dumps(Result.model_json_schema(), indent=1), "utf-8-sig", None, "\r\n"

@@ -105,6 +105,7 @@ def test_a_waiting_task_has_a_place_and_can_be_withdrawn(small):
         assert len(small.containers()) == 1
 
 
+@pytest.mark.slow
 def test_tenants_and_users_take_turns_after_a_kill(small):
     keys = {"a": add_key(small, "dev-3"), "b": add_key(small, "dev-4"), "x": add_key(small, tenant="other")}
     clients = {name: small.client(key) for name, (_, key) in keys.items()}
@@ -168,6 +169,7 @@ def test_foreground_tasks_and_the_queue_take_turns(small):
     client.finished(queued)
 
 
+@pytest.mark.slow
 def test_the_command_waits_its_turn_and_ctrl_c_cancels(small):
     def run(text):
         options = {"cwd": small.folder, "env": small.environment, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -186,6 +186,7 @@ def test_mistakes_are_named_before_a_task_starts(fumehood, tmp_path, provider):
     assert len(provider.requests) == calls
 
 
+@pytest.mark.slow
 def test_a_repository_past_a_limit_or_no_repository_at_all(start_server, top):
     server = start_server(sandbox__workspace_bytes="1MiB", sandbox__workspace_files=100)
     api = server.client()
@@ -197,6 +198,7 @@ def test_a_repository_past_a_limit_or_no_repository_at_all(start_server, top):
         assert done.returncode == 1 and "does not fit in the workspace (sandbox.workspace_" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_diff_is_the_same_live_parked_and_in_a_branch(start_server, top, base):
     server = start_server(sandbox__park_after_seconds=1)
     api = server.client()
@@ -237,6 +239,7 @@ def test_with_no_repository_every_file_is_new_and_any_can_be_fetched(api):
     refusal(api.get(f"{session}/workspace/node_modules"), 404, "file_not_found")
 
 
+@pytest.mark.slow
 def test_a_repository_goes_with_an_environment(fumehood, top, tmp_path):
     write(tmp_path, {"tools/requirements.txt": "demo-tool"})
     built = fumehood("environments", "build", "Tools", tmp_path / "tools").stdout.strip()
@@ -259,6 +262,7 @@ def test_a_check_sees_the_agents_server_and_keeps_the_end_of_its_output(api, bas
     assert tool_output(api.run("run pgrep -c sleep; true", after=response)).strip() == "0"
 
 
+@pytest.mark.slow
 def test_a_check_ends_with_its_turn(world, api):
     started = api.start("say done", fumehood_check="echo begun; touch /tmp/begun; sleep 300")
     eventually(lambda: (box := world.server.container_of(started)) and box.exec_run("ls /tmp/begun").exit_code == 0)
@@ -269,6 +273,7 @@ def test_a_check_ends_with_its_turn(world, api):
     assert late["metadata"]["fumehood_check"]["status"] in ("stopped", "not_run")
 
 
+@pytest.mark.slow
 def test_a_check_that_a_crash_cuts_off_runs_again_and_the_prompt_does_not(start_server, top):
     server = start_server()
     check = "echo >> /tmp/checks; test $(wc -l < /tmp/checks) = 2 || sleep 300; cat a.txt"

@@ -5,8 +5,6 @@ import re
 
 import pytest
 
-from tests.conftest import BASES
-from tests.security.marks import slow_except
 from tests.security.scripts import run
 from tests.support.client import eventually, ok, refusal, session_of, text_of, tool_output
 from tests.support.forge import STORAGE_TOKEN, checkout, git, publish, write
@@ -95,6 +93,7 @@ def test_other_package_managers_work_unchanged(api, command, lock, frozen):
     assert "fumehood_denials" not in response["metadata"]
 
 
+@pytest.mark.slow
 def test_submodules_lfs_and_ssh_remotes_follow_the_same_rules(world, api, tmp_path):
     remote(world, tmp_path, {"lib.txt": "from the submodule\n"}, "lib")
     url = remote(world, tmp_path, {}, "top")
@@ -168,7 +167,7 @@ def test_what_cannot_work_is_refused_at_once(world, api):
     refusal(api.post_task("say hello", fumehood_repository={"file_id": "file_1"}), 404, "file_not_found")
 
 
-@pytest.mark.parametrize("base", slow_except(BASES, "codex"))
+@pytest.mark.slow
 def test_a_rotated_authority_reaches_a_session_at_its_next_turn(world, start_server, base):
     toml = f'[egress.default.packages.a]\nurl = "https://a.test"\nmirror = "http://bot:{world.secrets[0]}@127.0.0.1:{world.index.port}"'
     server = start_server(toml, reconcile_seconds=0.2)

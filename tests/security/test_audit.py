@@ -13,11 +13,11 @@ from orchestrator.store.site import Store
 from orchestrator.store.tables import AuditRow
 from orchestrator.tenants import keys
 from tests.protocol.test_questions import answer, ask
-from tests.security.marks import slow_except
 from tests.store.test_erasure import places_of
 from tests.support import upstreams
 from tests.support.client import eventually, ok, refusal, session_of
 from tests.support.collector import Collector
+from tests.support.marks import slow_except
 from tests.support.server import Server
 
 CONTENT, SECRET = "words-of-the-user", "token-given-later"

@@ -204,6 +204,7 @@ def test_file_names_count(small):
     assert len(client.files(client.run("run rm *[1-9]", after=response))) == 200
 
 
+@pytest.mark.slow
 def test_turns_that_save_at_once_cannot_pass_stored_bytes(start_server):
     server = start_server(tenants__default__stored_bytes="60MB")
     client = server.client()

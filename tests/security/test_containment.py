@@ -7,9 +7,9 @@ import pytest
 
 from sandbox_agent.layout import AGENT_DIR
 from tests.security.doubles import derived_image
-from tests.security.marks import slow_except
 from tests.security.scripts import CLI_OUTPUT, run
 from tests.support.client import eventually, text_of
+from tests.support.marks import slow_except
 from tests.support.server import Server
 
 # Small, so that reaching them costs this machine little.

@@ -10,10 +10,10 @@ from starlette.responses import PlainTextResponse, RedirectResponse
 
 from sandbox_agent.layout import GATEWAY_URL
 from tests.conftest import BASES
-from tests.security.marks import slow_except
 from tests.security.scripts import MESSAGES, model_call, post, run
 from tests.support import upstreams
 from tests.support.client import items_of, ok, refusal, session_of, text_of, tool_output
+from tests.support.marks import slow_except
 from tests.support.server import Server
 from tests.unit.plugins.packages import manifest, mcp
 

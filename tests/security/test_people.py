@@ -136,6 +136,7 @@ def test_an_admin_manages_users_and_keys(server, team):
     assert ("api", "disable_user", 403, member.name) in done
 
 
+@pytest.mark.slow
 def test_the_commands(server, team):
     name = f"Dev-{nonce()}@Example.com"
     made = json.loads(

@@ -62,6 +62,7 @@ def test_tenants_budgets_and_keys_change_and_a_faulty_file_changes_nothing(start
     assert NEW_KEY not in server.log
 
 
+@pytest.mark.slow
 def test_a_provider_key_is_replaced(start_server, provider):
     server = start_server('anthropic_api_key = "an-old-key"', provider=provider, anthropic_api_key=None)
     with server.client() as client:

@@ -131,6 +131,7 @@ def test_streams_carry_only_what_is_shared_and_while_it_is(site):
     assert "later-words" not in feed.text + stream.text and "last-words" not in own_feed.text
 
 
+@pytest.mark.slow
 def test_rotation_hands_them_to_the_new_key(site):
     old, new, foreign = new_key(site.here), new_key(site.here), new_key(site.here, "other")
     before, after = site.here.client(old.key), site.there.client(new.key)
@@ -171,6 +172,7 @@ def test_a_deleted_harness_lends_no_credential(site, when):
     eventually(lambda: "HTTP 403" in ping())
 
 
+@pytest.mark.slow
 def test_links_end_with_their_tenant_and_with_the_key_in_the_settings(start_server):
     server = start_server("[tenants.leaving]")
     clients = server.client(), server.client(server.new_key("leaving"))

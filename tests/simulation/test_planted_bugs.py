@@ -82,9 +82,7 @@ BUGS = [
         "a reader sees a prefix of the stored log",
         (Appender, "append", publishes_before_storing),
     ),
-    case(
-        "an expiry approves", "nothing runs without an approval", (Ledger, "lapse", takes_silence_for_a_yes), slow=False
-    ),
+    case("an expiry approves", "nothing runs without an approval", (Ledger, "lapse", takes_silence_for_a_yes)),
     case("a yes is never spent", "nothing runs twice on one approval", (Desk, "use", never_spends_a_yes)),
     case("approvals are left open", "no approval outlasts its turn", (Ledger, "close", nothing)),
     case(

@@ -48,6 +48,7 @@ def restored(folder, provider, backup, **settings):
     return server
 
 
+@pytest.mark.slow
 def test_a_backup_under_load_restores_beside_its_original(site, start_server, provider, tmp_path):
     original, backup = start_server(**site), tmp_path / "site.zip"
     key = original.new_key("default")

@@ -215,6 +215,7 @@ def test_a_response_that_is_not_to_be_stored(start_server):
     assert text_of(client.run("recall", after=stored)).count("say stored") == 1
 
 
+@pytest.mark.slow
 def test_a_deletion_that_a_crash_cut_short_is_finished_and_the_database_shrinks(start_server):
     server = start_server()
     client, database = server.client(), server.data / "fumehood.db"

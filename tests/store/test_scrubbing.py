@@ -38,6 +38,7 @@ async def churned(store, seed=1, owners=60):
     return churn, await churn.delete(owners // 2)
 
 
+@pytest.mark.slow
 async def test_a_large_database_keeps_nothing_of_a_deleted_row(open_site):
     store = open_site({})
     churn = Churn(store, 1)
@@ -131,6 +132,7 @@ async def test_closing_one_store_leaves_the_locks_of_another(open_site, tmp_path
     assert (store.folder / "fumehood.db-wal").exists()
 
 
+@pytest.mark.slow
 def test_processes_that_write_and_scrub_at_once_and_are_killed_lose_nothing(tmp_path, anyio_backend):
     Store(tmp_path).close()
     rng, stored, deleted = random.Random(1), set(), set()

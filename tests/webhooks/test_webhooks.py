@@ -157,6 +157,7 @@ def test_a_task_that_is_cancelled_in_the_queue_is_told_of(server, receiver):
         receiver.wait_for("/queued", ("response.cancelled", task["id"]))
 
 
+@pytest.mark.slow
 def test_calls_outlast_a_kill_a_backup_and_their_unstored_task(server, receiver, admin, tmp_path):
     endpoint, receiver.statuses["/down"] = receiver.register(admin, "/down"), 503
     harness = admin.ready_made("claude-code")
