@@ -33,7 +33,7 @@ def writes(start_server, baseline, base, rounds, add):
 
 def _count_writes(server):
     script = "CREATE TABLE written (place, blob_bytes, row_bytes, is_checkpoint);"
-    for (table,) in server.query("SELECT name FROM sqlite_master WHERE type = 'table'"):
+    for (table,) in server.query("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage"):  # Not virtual.
         columns = [row[1] for row in server.query(f"PRAGMA table_info({table})")]
         size = " + ".join(f'ifnull(length(CAST(NEW."{column}" AS BLOB)), 0)' for column in columns)
         for change in ("INSERT", "UPDATE"):
