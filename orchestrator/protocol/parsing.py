@@ -26,7 +26,8 @@ WHITE_SPACE = b" \t\r\n\v\f"  # A data URL may hold any.
 _DIGITS = b"0123456789"
 _UNCOUNTED = bytes(set(range(256)) - set(b",:[{" + _DIGITS))
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
-_ASTRAL = re.compile(rb"[\xf0-\xff]|\\u[dD][89a-fA-F]")
+# Apart, because a pattern with two beginnings is tried at every byte.
+_NOT_ASTRAL_LEADS, _ASTRAL_ESCAPE = bytes(range(0xF0)), re.compile(rb"\\u[dD][89a-fA-F]")
 _SURROGATES = re.compile(rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 
 
@@ -138,7 +139,8 @@ def _characters(piece: bytes) -> tuple[int, int]:
     """How many there are, and the bytes that Python would take for each."""
     if not (escapes := piece.count(b"\\u") if b"\\" in piece else 0) and piece.isascii():
         return len(piece), 1
-    return len(piece.translate(None, _CONTINUATIONS)) - 5 * escapes, 4 if _ASTRAL.search(piece) else 2
+    is_astral = piece.translate(None, _NOT_ASTRAL_LEADS) or (escapes and _ASTRAL_ESCAPE.search(piece))
+    return len(piece.translate(None, _CONTINUATIONS)) - 5 * escapes, 4 if is_astral else 2
 
 
 def _mended(raw: bytes) -> bytes:
