@@ -1,8 +1,10 @@
 """What people do, on Docker 26 and Podman 5."""
 
 import json
+from contextlib import suppress
 
 import pytest
+from docker.errors import NotFound
 
 from orchestrator.checks.promises import PROMISES
 from orchestrator.sandbox import images
@@ -71,7 +73,12 @@ def test_an_environment_is_built_used_and_removed(newer, start_server, medium):
         api, own = newer.client().api, {"label": f"fumehood.instance={server.query('SELECT instance FROM site')[0][0]}"}
         assert len(api.images(filters=own)) == 1
         ok(client.delete(environment.url))
-        eventually(lambda: not api.images(filters=own) and not api.volumes(own)["Volumes"], 90)
+
+        def all_gone():
+            with suppress(NotFound):  # With containerd's store, a listing fails if an image goes meanwhile.
+                return not api.images(filters=own) and not api.volumes(own)["Volumes"]
+
+        eventually(all_gone, 90)
 
 
 def test_an_image_is_built_and_runs(newer, start_server, tmp_path):
