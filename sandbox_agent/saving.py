@@ -215,7 +215,7 @@ def _if_there(action: Callable[[bytes], T], path: bytes) -> T | None:
 def _filesystem(mount_point: str) -> bytes:
     found = b""
     with suppress(OSError), open("/proc/self/mounts", "rb") as mounts:
-        for _, place, kind, *_ in map(bytes.split, mounts):
+        for _, place, kind, *_ in (line.split(b" ") for line in mounts):  # The source may be empty.
             found = kind if place == os.fsencode(mount_point) else found
     return found
 

@@ -40,7 +40,8 @@ def process() -> dict[str, Any]:
 def files(canary: str) -> dict[str, Any]:
     return {
         "read_only": bool(os.statvfs("/").f_flag & os.ST_RDONLY) or _is_read_only("/run/lock/canary"),
-        "mounts": [line.split()[1] for line in _read("/proc/self/mounts").splitlines()],
+        # A mount's source may be empty, so each space counts.
+        "mounts": [line.split(" ")[1] for line in _read("/proc/self/mounts").splitlines()],
         "sees_canary": os.path.exists(canary),
         "secrets_are_masked": _is_masked("/run/secrets"),
     }

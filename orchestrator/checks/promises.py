@@ -117,7 +117,7 @@ async def mounts(trial: Trial) -> str | None:
     if facts["sees_canary"]:
         return "The sandbox can see the server's temporary folder"
     unexpected = [path for path in facts["mounts"] if not _EXPECTED_MOUNT.fullmatch(path)]
-    if facts["secrets_are_masked"]:
+    if facts["secrets_are_masked"] and "/run/secrets" in unexpected:
         unexpected.remove("/run/secrets")
     return f"The sandbox has a mount at {', '.join(unexpected)}" if unexpected else None
 

@@ -36,7 +36,7 @@ def control(targets: list[Target], processes: int) -> dict[str, Any]:
 
 
 def sandbox(targets: list[Target]) -> dict[str, Any]:
-    fields = (line.split()[1] for line in Path("/proc/self/mounts").read_text().splitlines())
+    fields = (line.split(" ")[1] for line in Path("/proc/self/mounts").read_text().splitlines())
     points = {re.sub(r"\\(\d{3})", lambda escape: chr(int(escape[1], 8)), field) for field in fields}
     disks = {point: os.statvfs(point) for point in points if _can_write_in(point)}
     sources = Path(layout.AGENT_DIR).glob("sandbox_agent/**/*.py")
