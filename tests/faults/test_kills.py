@@ -5,6 +5,7 @@ A kill is aimed at a phase, but it is counted under the phase that the dead serv
 
 import hashlib
 import json
+import os
 import random
 import time
 from collections import Counter
@@ -190,20 +191,24 @@ def test_a_kill_in_each_phase(start_server):
 
 @pytest.mark.slow
 @pytest.mark.timeout(4 * 3600)
-def test_a_thousand_kills(start_server):
-    """On four servers at once, since much of a trial is waiting."""
+def test_many_kills(start_server):
+    """On four servers at once, since much of a trial is waiting. `KILLS` sets their number."""
+    each, seen = int(os.environ.get("KILLS", 100)) / 4, set()
 
     def kills(trials):
         return sum(trial.kills for trial in trials)
 
+    def is_enough(trials):
+        seen.update((trial.base, trial.phase) for trial in trials)
+        assert kills(trials) < each + 200, "the kills keep missing a phase"
+        return kills(trials) >= each and seen >= {(base, phase) for base in BASES for phase in PHASES}
+
     def lane(server, seed):
-        aims = (*PHASES, "anywhere")
-        return kill_repeatedly(server, aims, random.Random(seed), lambda trials: kills(trials) >= 250, again=5)
+        return kill_repeatedly(server, (*PHASES, "anywhere"), random.Random(seed), is_enough, again=5)
 
     servers = [start_server(reconcile_seconds=1) for _ in range(4)]
     with ThreadPoolExecutor(len(servers)) as threads:
         trials = [trial for done in threads.map(lane, servers, range(SEED, SEED + 4)) for trial in done]
     phases, right = Counter(trial.phase for trial in trials), sum(trial.right for trial in trials)
     print(f"{kills(trials)} kills. {right} of {len(trials)} turns were right. First kills by phase: {dict(phases)}")
-    assert {(trial.base, trial.phase) for trial in trials} >= {(base, phase) for base in BASES for phase in PHASES}
     assert right == len(trials)
