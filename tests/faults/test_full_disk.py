@@ -54,7 +54,7 @@ def test_a_full_disk_refuses_new_work_and_holds_what_runs(disk, small_server):
             refusal(reply, 503, "harness_unavailable")
             assert reply.headers["retry-after"]
         open_gate(container)
-        eventually(lambda: fill(disk) or "a turn is waiting for the store" in server.log, 90)
+        eventually(lambda: fill(disk) or '"waiting for the store"' in server.log, 90)
         assert read_file(client, earlier, "note.txt") == b"kept"
         assert ok(client.get(f"/v1/responses/{running['id']}"))["status"] == "in_progress"
         (disk / "ballast").unlink()
