@@ -3,6 +3,7 @@
 import re
 import secrets
 import shutil
+import socket
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -10,10 +11,12 @@ from pathlib import Path
 import docker
 import pytest
 
+from orchestrator.scripted_model import create_app
 from tests.deploy.compose import BRIDGE, PROJECT, TLS_PORT, sandbox_tools
 from tests.deploy.support import BASE, run
 from tests.support import forge, manual
 from tests.support.client import Client, ok, session_of, tool_output
+from tests.support.provider import serving
 from tests.support.server import Server
 from tests.testbed.transfer import copy_images
 
@@ -71,7 +74,12 @@ def test_a_session_outlives_down_and_up_and_a_restore(checkout, engine, outer):
     assert_confined(outer.containers.get(f"{PROJECT}-server-1"))
     first = start_session(URL, key)
     assert sandboxes(outer)
-    assert "uid=1000" in checkout.shell(use)
+    # `providers check` calls the provider that is set, whatever the server runs on.
+    listener = socket.create_server((BRIDGE, 0))
+    (checkout.secrets / "fumehood_anthropic_base_url").write_text(f"http://{BRIDGE}:{listener.getsockname()[1]}")
+    with serving(create_app(api_key="YOUR-KEY", pace=0), listener):
+        used = checkout.shell(use)
+    assert "uid=1000" in used and "ok       anthropic, claude-code" in used
 
     checkout.shell("docker compose down; docker compose up --wait")
     second = continue_session(URL, key, first)

@@ -12,6 +12,7 @@ from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse
 
 from orchestrator.checks.providers import OUTPUT_TOKENS, STEPS, TASK, TOKENS
 from orchestrator.scripted_model import create_app
+from orchestrator.settings.bases import shipped_profiles
 from tests.support.client import eventually
 from tests.support.clouds.aws import Bedrock
 from tests.support.clouds.front import SEALED
@@ -151,7 +152,7 @@ def test_every_base_passes_within_the_bound(tmp_path, upstream):
     done = server.command("providers", "check", "--json", timeout=880)
     print(done.stdout, done.stderr)
     found = json.loads(done.stdout)
-    assert done.returncode == 0 and len({each["base"] for each in found}) == 10
+    assert done.returncode == 0 and {each["base"] for each in found} == set(shipped_profiles())
     assert max(each["input_tokens"] for each in found) < 0.7 * TOKENS  # Real tokenizers count more.
     assert sum(each["calls"] for each in found) == len([1 for _, path, _ in upstream.requests if "ount" not in path])
 

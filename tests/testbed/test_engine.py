@@ -25,7 +25,7 @@ def sleeper(engine):
     image = os.environ["FUMEHOOD_BUILD__FROM_IMAGE"]
     with closing(docker.from_env()) as source:
         engine.copy_images(source, image)
-    container = DockerContainer(image, "sleep infinity", docker_client_kw={"environment": {"DOCKER_HOST": engine.host}})
+    container = DockerContainer(image, {"environment": {"DOCKER_HOST": engine.host}}, command="sleep infinity")
     with container.with_kwargs(network_mode="none"):
         yield container.get_wrapped_container()
 
