@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import time
+from functools import partial
 from typing import Annotated, cast
 
 from fastapi import APIRouter, Depends, Request
@@ -11,9 +12,9 @@ from msgspec.structs import replace
 from orchestrator.api import uses
 from orchestrator.api.bodies import JsonBody, JsonResponse, Takes, bounded, take_room_for_chunks
 from orchestrator.api.callers import Caller, MayConfigure, MayWork
-from orchestrator.api.downloads import AnyFile, attachment
+from orchestrator.api.downloads import AnyFile, attachment, memory_for
 from orchestrator.api.environments import owned_environment
-from orchestrator.api.listings import JsonStream
+from orchestrator.api.listings import JsonStream, in_lists
 from orchestrator.api.routing import JSON, Bytes, Content, Route
 from orchestrator.environments import imports, source
 from orchestrator.protocol.answers.environments import ImportResult, SourceDeleted, SourceEntry, SourceListing
@@ -22,6 +23,7 @@ from orchestrator.protocol.errors import UhpError, too_large
 from orchestrator.store.blobs import CHUNK_BYTES, Blobs
 from orchestrator.workspace import manifest
 from orchestrator.workspace.artifacts import filename
+from orchestrator.workspace.checkpoint import snapshot_of
 from orchestrator.workspace.manifest import Entry
 from sandbox_agent import records
 
@@ -33,9 +35,11 @@ async def list_source_files(
     caller: MayWork, environments: uses.Environments, environment_id: str
 ) -> JsonStream[SourceListing]:
     def listing() -> SourceListing:
-        row, files = environments.sources.read(caller.tenant, environment_id)
-        return {"entries": list(map(_entry_json, files.values())), "count": row.files, "bytes": row.size}
+        row, tree = environments.sources.read(caller.tenant, environment_id)
+        return {"entries": in_lists(map(_entry_json, tree)), "count": row.files, "bytes": row.size}
 
+    source_tree = snapshot_of((await owned_environment(caller, environment_id)).source)
+    await caller.allowance.downloads.take(caller.visit, memory_for([source_tree]))
     return JsonStream(caller, listing)
 
 
@@ -43,9 +47,14 @@ async def list_source_files(
 async def download_source_file(
     caller: MayWork, environments: uses.Environments, blobs: uses.Blobs, environment_id: str, path: str
 ) -> AnyFile:
-    name, sources = source_path(path), environments.sources
+    name = source_path(path)
+
+    def find() -> Entry | None:
+        _, tree = environments.sources.read(caller.tenant, environment_id)
+        return next((entry for entry in tree if entry.path == name), None)
+
     async with caller.account.computing:
-        entry = await asyncio.to_thread(lambda: sources.read(caller.tenant, environment_id)[1].get(name))
+        entry = await asyncio.to_thread(find)
     caller.object_id = environment_id
     if not entry:
         raise UhpError("file_not_found", "The environment has no such file.")
@@ -66,11 +75,8 @@ async def write_source_file(
     await owned_environment(caller, environment_id)
     name = source_path(path)
     entry = await _receive(caller, blobs, environment_id, request)
-
-    def change(files: source.Files) -> None:
-        # A PUT has no mode, so a program that was imported stays one.
-        source.place(files, [replace(entry, path=name, mode=files.get(name, entry).mode)])
-
+    # A PUT has no mode, so a program that was imported stays one.
+    change = partial(source.with_entries, entries=[replace(entry, path=name)], keep_modes=True)
     await environments.sources.edit(caller, environment_id, change, (entry.pack, entry.size))
     return JsonResponse({"path": filename(name), "bytes": entry.size, "dir": False})
 
@@ -81,7 +87,7 @@ async def delete_source_file(
 ) -> JsonResponse[SourceDeleted]:
     await owned_environment(caller, environment_id)
     name = source_path(path)
-    await environments.sources.edit(caller, environment_id, lambda files: source.remove(files, name))
+    await environments.sources.edit(caller, environment_id, partial(source.without, path=name))
     return JsonResponse({"path": filename(name), "deleted": True})
 
 
@@ -95,7 +101,7 @@ async def create_source_directory(
     await owned_environment(caller, environment_id)
     async with body.read(caller) as wanted:
         entry = Entry(source_path(wanted.path), records.FOLDER, 0o755, time.time_ns())
-    await environments.sources.edit(caller, environment_id, lambda files: source.place(files, [entry]))
+    await environments.sources.edit(caller, environment_id, partial(source.with_entries, entries=[entry]))
     return JsonResponse({"path": filename(entry.path), "dir": True})
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
@@ -10,7 +9,7 @@ from fastapi import APIRouter, Depends, Query
 from orchestrator.api import uses
 from orchestrator.api.callers import Caller, MayWork
 from orchestrator.api.downloads import AnyFile, Download, attachment, memory_for
-from orchestrator.api.listings import JsonStream, PageSize
+from orchestrator.api.listings import JsonStream, PageSize, in_lists
 from orchestrator.api.queries import refuse_unknown
 from orchestrator.api.routing import JSON, Content, Route
 from orchestrator.api.sessions import session_for
@@ -31,8 +30,6 @@ from orchestrator.workspace.manifest import Entry, Index, Snapshot
 from sandbox_agent import records
 
 router = APIRouter(tags=["sessions"], dependencies=[Depends(refuse_unknown)], route_class=Route)
-
-_ENTRIES_AT_ONCE = 1000
 
 
 @router.get("/v1/sessions/{session_id}/diff")
@@ -71,8 +68,8 @@ async def list_changes(
     wanted = artifacts.path_of(path)
 
     def write() -> Iterator[bytes]:
-        found = [change for change in compare() if not path or any(side and side.path == wanted for side in change)]
-        page = found[offset : offset + limit]
+        found = compare().of(wanted) if path else compare()
+        page = found.page(offset, limit)
         files = review.described(page, read, limits.diff_text_bytes, context, is_brief=not path)
         document: Changes = {"total": len(found), "files": ([file] for file in files)}
         yield from batched(piece.encode() for piece in encoding.pieces(document))
@@ -101,8 +98,7 @@ async def list_workspace(
                     yield _entry_json(name, entry, is_closed=last in artifacts.NOT_ARTIFACTS)
 
     await caller.allowance.downloads.take(caller.visit, memory_for([snapshot]))
-    listed = entries()
-    return JsonStream(caller, lambda: {"entries": iter(lambda: list(islice(listed, _ENTRIES_AT_ONCE)), [])})
+    return JsonStream(caller, lambda: {"entries": in_lists(entries())})
 
 
 @router.get("/v1/sessions/{session_id}/workspace/{path:path}")
@@ -119,14 +115,14 @@ async def download_workspace_file(caller: MayWork, blobs: uses.Blobs, session_id
 
 async def _comparison(
     caller: Caller, blobs: uses.Blobs, session_id: str, turn: str, since: str, until: str
-) -> tuple[tuple[Snapshot, ...], Callable[[], list[changes.Change]]]:
+) -> tuple[tuple[Snapshot, ...], Callable[[], changes.Comparison]]:
     """The trees that it needs, and a function that blocks."""
     if turn and (since or until):
         raise invalid("turn", "turn cannot go with since or until.")
     snapshots = await caller.read(lambda tx: _range(tx, caller.reach, session_id, turn, since, until))
     caller.session_id = session_id
 
-    def compare() -> list[changes.Change]:
+    def compare() -> changes.Comparison:
         indexes = {snapshot: Index(blobs, session_id, snapshot) for snapshot in set(snapshots)}
         base, before, after = (indexes[snapshot] for snapshot in snapshots)
         try:

@@ -1,7 +1,7 @@
 """Bringing an archive or a git repository into an environment's source. A failed import changes nothing."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from importlib import resources
 from itertools import chain
 
@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from orchestrator.environments import source
 from orchestrator.environments.jobs import Job, JobFailed, Jobs
-from orchestrator.environments.source import Files, Sources
+from orchestrator.environments.source import Sources
 from orchestrator.protocol.environment import Repository, refusal
 from orchestrator.sandbox.client import file_header
 from orchestrator.store.tables import EnvironmentRow, Json
@@ -90,10 +90,8 @@ async def _import(
     skipped += len(found) - len(entries)
     entries = _unwrapped(entries) if unwrap else entries
 
-    def change(files: Files) -> None:
-        if replace:
-            files.clear()
-        source.place(files, entries)
+    def change(tree: Iterable[Entry]) -> Iterable[Entry]:
+        return source.with_entries(() if replace else tree, entries)
 
     row = await sources.edit(action, row.id, change, (snapshot.packs[0], snapshot.size) if snapshot.packs else None)
     return {

@@ -1,9 +1,15 @@
 """An environment's source: a stored tree of regular files and folders, changed a whole edit at a time."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+import heapq
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain, groupby, islice
+from operator import attrgetter
 from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
 
 from orchestrator.harnesses.mounting import find_environment
 from orchestrator.protocol.environment import refusal
@@ -17,35 +23,51 @@ from orchestrator.tenants.actors import Action
 from orchestrator.tenants.budgets import Account
 from orchestrator.workspace import manifest
 from orchestrator.workspace.artifacts import filename
+from orchestrator.workspace.batches import in_order
 from orchestrator.workspace.checkpoint import snapshot_of
 from orchestrator.workspace.manifest import Entry, Snapshot
 from sandbox_agent import records
 
-Files = dict[bytes, Entry]
+# From a tree's entries to those of the next, both in `_order`. A tree is never in memory whole.
+Edit = Callable[[Iterator[Entry]], Iterable[Entry]]
 
 # Another replica may replace the manifest between our reading its row and its content.
 ATTEMPTS = 20
 
 
-def place(files: Files, entries: Iterable[Entry]) -> None:
+def _order(entry: Entry) -> bytes:
+    return entry.path.replace(b"/", b"\0")
+
+
+def with_entries(tree: Iterable[Entry], entries: Iterable[Entry], *, keep_modes: bool = False) -> Iterator[Entry]:
     """Lays entries over the tree, making the folders above them."""
+    added = in_order(entries, _order)
+    layers = heapq.merge(_parents(added), tree, added, key=_order)
+    for path, same in groupby(layers, attrgetter("path")):
+        *below, top = same
+        if any(entry.kind != top.kind for entry in below):
+            raise refusal(f"{filename(path)} cannot be both a file and a folder.", "path")
+        yield replace(top, mode=below[-1].mode) if below and keep_modes and top.has_content else top
+
+
+def _parents(entries: Iterable[Entry]) -> Iterator[Entry]:
+    previous = b""
     for entry in entries:
-        parts = entry.path.split(b"/")
-        parents = (
-            Entry(b"/".join(parts[:depth]), records.FOLDER, 0o755, entry.mtime) for depth in range(1, len(parts))
-        )
-        for new in (*parents, entry):
-            old = files.setdefault(new.path, new)
-            if old.kind != new.kind:
-                raise refusal(f"{filename(new.path)} cannot be both a file and a folder.", "path")
-        files[entry.path] = entry
+        for slash in re.finditer(b"/", entry.path):
+            if not previous.startswith(entry.path[: slash.end()]):
+                yield Entry(entry.path[: slash.start()], records.FOLDER, 0o755, entry.mtime)
+        previous = entry.path
 
 
-def remove(files: Files, path: bytes) -> None:
-    if path not in files:
+def without(tree: Iterable[Entry], path: bytes) -> Iterator[Entry]:
+    is_found, inside = False, path + b"/"
+    for entry in tree:
+        if entry.path == path:
+            is_found = True
+        elif not entry.path.startswith(inside):
+            yield entry
+    if not is_found:
         raise UhpError("file_not_found", "The environment has no such file or folder.")
-    for gone in [other for other in files if other == path or other.startswith(path + b"/")]:
-        del files[gone]
 
 
 def drop_unneeded_blobs(tx: Transaction, row: EnvironmentRow) -> list[str]:
@@ -60,25 +82,22 @@ class Sources:
         self._accounts = accounts
         self._editing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    def read(self, tenant: str, environment_id: str) -> tuple[EnvironmentRow, Files]:
+    def read(self, tenant: str, environment_id: str) -> tuple[EnvironmentRow, Iterator[Entry]]:
         """Blocks."""
         store = self._store
-
-        def load(row: EnvironmentRow) -> Files:
-            return {entry.path: entry for entry in manifest.load(store.blobs, row.id, snapshot_of(row.source))}
-
         for _ in range(ATTEMPTS):
             with store.db.transaction(writes=False) as tx:
                 row = find_environment(tx, tenant, environment_id)
             with suppress(FileNotFoundError):
-                return row, load(row)
+                entries = manifest.load(store.blobs, row.id, snapshot_of(row.source))
+                return row, chain(list(islice(entries, 1)), entries)  # The first one reads the manifest.
         raise _contended()
 
     async def edit(
         self,
         action: Action,
         environment_id: str,
-        change: Callable[[Files], None],
+        change: Edit,
         new_blob: tuple[str, int] | None = None,
     ) -> EnvironmentRow:
         """`new_blob` is the name and size of the content that the change brings in. It goes if the change fails."""
@@ -94,13 +113,12 @@ class Sources:
             raise
 
     async def _try_edit(
-        self, action: Action, environment_id: str, change: Callable[[Files], None], unrecorded: dict[str, int]
+        self, action: Action, environment_id: str, change: Edit, unrecorded: dict[str, int]
     ) -> EnvironmentRow | None:
         store, tenant = self._store, action.tenant
         account = self._accounts[tenant]
-        before, files = await asyncio.to_thread(self.read, tenant, environment_id)
-        await asyncio.to_thread(change, files)
-        snapshot, count, size = await asyncio.to_thread(self._write_manifest, environment_id, files)
+        before, tree = await asyncio.to_thread(self.read, tenant, environment_id)
+        snapshot, count, size = await asyncio.to_thread(self._write_manifest, environment_id, change(tree))
         if snapshot.packs:
             unrecorded[snapshot.packs[0]] = snapshot.size
 
@@ -122,15 +140,20 @@ class Sources:
             await asyncio.to_thread(store.blobs.remove, environment_id, garbage)
         return row
 
-    def _write_manifest(self, environment_id: str, files: Files) -> tuple[Snapshot, int, int]:
+    def _write_manifest(self, environment_id: str, tree: Iterable[Entry]) -> tuple[Snapshot, int, int]:
         """The manifest gets a blob to itself, so that the next edit can drop it."""
-        limits = self._limits
-        sizes = [entry.size for entry in files.values() if entry.has_content]
-        if sum(sizes) > limits.workspace_bytes or len(files) > limits.workspace_files:
-            raise too_large(limits.workspace_bytes, limits.workspace_files)
+        limits, files, size = self._limits, 0, 0
+
+        def counted() -> Iterator[Entry]:
+            nonlocal files, size
+            for count, entry in enumerate(tree, 1):
+                files, size = files + entry.has_content, size + entry.size
+                if size > limits.workspace_bytes or count > limits.workspace_files:
+                    raise too_large(limits.workspace_bytes, limits.workspace_files)
+                yield entry
+
         with self._store.blobs.draft(environment_id) as draft:
-            entries = sorted(files.values(), key=lambda entry: entry.path.replace(b"/", b"\0"))
-            return manifest.finish_snapshot(draft, entries), len(sizes), sum(sizes)
+            return manifest.finish_snapshot(draft, counted()), files, size
 
 
 def too_large(max_bytes: int, max_files: int) -> UhpError:

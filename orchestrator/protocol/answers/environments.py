@@ -126,7 +126,7 @@ class SourceEntry(TypedDict):
 
 
 class SourceListing(SourceSize):
-    entries: list[SourceEntry]
+    entries: Many[SourceEntry]
 
 
 class SourceDeleted(TypedDict):
