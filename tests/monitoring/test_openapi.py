@@ -196,6 +196,16 @@ def components():
     return openapi.document(ROUTERS, "")["components"]
 
 
+def test_a_chats_stream_is_as_described(client):
+    call = Witness(client)
+    chat = {"model": "claude-code", "messages": [{"role": "user", "content": "say a"}], "stream": True}
+    text = client.post("/v1/chat/completions", json=chat | {"stream_options": {"include_usage": True}}).text
+    *chunks, last = re.findall(r"^data: (.*)", text, re.M)
+    of_chunks, of_the_last = call.components["schemas"]["ChatFrame"]["properties"]["data"]["anyOf"]
+    assert call.check(last, of_the_last) == "[DONE]"
+    assert [call.check(json.loads(chunk), of_chunks["contentSchema"]) for chunk in chunks][-1]["usage"]
+
+
 def test_a_wrong_method_is_told_the_described_ones(client):
     for path, methods in ok(client.get("/openapi.json"))["paths"].items():
         if not path.endswith(("/runtimes", "/providers", "/types", "/files/archive")):  # Also ids, and a file's name.

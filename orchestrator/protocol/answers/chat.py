@@ -76,4 +76,4 @@ class ChatChunk(Heading):
 class ChatFrame(TypedDict, total=False):
     """One server-sent event. The last is an error, or else has `[DONE]` for its data."""
 
-    data: Json[ChatChunk | Error]
+    data: Json[ChatChunk | Error] | Literal["[DONE]"]
