@@ -110,7 +110,8 @@ def test_a_refused_image_is_not_offered_again_in_a_branch(client, harness, provi
     assert branch["metadata"]["fumehood_left_out"] == first["metadata"]["fumehood_left_out"]
 
 
-def test_each_base_is_offered_the_models_that_take_tools_on_its_wire(client):
+def test_each_base_is_offered_the_models_that_take_tools_on_its_wire(client, server):
+    """On our own server, since another may lack these bases."""
     backends = ok(client.get("/v1/models"))["backends"]
     assert (backends["codex"]["default"], backends["goose"]["default"]) == ("gpt-6.2-sol", "gpt-5.5")
     refused = client.post_task("say a", harness=client.ready_made("goose"), model="gpt-6.2-sol")
