@@ -35,6 +35,7 @@ CLI_NOTICES = (
     "[Request interrupted by user",
     "[Image: source:",
     "Attached media from tool result:",
+    "Attached image(s) from tool result:",
     "(attached media from previous tool call)",
     "Image file at path /",
     "Your response above was cut off",
@@ -108,14 +109,14 @@ class Conversation:
 
     def resume(self, text: str) -> bool:
         """Take the place that a summary in this text gives, if there is one."""
-        if not (place := summaries.place_in(text)):
-            return False
-        if place.instruction:
-            self._begin(place.instruction)
-            self.is_resumed = True
-        self.results += [Result("")] * place.results
-        self.summarised_output = place.last_output
-        return True
+        places = [place for part in text.split(summaries.TURN_START) if (place := summaries.place_in(part))]
+        for place in places:
+            if place.instruction:
+                self._begin(place.instruction)
+                self.is_resumed = True
+            self.results += [Result("")] * place.results
+            self.summarised_output = place.last_output
+        return bool(places)
 
     def take(self, result: Result) -> None:
         if (

@@ -34,8 +34,13 @@ FORMS = {
     "You are a summarization agent creating a context checkpoint": Form(),  # Hermes
     "Create a new anchored summary": Form(),  # OpenCode and Kilo Code
     "Construct a new summary that combines both": Form(),  # Their later ones.
+    "The messages above are a conversation to summarize": Form(),  # pi
+    "The messages above are NEW conversation messages": Form(),  # Its later ones.
+    "The messages above are earlier context from an ongoing": Form(),  # Its summary of a turn's start.
     "Then, produce the <state_snapshot> XML": Form(_SNAPSHOT, may_repeat=True),  # Qwen Code
 }
+TURN_START = "**Turn Context (split turn):**"  # pi joins two summaries with this.
+_PREVIOUS = "<previous-summary>"  # pi puts it after the messages that followed it.
 _WRITTEN = re.compile(rf"{MARK}((?:[0-9a-f]{{2}})+)")
 # Some CLIs send the history as one text, with a label before each message. goose drops results to make that fit, so its
 # calls are counted in their place.
@@ -86,6 +91,9 @@ def place_in(text: str) -> Place | None:
 def quoted_messages(request: Any) -> Iterator[tuple[str | None, str]]:
     """Each message of a history that was sent as text: "user", "result" or None, and what it says."""
     if isinstance(request, str):
+        if request.startswith("<conversation>"):
+            request, _, previous = request.partition(_PREVIOUS)
+            yield None, previous
         labels = list(_LABEL.finditer(request))
         ends = [*(label.start() for label in labels), len(request)]
         if labels:

@@ -59,7 +59,6 @@ def test_contract_notices_a_profile_that_drops_things(tmp_path):
         "changed prompt": "broken",
         "skill": "broken",
         "ignored rules": "broken",
-        "image input": "broken",
         "stdio MCP": "unsupported",
     }
 
