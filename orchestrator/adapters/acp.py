@@ -161,7 +161,7 @@ class Acp(turns.TurnTaker):
         return self._handshake_over() if request == "model" else Step()
 
     def _prompt_over(self, stop_reason: object, error: str) -> Step:
-        error = error or self.updates.error
+        error, said = error or self.updates.error, self.updates.error
         completed = stop_reason == "end_turn" and not error and not self.interrupting
         if completed and self.has_background_work:  # Between turns the gateway would refuse its model calls.
             was_over, self.is_over = self.is_over, True
@@ -179,7 +179,7 @@ class Acp(turns.TurnTaker):
         elif self.interrupting:
             ended = self._end("interrupted")
         else:
-            ended = self._end("failed", error or f"The CLI stopped: {stop_reason}")
+            ended = self._end("failed", said or error or f"The CLI stopped: {stop_reason}")
         return Step(events + ended.events)
 
 

@@ -14,6 +14,7 @@ _CHUNKS: dict[str, TextKind] = {"agent_message_chunk": "message", "agent_thought
 _MAX_OPEN_CALLS = 256
 _MAX_NAME = 256
 _MAX_PRINTED = 64_000
+_MOST_ASIDES = 16  # Kilo Code writes three summaries at once.
 
 
 class Updates(BaseModel):
@@ -22,7 +23,8 @@ class Updates(BaseModel):
     dialect: AcpDialect = AcpDialect()
     servers: list[str] = Field(default=[])
     error: str = ""  # The CLI reported this as text, and the model has not been heard since.
-    aside: str = ""  # The id of a message that is not for the user, such as a summary. A profile's plugin names it.
+    # The ids of the newest messages that are not for the user, such as summaries. A profile's plugin names them.
+    asides: list[str] = Field(default=[])
     block: int = 0
     kind: TextKind | None = None
     announced: dict[str, str] = Field(default={})  # Call id to name, until the arguments are known.
@@ -33,8 +35,9 @@ class Updates(BaseModel):
 
     def read(self, update: Message) -> list[AgentEvent]:
         if update["sessionUpdate"] == "fumehood_aside":
-            self.aside = turns.identifier(update["messageId"])
-        if self.aside and update.get("messageId") == self.aside:
+            named = turns.identifier(update["messageId"])
+            self.asides = [*(each for each in self.asides if each != named), named][-_MOST_ASIDES:]
+        if update.get("messageId") in self.asides:
             return []
         if kind := _CHUNKS.get(update["sessionUpdate"]):
             return self._text(kind, update["content"].get("text", ""))

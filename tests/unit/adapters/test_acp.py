@@ -111,6 +111,18 @@ def test_error_passed_off_as_text_fails_the_turn():
     assert driver.events == [TurnEnded("failed", "HTTP 400: too long")]
 
 
+def test_the_clis_own_words_outrank_an_error_that_names_no_cause():
+    said = "Kilo Code: the prompt does not fit here."
+    failed = {"id": "session/prompt", "error": {"code": -32603, "message": "Internal error"}}
+    assert ready("kilo").prompt().hear(chunk(said), failed).events == [TurnEnded("failed", said)]
+
+
+def test_summaries_that_are_written_at_once_are_all_left_out():
+    named = [update("fumehood_aside", messageId=name) for name in ("a", "b", *"c" * 50)]
+    texts = [update("agent_message_chunk", messageId=name, content={"type": "text", "text": name}) for name in "abcd"]
+    assert ready("kilo").prompt().hear(*named, *texts).events == [TextDelta("message", "0", "d")]
+
+
 def test_call_that_is_never_closed_gets_a_result():
     driver = ready("hermes").prompt().hear(update("tool_call", toolCallId="c", title="write: a.txt"), END)
     assert driver.events[:2] == [ToolCall("c", "write", '{"summary": "write: a.txt"}'), ToolResult("c", "")]
