@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -11,7 +10,7 @@ from fastapi import APIRouter, Depends, Request
 from orchestrator.api import uses
 from orchestrator.api.bodies import JsonBody, Takes
 from orchestrator.api.callers import Caller, MayWork
-from orchestrator.api.replies import Reply
+from orchestrator.api.replies import Parts, Reply
 from orchestrator.api.responses import cancel, wait_for_end
 from orchestrator.api.retries import BACK_OFF_SECONDS, ThisAttempt
 from orchestrator.api.routing import JSON, Content, Route
@@ -100,7 +99,7 @@ class _Answer:
     with_usage: bool
     has_ended: bool = False
 
-    async def whole(self) -> AsyncIterator[bytes]:
+    async def whole(self) -> Parts:
         def encoded() -> bytes:
             completion: ChatCompletion = {
                 **self.heading,
@@ -122,7 +121,7 @@ class _Answer:
         await self.turn.save()
         yield whole
 
-    async def chunks(self) -> AsyncIterator[bytes]:
+    async def chunks(self) -> Parts:
         def encoded(lines: list[str]) -> bytes:
             deltas = shown.deltas(lines)
             self.turn.add("".join(text for name, text in deltas if name == "content"))

@@ -5,10 +5,11 @@ from functools import partial
 from itertools import chain, count, repeat
 from typing import Generic, TypeVar
 
-from sse_starlette import EventSourceResponse, ServerSentEvent
+from starlette.types import Send
 
 from orchestrator.api.allowances import SMALL_BYTES
 from orchestrator.api.callers import Caller
+from orchestrator.api.replies import KeptAlive, Parts
 from orchestrator.gateway.documents import compute
 from orchestrator.protocol.answer_only import AnswerEvents
 from orchestrator.protocol.answers.responses import FeedFrame, ResponseFrame
@@ -20,23 +21,20 @@ from orchestrator.turns.feed import harness_feed
 from orchestrator.turns.runner import Runner
 
 T = TypeVar("T")
-# Under the 20 s read time-out that proxies are often given.
-KEEP_ALIVE_SECONDS = 10
+_KEEP_ALIVE = b": keep-alive\n\n"
 
 
-class EventStream(EventSourceResponse, Generic[T]):
+class EventStream(KeptAlive, Generic[T]):
     """Its type's argument is the shape of one frame."""
 
     media_type = "text/event-stream"
 
-    def __init__(self, frames: AsyncIterator[bytes]) -> None:
-        super().__init__(
-            frames,
-            headers={"cache-control": "no-cache"},
-            sep="\n",
-            ping=KEEP_ALIVE_SECONDS,
-            ping_message_factory=lambda: ServerSentEvent(comment="keep-alive", sep="\n"),
-        )
+    def __init__(self, frames: Parts) -> None:
+        super().__init__(frames, _KEEP_ALIVE, "no-cache")
+
+    async def _write_parts(self, send: Send) -> None:
+        await self._write(send, b"")  # The status does not wait for the first event.
+        await super()._write_parts(send)
 
 
 class Reader:
@@ -62,7 +60,7 @@ class Reader:
         )
         return EventStream(self._frames(batches, "\n\n"))
 
-    async def view(self, response_id: str, encode: Callable[[list[str]], bytes]) -> AsyncIterator[bytes]:
+    async def view(self, response_id: str, encode: Callable[[list[str]], bytes]) -> Parts:
         """What `encode` makes of each batch of its events, from the first."""
         async for lines in self._runner.follow(response_id, 0, self._read):
             await self._answers.take(self._caller.visit, size := sum(map(len, lines)))
@@ -87,14 +85,14 @@ class Reader:
             self._answers.hold(self._caller.visit, sum(map(len, lines or ())))
         return lines
 
-    async def _frames(self, batches: AsyncIterator[tuple[list[str], list[str]]], ending: str) -> AsyncIterator[bytes]:
+    async def _frames(self, batches: AsyncIterator[tuple[list[str], list[str]]], ending: str) -> Parts:
         """Empties each batch, so that there is one copy while the client reads, and none afterwards."""
         visit = self._caller.visit
         async for openings, lines in batches:
             if is_large := (size := sum(map(len, lines))) > SMALL_BYTES:
                 await self._answers.take(visit, size)
             # A feed's empty batch tells the client that it is subscribed.
-            yield _encoded(openings, lines, ending) or b": keep-alive\n\n"
+            yield _encoded(openings, lines, ending) or _KEEP_ALIVE
             if is_large:
                 yield b""  # Takes the frame's place in the variables of those who passed it on.
             self._answers.release(visit)
