@@ -11,7 +11,7 @@ from orchestrator.store.database import Transaction
 from orchestrator.store.sessions import Reach, access_to, find_session, within
 from orchestrator.store.tables import FileRow, Json, ResponseRow, SessionRow
 
-_WITHOUT_CONTENT = [defer(getattr(ResponseRow, name)) for name in ("user_text", "input_items", "body")]
+WITHOUT_CONTENT = [defer(getattr(ResponseRow, name)) for name in ("user_text", "input_items", "body")]
 
 
 def find_response(
@@ -24,7 +24,7 @@ def find_response(
     whole: bool = True,
 ) -> ResponseRow:
     """Without `whole`, its input and its body are loaded only if they are used within the transaction."""
-    row = tx.get(ResponseRow, response_id, options=() if whole else _WITHOUT_CONTENT)
+    row = tx.get(ResponseRow, response_id, options=() if whole else WITHOUT_CONTENT)
     session = tx.get(SessionRow, row.session_id) if row else None
     if row and access_to(tx, reach, session):
         find_session(tx, reach, row.session_id, need)

@@ -101,7 +101,7 @@ def save(tx: Transaction, session: SessionRow, changes: Json) -> None:
 def add_content(tx: Transaction, session: SessionRow, added: Sequence[ResponseRow | FileRow | BlobRow]) -> None:
     """Its responses, files and blobs."""
     for row in added:
-        rows.insert(tx, type(row), **row.model_dump())
+        rows.insert(tx, type(row), **dict(row))
     names = sum(charges.of_name(row.filename) for row in added if isinstance(row, FileRow))
     charges.add(tx, session.tenant, session.id, "names", names)
 

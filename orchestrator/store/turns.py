@@ -8,6 +8,7 @@ from sqlmodel import col, select
 
 from orchestrator.store import charges, erasure, queue, rows
 from orchestrator.store.database import Transaction
+from orchestrator.store.responses import WITHOUT_CONTENT
 from orchestrator.store.tables import Json, PlanRow, ProgressRow, ResponseRow, SessionRow
 from orchestrator.store.tables.queue import QueueRow
 
@@ -67,7 +68,7 @@ def opening_body(tx: Transaction, response_id: str) -> Json:
 
 def record_files(tx: Transaction, response_id: str, before: Json, *, is_listed: bool, can_branch: bool) -> None:
     """Ties the turn to its session's present checkpoint. Files that are not listed are left for the next turn."""
-    row = tx.get_one(ResponseRow, response_id)
+    row = tx.get_one(ResponseRow, response_id, options=WITHOUT_CONTENT)
     session = tx.get_one(SessionRow, row.session_id)
     row.workspace_before = before
     if is_listed:
@@ -78,7 +79,7 @@ def record_files(tx: Transaction, response_id: str, before: Json, *, is_listed: 
 
 def end(tx: Transaction, body: Json, size: int, question: Json | None = None, *, resumable: bool = False) -> list[str]:
     """Returns the blobs to remove."""
-    row, now = tx.get_one(ResponseRow, body["id"]), int(time.time())
+    row, now = tx.get_one(ResponseRow, body["id"], options=WITHOUT_CONTENT), int(time.time())
     session = tx.get_one(SessionRow, row.session_id)
     row.status, row.completed_at, row.body, row.size = body["status"], now, body, row.size + size
     session.status, session.updated_at, session.question = body["status"], now, question

@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from weakref import WeakValueDictionary
 
+from orchestrator.gateway.documents import compute
 from orchestrator.pool.pool import Pool
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.ids import new_id
@@ -110,6 +112,7 @@ class Admission:
             if live:
                 await live.started()
             journal = Journal(store, account, plan := pending.plan(action, is_queued=not live), claim.epoch)
+            response = await compute(len(plan.text), partial(pending.response_row, store, plan, key))
 
             def record(tx: Transaction) -> None:
                 if plan.is_queued:
@@ -117,7 +120,7 @@ class Admission:
                     self.queue.add(tx, plan)
                 else:
                     account.require_room_in(tx)
-                pending.record(tx, store, plan, key, is_new=not continued)
+                pending.record(tx, store, plan, response, is_new=not continued)
                 if also:
                     also(tx, plan)
                 account.require_storage_in(tx)

@@ -125,22 +125,38 @@ class PendingTurn:
             max_cost_usd=request.fumehood_max_cost_usd,
         )
 
-    def record(self, tx: Transaction, store: Store, plan: Plan, idempotency_key: str | None, *, is_new: bool) -> None:
+    def response_row(self, store: Store, plan: Plan, idempotency_key: str | None) -> ResponseRow:
+        """Made ahead of the transaction, since every other write would wait for a long input."""
+        redact = Redactor(self._secrets(store).values()).text
+        text = redact(plan.text)
+        for item in self.task.items:
+            for part in (item, *item.get("content", ())):
+                part.update({key: redact(part[key]) for key in ("text", "note", "answer") if key in part})
+        return ResponseRow(
+            id=plan.id,
+            tenant=plan.tenant,
+            user=plan.user,
+            session_id=self.session.id,
+            number=plan.number,
+            created_at=plan.response["created_at"],
+            idempotency_key=idempotency_key,
+            size=len(text.encode()) + sum(len(json.dumps(each)) + 2 for each in (*self.task.items, plan.response)),
+            unstored=not plan.response["store"],
+            user_text=text,
+            input_items=self.task.items,
+            body=plan.response,
+        )
+
+    def record(self, tx: Transaction, store: Store, plan: Plan, response: ResponseRow, *, is_new: bool) -> None:
         session, is_stored = self.session, plan.response["store"]
-        if idempotency_key and responses.with_key(tx, session.tenant, idempotency_key):
+        if response.idempotency_key and responses.with_key(tx, session.tenant, response.idempotency_key):
             raise UhpError("idempotency_key_reused", "Another replica has admitted this request.")
         if is_new and not self.inherited.is_staged:
             leases.create(tx, session.id, store.boot)
         elif sessions.pending_erasure(tx, session.id) == "responses":
             raise UhpError("session_busy", "A response of the session is being deleted: try again.")
-        secrets = store.unseal(session.sealed_answers) | self._given.secrets
-        redact = Redactor(secrets.values()).text
-        text = redact(plan.text)
-        for item in self.task.items:
-            for part in (item, *item.get("content", ())):
-                part.update({key: redact(part[key]) for key in ("text", "note", "answer") if key in part})
         changes = {
-            **({} if session.title or not is_stored else {"title": sessions.title_of(text)}),
+            **({} if session.title or not is_stored else {"title": sessions.title_of(response.user_text)}),
             "unstored_since": session.unstored_since or (None if is_stored else plan.response["created_at"]),
             "status": "in_progress",
             "updated_at": plan.response["created_at"],
@@ -149,7 +165,7 @@ class PendingTurn:
             "resumable_id": None,
             "environment": plan.environment and plan.environment.id,
             "environment_version": plan.environment and plan.environment.version,
-            "sealed_answers": store.seal(secrets) if self._given.secrets else session.sealed_answers,
+            "sealed_answers": store.seal(self._secrets(store)) if self._given.secrets else session.sealed_answers,
         }
         if plan.repository:
             changes["repository"] = {"url": plan.repository.url or None, "ref": plan.repository.ref or None}
@@ -159,23 +175,12 @@ class PendingTurn:
         sessions.save(tx, session, changes)
         if self._given.secrets:
             audit_content.note_secrets(tx, session.id, session.sealed_answers)
-        response = ResponseRow(
-            id=plan.id,
-            tenant=plan.tenant,
-            user=plan.user,
-            session_id=session.id,
-            number=plan.number,
-            created_at=plan.response["created_at"],
-            idempotency_key=idempotency_key,
-            size=len(text.encode()) + len(json.dumps([self.task.items, plan.response])),
-            unstored=not is_stored,
-            user_text=text,
-            input_items=self.task.items,
-            body=plan.response,
-        )
         sessions.add_content(tx, session, [response])
         self.inherited.record(tx, session)
         record_copies(tx, session, self.copies)
+
+    def _secrets(self, store: Store) -> dict[str, str]:
+        return store.unseal(self.session.sealed_answers) | self._given.secrets
 
     def _metadata(self) -> Json:
         request, blueprint = self.task.request, self.blueprint
