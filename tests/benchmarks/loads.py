@@ -29,6 +29,7 @@ JSON = {"content-type": "application/json"}
 # Each is a JSON value, with whether the parser is to take it.
 SHAPES = {
     "longest text": (lambda: b'"%s"' % (b"a," * (MOST // 2)), True),
+    "longest text with an escape": (lambda: b'"\\n%s"' % (b"a" * MOST), True),
     "most escapes": (lambda: b'"%s"' % (b"\\n" * (MOST // 2)), True),
     "widest text": (lambda: b'"%s"' % ("🚀".encode() + b"a" * (MAX_WIDENING // 3 - 2000)), True),
     "most objects": (lambda: b"[%s0]" % (b"{}," * (MAX_VALUES // 2 - 50)), True),
