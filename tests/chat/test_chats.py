@@ -104,8 +104,9 @@ def test_a_named_chat_survives_rewriting_a_stop_a_question_and_a_failure(client)
     talk.say('call ask_user {"kind": "confirm", "prompt": "Again?"}')
     assert talk.say("say Neither.") == "Neither." and talk.response["metadata"]["voided_input_requests"]
 
-    chunks = talk.stream("say one two three four\ncut", stream_options={"include_usage": True})
-    assert text_in(chunks).endswith("back to the last break.]\n\none two three four")
+    # Without the pause, the CLI may hear of the cut before it has printed a word.
+    chunks = talk.stream("say one\nstall 1\nsay two three four\ncut", stream_options={"include_usage": True})
+    assert text_in(chunks).endswith("back to the last break.]\n\none\ntwo three four")
     assert chunks[-2]["choices"] == [] and chunks[-2]["usage"]["completion_tokens"]
     assert "stopped early: max_steps" in talk.say("run true\nrun true", max_step=1)
     assert talk.last["choices"][0]["finish_reason"] == "length" and talk.session == session
