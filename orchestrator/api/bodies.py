@@ -2,7 +2,6 @@
 
 import asyncio
 import codecs
-import io
 import math
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -64,13 +63,12 @@ class JsonBody(Generic[T]):
     @asynccontextmanager
     async def read(self, caller: Caller, setting: str = "request_bytes") -> AsyncIterator[T]:
         """Off the event loop if it is large. Within the block, it counts against what the tenant may have in memory."""
-        limits, body = caller.allowance.limits, io.BytesIO()
+        limits = caller.allowance.limits
         refusal = too_large("A request", most := getattr(limits, setting), setting)
+        body = parsing.Gathered(size := int(self.request.headers.get("content-length", most)))
 
         def parse() -> Any:
-            with body:
-                body.truncate()
-                raw = body.getvalue().removeprefix(codecs.BOM_UTF8)
+            raw = body.take().removeprefix(codecs.BOM_UTF8)
             return {} if self.optional and not raw.strip() else _parse(raw, limits.json_depth)
 
         def load() -> T:
@@ -78,13 +76,10 @@ class JsonBody(Generic[T]):
 
         try:
             async for chunk in bounded(self.request, most, refusal):
-                if body.tell() <= SMALL_BYTES < body.tell() + len(chunk):
-                    size = int(self.request.headers.get("content-length", most))
+                if len(body) <= SMALL_BYTES < len(body) + len(chunk):
                     await caller.allowance.bodies.take(caller.visit, size * PARSED_PER_BYTE)
-                    start, body = body.getvalue(), parsing.buffer_for(size)
-                    body.write(start)
-                body.write(chunk)
-            yield load() if body.tell() <= SMALL_BYTES else await asyncio.to_thread(load)
+                body.add(chunk)
+            yield load() if len(body) <= SMALL_BYTES else await asyncio.to_thread(load)
         finally:
             caller.allowance.bodies.release(caller.visit)
 

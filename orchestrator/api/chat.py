@@ -19,7 +19,6 @@ from orchestrator.chat import view
 from orchestrator.chat.names import Name
 from orchestrator.chat.request import Chat, ChatRequest, read_chat
 from orchestrator.chat.thread import Remembered, Sender, Thread
-from orchestrator.gateway.documents import compute
 from orchestrator.protocol.answers.chat import ChatCompletion, ChatFrame, FinishReason, Heading
 from orchestrator.protocol.encoding import dumps
 from orchestrator.protocol.errors import UhpError, stopped_waiting
@@ -27,6 +26,7 @@ from orchestrator.protocol.response import Json
 from orchestrator.protocol.task import DEFAULT_MODEL
 from orchestrator.store.responses import find_response
 from orchestrator.turns.runner import Runner
+from orchestrator.workers.threads import compute
 
 router = APIRouter(tags=["chat"], route_class=Route)
 

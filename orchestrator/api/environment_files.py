@@ -14,7 +14,7 @@ from orchestrator.api.bodies import JsonBody, JsonResponse, Takes, bounded, take
 from orchestrator.api.callers import Caller, MayConfigure, MayWork
 from orchestrator.api.downloads import AnyFile, attachment, memory_for
 from orchestrator.api.environments import owned_environment
-from orchestrator.api.listings import JsonStream, in_lists
+from orchestrator.api.listings import JsonStream
 from orchestrator.api.routing import JSON, Bytes, Content, Route
 from orchestrator.environments import imports, source
 from orchestrator.protocol.answers.environments import ImportResult, SourceDeleted, SourceEntry, SourceListing
@@ -23,6 +23,7 @@ from orchestrator.protocol.errors import UhpError, too_large
 from orchestrator.store.blobs import CHUNK_BYTES, Blobs
 from orchestrator.workspace import manifest
 from orchestrator.workspace.artifacts import filename
+from orchestrator.workspace.batches import in_lists
 from orchestrator.workspace.checkpoint import snapshot_of
 from orchestrator.workspace.manifest import Entry
 from sandbox_agent import records

@@ -3,7 +3,6 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
 from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import Query
@@ -22,7 +21,6 @@ T = TypeVar("T")
 Item = TypeVar("Item", bound=Mapping[str, Any])
 PageSize = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[str, Query(pattern=r"^([0-9]{1,19}\.[A-Za-z0-9_]{1,64})?$")]  # \w would take 3 MiB.
-ITEMS_AT_ONCE = 1000
 
 
 class JsonStream(Response, Generic[T]):
@@ -85,10 +83,6 @@ def read(caller: Caller, query: Callable[[Transaction], T]) -> T:
 def each(caller: Caller, keys: Iterable[K], load: Callable[[Transaction, K], list[T]]) -> Iterator[list[T]]:
     """One short transaction for each key, so that none stays open while the client is waited for."""
     return (read(caller, lambda tx: load(tx, key)) for key in keys)  # noqa: B023
-
-
-def in_lists(items: Iterator[T]) -> Iterator[list[T]]:
-    return iter(lambda: list(islice(items, ITEMS_AT_ONCE)), [])
 
 
 def place_of(cursor: str) -> Place | None:

@@ -10,7 +10,6 @@ from starlette.types import Send
 from orchestrator.api.allowances import SMALL_BYTES
 from orchestrator.api.callers import Caller
 from orchestrator.api.replies import KeptAlive, Parts
-from orchestrator.gateway.documents import compute
 from orchestrator.protocol.answer_only import AnswerEvents
 from orchestrator.protocol.answers.responses import FeedFrame, ResponseFrame
 from orchestrator.protocol.assembler import event_type
@@ -19,6 +18,7 @@ from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.turns.feed import harness_feed
 from orchestrator.turns.runner import Runner
+from orchestrator.workers.threads import compute
 
 T = TypeVar("T")
 _KEEP_ALIVE = b": keep-alive\n\n"

@@ -53,7 +53,7 @@ class Visit:
                 raise self.ended_by from None
             raise
         finally:
-            del self._waits[scope]
+            del self._waits[scope], scope  # It holds the task, which if cancelled holds this frame: a cycle.
 
     async def receive(self) -> Message:
         """After the body, a response calls this to hear of a disconnect."""

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Query
 from orchestrator.api import uses
 from orchestrator.api.callers import Caller, MayWork
 from orchestrator.api.downloads import AnyFile, Download, attachment, memory_for
-from orchestrator.api.listings import JsonStream, PageSize, in_lists
+from orchestrator.api.listings import JsonStream, PageSize
 from orchestrator.api.queries import refuse_unknown
 from orchestrator.api.routing import JSON, Content, Route
 from orchestrator.api.sessions import session_for
@@ -22,7 +22,7 @@ from orchestrator.store.responses import find_response
 from orchestrator.store.sessions import Reach, find_session
 from orchestrator.store.tables import ResponseRow, SessionRow
 from orchestrator.workspace import artifacts, changes, manifest, patch, review
-from orchestrator.workspace.batches import batched
+from orchestrator.workspace.batches import batched, in_lists
 from orchestrator.workspace.checkpoint import snapshot_of
 from orchestrator.workspace.hunks import CONTEXT_LINES
 from orchestrator.workspace.ignores import Budget, TooMuchWork

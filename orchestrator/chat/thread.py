@@ -14,7 +14,6 @@ from orchestrator.chat.history import Message, Point, essence, files_in, text_of
 from orchestrator.chat.names import Name
 from orchestrator.chat.request import Chat, in_chat_terms
 from orchestrator.chat.view import WITHHELD, View
-from orchestrator.gateway.documents import compute
 from orchestrator.harnesses.registry import Harnesses
 from orchestrator.protocol.encoding import dumps
 from orchestrator.protocol.errors import UhpError
@@ -26,6 +25,7 @@ from orchestrator.store.site import Store
 from orchestrator.tenants.actors import Action
 from orchestrator.turns.plan import Plan
 from orchestrator.turns.runner import Runner, new_events
+from orchestrator.workers.threads import compute
 
 T = TypeVar("T")
 Ids = tuple[str, str]  # Of a response and its session.

@@ -28,7 +28,7 @@ from orchestrator.workspace.checkpoint import snapshot_of
 from orchestrator.workspace.manifest import Entry, Snapshot
 from sandbox_agent import records
 
-# From a tree's entries to those of the next, both in `_order`. A tree is never in memory whole.
+# From a tree's entries to those of the next, both in `_order`. Only what is added is in memory whole.
 Edit = Callable[[Iterator[Entry]], Iterable[Entry]]
 
 # Another replica may replace the manifest between our reading its row and its content.

@@ -1,19 +1,15 @@
 """JSON from a peer that is not trusted."""
 
-import asyncio
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import pydantic_core
 
 from orchestrator.gateway.errors import Reject, printable
 from orchestrator.gateway.limits import Share
 from orchestrator.protocol import parsing
+from orchestrator.workers.threads import compute
 
 Json = dict[str, Any]
-T = TypeVar("T")
-
-THREAD_BYTES = 256 * 1024  # Smaller documents take less time than the switch to a thread.
 
 
 def parse(raw: bytes) -> Json:
@@ -72,7 +68,3 @@ async def admit(raw: bytes, memory: Share) -> int:
         raise Reject(413, f"a message {error}") from None
     memory.add(charge)
     return charge
-
-
-async def compute(size: int, work: Callable[[], T]) -> T:
-    return await asyncio.to_thread(work) if size > THREAD_BYTES else work()

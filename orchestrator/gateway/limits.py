@@ -1,12 +1,12 @@
 """Caps for each sandbox, each tenant and the whole server."""
 
-import io
 from collections import Counter
 from collections.abc import AsyncIterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from orchestrator.gateway.errors import Reject
+from orchestrator.protocol.parsing import Gathered
 from orchestrator.settings.gateway import GatewaySettings
 
 if TYPE_CHECKING:
@@ -62,10 +62,10 @@ def too_large(limit: int) -> Reject:
 
 
 async def gather(chunks: AsyncIterable[bytes], limit: int, memory: Share) -> bytes:
-    body = io.BytesIO()  # Unlike a bytearray, it gives its bytes up without a copy.
+    body = Gathered(limit)
     async for chunk in chunks:
-        if body.tell() + len(chunk) > limit:
+        if len(body) + len(chunk) > limit:
             raise too_large(limit)
         memory.add(len(chunk))
-        body.write(chunk)
-    return body.getvalue()
+        body.add(chunk)
+    return body.take()

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import structlog
 
 from orchestrator.adapters.refusals import DENIED
-from orchestrator.gateway.documents import Json, admit, compute, parse
+from orchestrator.gateway.documents import Json, admit, parse
 from orchestrator.gateway.endpoint import Endpoints, Target
 from orchestrator.gateway.errors import Ended, Reject, printable
 from orchestrator.gateway.exchange import Exchange
@@ -26,6 +26,7 @@ from orchestrator.gateway.wires.names import ToolNames
 from orchestrator.gateway.wires.screen import Denied, Route, Screen
 from orchestrator.settings.gateway import GatewaySettings
 from orchestrator.settings.providers import Effort, Provider
+from orchestrator.workers.threads import compute
 
 log = structlog.get_logger()
 

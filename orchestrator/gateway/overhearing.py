@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from orchestrator.adapters.interface import Asked, Said
 from orchestrator.adapters.turns import text_of, to_json
 from orchestrator.gateway import sse
-from orchestrator.gateway.documents import Json, compute, lenient, serialise, table, tables
+from orchestrator.gateway.documents import Json, lenient, serialise, table, tables
 from orchestrator.gateway.exchange import Exchange
 from orchestrator.gateway.holds import positions
 from orchestrator.gateway.interface import Grant, Turn
@@ -16,6 +16,7 @@ from orchestrator.gateway.tools import ToolSet
 from orchestrator.gateway.wires import WIRES, calls
 from orchestrator.protocol.events import TextKind, ToolCall
 from orchestrator.settings.section import Wire
+from orchestrator.workers.threads import compute
 
 MAX_RESULTS = 256
 MAX_QUOTE = 4000

@@ -11,7 +11,7 @@ import httpx
 from orchestrator.gateway import complaints, sse
 from orchestrator.gateway.batches import batches
 from orchestrator.gateway.complaints import Complaint
-from orchestrator.gateway.documents import compute, lenient, serialise
+from orchestrator.gateway.documents import lenient, serialise
 from orchestrator.gateway.endpoint import Endpoint, NoCredential
 from orchestrator.gateway.errors import Reject, printable
 from orchestrator.gateway.exchange import EVENTS, JSON, Exchange
@@ -28,6 +28,7 @@ from orchestrator.gateway.wires.reply import Reply
 from orchestrator.gateway.wires.screen import Route
 from orchestrator.settings.gateway import GatewaySettings
 from orchestrator.settings.providers import Effort
+from orchestrator.workers.threads import compute
 
 LAST_BYTES_SECONDS = 0.2
 _EFFORT_FIELDS = ("effort", "thinkingConfig")

@@ -1,7 +1,6 @@
 """A harness CLI that runs in a sandbox: its adapter, joined to its durable input and output."""
 
 import asyncio
-import io
 import json
 import math
 import secrets
@@ -75,7 +74,7 @@ class Cli:
         self._stream = DurableStream(state.consumed, state.input_start, unsent)
         self._stored = state.consumed
         self._released = self._stream.spool_end
-        self._partial = io.BytesIO()
+        self._partial = parsing.Gathered(line_limit)
         self._lines: deque[bytes] = deque()
         self._parsing: asyncio.Future[object] | None = None  # The first of them, if it is long.
         self._allowance = math.inf
@@ -180,7 +179,7 @@ class Cli:
         if self._new_channel and self.consumed == self._stored:
             self._stream.mark_stored(self._stored)
             self._channel, self._new_channel = self._new_channel, None
-            self._partial, self._lines, self._parsing = io.BytesIO(), deque(), None
+            self._partial, self._lines, self._parsing = parsing.Gathered(self._line_limit), deque(), None
             self._stream.attach(self._channel)
         if not self._channel or not self.has_output:
             return []
@@ -205,13 +204,12 @@ class Cli:
 
     def _split(self, data: bytes) -> None:
         first, *others = data.split(b"\n")
-        if self._partial.tell() + len(first) > self._line_limit:
+        if len(self._partial) + len(first) > self._line_limit:
             raise CliError(f"The harness printed a line of more than {self._line_limit} bytes (limits.line_bytes).")
-        self._partial.write(first)
+        self._partial.add(first)
         if others:
-            self._lines += [self._partial.getvalue(), *others[:-1]]
-            self._partial = io.BytesIO()
-            self._partial.write(others[-1])
+            self._lines += [self._partial.take(), *others[:-1]]
+            self._partial.add(others[-1])
 
     def release(self) -> None:
         """Acknowledges the output and lets the input go."""

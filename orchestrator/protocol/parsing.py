@@ -20,7 +20,7 @@ MAX_WIDENING = 48 << 20  # One emoji makes each character of its string take fou
 BYTES_PER_VALUE = 64
 DIGITS_PER_VALUE = 16  # Long integers take quadratic time.
 SLICE = 64 * 1024
-LARGE_BYTES = 16 << 20
+GROWN_BYTES, LARGE_BYTES, ROOM_BYTES = 4 << 20, 16 << 20, 64 << 20
 WHITE_SPACE = b" \t\r\n\v\f"  # A data URL may hold any.
 
 _DIGITS = b"0123456789"
@@ -33,6 +33,29 @@ _SURROGATES = re.compile(rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud
 
 class TooHeavy(ValueError):
     """The message is a clause that follows the document's name."""
+
+
+class Gathered:
+    """Bytes that come in pieces. Many get their room at once: a buffer that grows is moved, and so is there twice."""
+
+    def __init__(self, most: int) -> None:
+        self._room = min(most, ROOM_BYTES)
+        self._buffer = io.BytesIO()  # Unlike a bytearray, it gives its bytes up without a copy.
+
+    def __len__(self) -> int:
+        return self._buffer.tell()
+
+    def add(self, piece: bytes) -> None:
+        if len(self) <= GROWN_BYTES < len(self) + len(piece):
+            start, self._buffer = self._buffer.getvalue(), _buffer_for(self._room)
+            self._buffer.write(start)
+        self._buffer.write(piece)
+
+    def take(self) -> bytes:
+        """Leaves it empty."""
+        buffer, self._buffer = self._buffer, io.BytesIO()
+        buffer.truncate()
+        return buffer.getvalue()
 
 
 def weigh(raw: bytes, max_values: int = MAX_VALUES) -> int:
@@ -87,7 +110,7 @@ def as_utf8(raw: bytes) -> bytes:
 
 def from_base64(text: str, start: int = 0, ignoring: bytes = b"\r\n") -> bytes:
     """Encoders wrap their lines, but a space may be a `+` that was mangled on its way. Raises `ValueError`."""
-    data, rest = buffer_for(len(text) * 3 // 4), b""
+    data, rest = Gathered(len(text) * 3 // 4), b""
     for piece in _slices(text, start):
         rest += piece.encode("ascii")
         if any(byte in rest for byte in ignoring):
@@ -95,32 +118,31 @@ def from_base64(text: str, start: int = 0, ignoring: bytes = b"\r\n") -> bytes:
         whole = max(0, len(rest) // 4 * 4 - 4)  # The last group is held back: only that one may be padded.
         if b"=" in rest[:whole]:
             raise binascii.Error("padding before the end")
-        data.write(base64.b64decode(rest[:whole], validate=True))
+        data.add(base64.b64decode(rest[:whole], validate=True))
         rest = rest[whole:]
-    data.write(base64.b64decode(rest, validate=True))
-    data.truncate()
-    return data.getvalue()
+    data.add(base64.b64decode(rest, validate=True))
+    return data.take()
 
 
 def from_percents(text: str, start: int = 0) -> bytes:
-    data, rest = io.BytesIO(), ""
+    data, rest = Gathered(len(text)), ""
     for piece in _slices(text, start):
         rest += piece
         whole = cut if (cut := rest.find("%", -2)) >= 0 else len(rest)
-        data.write(unquote_to_bytes(rest[:whole]))
+        data.add(unquote_to_bytes(rest[:whole]))
         rest = rest[whole:]
-    data.write(unquote_to_bytes(rest))
-    return data.getvalue()
+    data.add(unquote_to_bytes(rest))
+    return data.take()
 
 
-def buffer_for(size: int) -> io.BytesIO:
-    """Truncate it once it is written. One that grows is moved, and for a moment is there twice."""
+def _buffer_for(size: int) -> io.BytesIO:
+    """Truncate it once it is written."""
     return io.BytesIO(bytes(size))  # Its pages are touched only as they are written, a slice at a time.
 
 
 def _fault_in(size: int) -> None:
     """In a virtual machine a page's first use costs several times a later one. The parser gets these pages next."""
-    pages, zeros = buffer_for(size), bytes(SLICE)
+    pages, zeros = _buffer_for(size), bytes(SLICE)
     for _ in range(size // SLICE):
         pages.write(zeros)
 

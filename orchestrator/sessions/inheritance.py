@@ -19,6 +19,7 @@ from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import BlobRow, FileRow, Json, ResponseRow, SessionRow
 from orchestrator.workspace import artifacts, manifest
+from orchestrator.workspace.batches import in_lists
 from orchestrator.workspace.checkpoint import snapshot_of
 from orchestrator.workspace.manifest import Entry
 
@@ -46,10 +47,8 @@ class Inheritance:
             return
         await store.db.write(begin)
         self.is_staged = True
-        for start in range(0, len(self.rows), ROWS_AT_ONCE):
-            await store.db.write(
-                partial(sessions.add_content, session=session, added=self.rows[start : start + ROWS_AT_ONCE])
-            )
+        for part in in_lists(self.rows, ROWS_AT_ONCE):
+            await store.db.write(partial(sessions.add_content, session=session, added=part))
         listed = await asyncio.to_thread(lambda: list(artifacts.artifacts_in(self.files)))
         await artifacts.record_in_parts(store, session, listed)
         self.rows, self.files = [], []

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakValueDictionary
 
-from orchestrator.gateway.documents import compute
 from orchestrator.pool.pool import Pool
 from orchestrator.protocol.errors import UhpError
 from orchestrator.protocol.ids import new_id
@@ -28,6 +27,7 @@ from orchestrator.turns.planner import Planner
 from orchestrator.turns.queue import Queue
 from orchestrator.turns.runner import Runner
 from orchestrator.turns.seat import Seat
+from orchestrator.workers.threads import compute
 
 Also = Callable[[Transaction, Plan], None]
 

@@ -5,7 +5,6 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
-from orchestrator.gateway.documents import compute
 from orchestrator.harnesses.blueprints import Blueprints
 from orchestrator.harnesses.catalog import Catalog
 from orchestrator.harnesses.config import config_of
@@ -27,6 +26,7 @@ from orchestrator.turns import funds, memory, schemas
 from orchestrator.turns.inputs import turn_input
 from orchestrator.turns.pending import PendingTurn
 from orchestrator.turns.plan import LEFT_OUT, Json
+from orchestrator.workers.threads import compute
 
 
 @dataclass(frozen=True, slots=True)

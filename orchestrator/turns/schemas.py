@@ -6,13 +6,13 @@ time and memory, and a tenant has at most two such processes: one for new schema
 
 import json
 
-from orchestrator.gateway.documents import compute
 from orchestrator.protocol.errors import too_large
 from orchestrator.protocol.formats import schema_of
 from orchestrator.protocol.validation import invalid
 from orchestrator.settings.limits import Limits
 from orchestrator.turns.plan import Json
 from orchestrator.workers import lanes
+from orchestrator.workers.threads import compute
 
 PARAM = "text.format.schema"
 _WORKER = lanes.Worker("orchestrator.workers.validator")

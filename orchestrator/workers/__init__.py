@@ -1,1 +1,1 @@
-"""Work whose cost no rule about its input can bound. It runs in processes of its own, under limits."""
+"""Work off the event loop: in a thread, or if no rule about its input can bound it, in a process under limits."""

@@ -4,18 +4,18 @@ import asyncio
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 
 from zipstream import ZipStream
 
-from orchestrator.protocol.ids import new_id
+from orchestrator.protocol.ids import new_ids
 from orchestrator.store import artifacts, charges
 from orchestrator.store.blobs import Blobs
 from orchestrator.store.database import Transaction
 from orchestrator.store.site import Store
 from orchestrator.store.tables import SessionRow
 from orchestrator.workspace import manifest
-from orchestrator.workspace.batches import batched, in_order
+from orchestrator.workspace.batches import batched, in_lists, in_order
 from orchestrator.workspace.manifest import Entry, Index, Snapshot
 
 ARTIFACT_PURPOSE = artifacts.PURPOSE
@@ -68,19 +68,16 @@ async def cost_of_names(entries: list[Entry]) -> int:
 
 def record(tx: Transaction, session: SessionRow, entries: Iterable[Entry], ids: Iterable[str] = ()) -> None:
     """Lists each as the newest version of its path. The first ones take `ids`, under which they were cited."""
-    entries, ids = iter(entries), iter(ids)
-    while batch := list(islice(entries, ROWS_AT_ONCE)):
-        versions = [
-            artifacts.Version(next(ids, None) or new_id("file"), filename(e.path), e.pack, e.offset, e.size)
-            for e in batch
-        ]
+    ids = chain(ids, new_ids("file"))
+    for batch in in_lists(entries, ROWS_AT_ONCE):
+        versions = [artifacts.Version(next(ids), filename(e.path), e.pack, e.offset, e.size) for e in batch]
         artifacts.add(tx, session, versions)
 
 
 async def record_in_parts(store: Store, session: SessionRow, entries: list[Entry]) -> None:
     """Other writes get their turn between the parts."""
-    for start in range(0, len(entries), ROWS_AT_ONCE):
-        await store.db.write(partial(record, session=session, entries=entries[start : start + ROWS_AT_ONCE]))
+    for part in in_lists(entries, ROWS_AT_ONCE):
+        await store.db.write(partial(record, session=session, entries=part))
 
 
 def archive(blobs: Blobs, session_id: str, snapshot: Snapshot) -> Iterator[bytes]:

@@ -21,9 +21,12 @@ def batched(pieces: Iterable[bytes]) -> Iterator[bytes]:
     yield bytes(batch)
 
 
+def in_lists(items: Iterable[T], size: int = 1000) -> Iterator[list[T]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, size)), [])
+
+
 def in_order(items: Iterable[T], key: Callable[[T], bytes]) -> list[T]:
     """As `sorted`, which would hold the interpreter until it had finished."""
-    rest, runs = iter(items), []
-    while run := sorted(islice(rest, SORTED_AT_ONCE), key=key):
-        runs.append(run)
+    runs = [sorted(run, key=key) for run in in_lists(items, SORTED_AT_ONCE)]
     return list(heapq.merge(*runs, key=key))

@@ -237,13 +237,16 @@ def _from_a_sandbox(client, base):
     head = json.dumps({"model": MODEL, "max_tokens": 1, "messages": [{"role": "user", "content": "a"}]})[:-1]
     for name, value in {
         "longest text": f"""'"' + 'a,' * {MOST // 2} + '"'""",
+        "longest text with an escape": f"""'"' + chr(92) + 'n' + 'a' * {MOST} + '"'""",
         "most objects": f"'[' + '{{}},' * {MAX_VALUES // 2 - 50} + '0]'",
         "half emoji": f"""'"' + chr(92).join([''] + ['ud83d'] * {MOST // 60}) + '"'""",
         "too many values": f"'[' + '{{}},' * {MOST // 3} + '0]'",
     }.items():
-        body = f"""({head!r} + ', "unknown":' + {value} + '}}').encode()"""
         curl = ["curl", "-so/dev/null", "--data-binary", "@-", MESSAGES]
-        yield "sandboxes", f"{name} to the gateway", run(f"import subprocess; subprocess.run({curl}, input={body})")
+        for field in ("unknown", "system"):  # The first is dropped, and the second goes on to the provider.
+            body = f"""({head!r} + ', "{field}":' + {value} + '}}').encode()"""
+            program = f"import subprocess; subprocess.run({curl}, input={body})"
+            yield "sandboxes", f"{name} to the gateway as {field}", run(program)
         line = f"""('{{"type":"unknown","a":' + {value} + '}}' + chr(10)).encode()"""
         yield "sandboxes", f"{name} as a line", run(f"import sys; sys.stdout.buffer.write({line})", CLI_OUTPUT)
 

@@ -4,8 +4,8 @@ import httpx
 
 from orchestrator.gateway.clouds.identity import Credential, Identity
 from orchestrator.gateway.credentials import Secrets
-from orchestrator.gateway.documents import compute
 from orchestrator.gateway.endpoint import Endpoint, Target
+from orchestrator.workers.threads import compute
 
 
 class CloudEndpoint(Endpoint):

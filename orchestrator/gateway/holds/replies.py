@@ -12,7 +12,7 @@ from functools import partial
 from orchestrator.adapters.refusals import Denial
 from orchestrator.gateway import sse
 from orchestrator.gateway.addresses import mcp_host, mcp_refusal
-from orchestrator.gateway.documents import Json, compute, lenient, serialise
+from orchestrator.gateway.documents import Json, lenient, serialise
 from orchestrator.gateway.errors import printable
 from orchestrator.gateway.exchange import EVENTS, JSON, Exchange
 from orchestrator.gateway.holds import asking, commands, names, positions
@@ -23,6 +23,7 @@ from orchestrator.gateway.tools import ToolSet
 from orchestrator.gateway.wires import WIRES, calls
 from orchestrator.gateway.wires.calls import Call
 from orchestrator.settings.section import Wire
+from orchestrator.workers.threads import compute
 
 
 @dataclass(frozen=True)

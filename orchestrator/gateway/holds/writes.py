@@ -5,7 +5,6 @@ from collections.abc import AsyncIterable, AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from orchestrator.gateway.documents import compute
 from orchestrator.gateway.errors import Reject
 from orchestrator.gateway.exchange import Exchange
 from orchestrator.gateway.holds import asking
@@ -15,6 +14,7 @@ from orchestrator.gateway.limits import Limits, Share, gather
 from orchestrator.gateway.origins.outbound import Body
 from orchestrator.gateway.origins.pushes import Update
 from orchestrator.gateway.origins.rules import Place
+from orchestrator.workers.threads import compute
 
 
 @dataclass(frozen=True)

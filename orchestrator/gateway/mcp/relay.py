@@ -8,7 +8,7 @@ from functools import partial
 
 from orchestrator.gateway import sse
 from orchestrator.gateway.addresses import ASK_SERVER, endpoint, label, mcp_advice, mcp_host, mcp_refusal
-from orchestrator.gateway.documents import Json, admit, compute, decoded, parse, serialise, table, tables
+from orchestrator.gateway.documents import Json, admit, decoded, parse, serialise, table, tables
 from orchestrator.gateway.errors import Ended, Reject, printable
 from orchestrator.gateway.exchange import EVENTS, JSON, Exchange
 from orchestrator.gateway.holds import asking
@@ -22,6 +22,7 @@ from orchestrator.gateway.mcp.remote import SESSION, VERSION, Remote, ServerFail
 from orchestrator.gateway.network import FAILURES, Network, PrivateAddress, failure
 from orchestrator.gateway.tools import DisabledTools
 from orchestrator.settings.gateway import GatewaySettings
+from orchestrator.workers.threads import compute
 
 # A CLI that is refused these at start-up goes without the server for good. None is an answer to the server.
 BETWEEN_TURNS = {

@@ -7,7 +7,6 @@ from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 from cachetools import TTLCache
 
 from orchestrator.gateway import clients
-from orchestrator.gateway.documents import compute
 from orchestrator.gateway.errors import Reject
 from orchestrator.gateway.exchange import Exchange
 from orchestrator.gateway.interface import Decision
@@ -16,6 +15,7 @@ from orchestrator.gateway.network import Network
 from orchestrator.gateway.origins import indexes
 from orchestrator.gateway.origins.outbound import Outbound
 from orchestrator.gateway.origins.rules import Match, Origin, Place, is_local
+from orchestrator.workers.threads import compute
 
 MAX_REMEMBERED_LINKS = 100_000
 MAX_PORTS = 8

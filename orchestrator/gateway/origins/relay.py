@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from orchestrator.gateway import advice
 from orchestrator.gateway.addresses import label, not_listed
-from orchestrator.gateway.documents import admit, compute, lenient, parse, serialise
+from orchestrator.gateway.documents import admit, lenient, parse, serialise
 from orchestrator.gateway.errors import Reject, printable
 from orchestrator.gateway.exchange import Exchange
 from orchestrator.gateway.holds.asking import NotApproved
@@ -22,6 +22,7 @@ from orchestrator.gateway.origins.replies import pass_on
 from orchestrator.gateway.origins.rules import READ, Match, Origin, Place, Rule
 from orchestrator.settings.gateway import GatewaySettings
 from orchestrator.settings.web import normal_path
+from orchestrator.workers.threads import compute
 
 MAX_TARGET = 8192
 MAX_BATCH_BYTES = 4 << 20

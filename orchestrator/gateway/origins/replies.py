@@ -2,12 +2,12 @@
 
 import httpx
 
-from orchestrator.gateway.documents import compute
 from orchestrator.gateway.errors import Reject
 from orchestrator.gateway.exchange import Exchange, end_to_end
 from orchestrator.gateway.limits import Limits, gather
 from orchestrator.gateway.origins.masking import Mask
 from orchestrator.gateway.origins.rules import Rule
+from orchestrator.workers.threads import compute
 
 # Each could hand the sandbox a session of our account, or lead it round the gateway.
 _WITHHELD = (b"set-cookie", b"set-cookie2", b"www-authenticate", b"authentication-info", b"authorization", b"alt-svc")

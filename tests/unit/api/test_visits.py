@@ -1,8 +1,10 @@
 """An open request: when it counts as stalled, and how it ends."""
 
 import asyncio
+import gc
 import logging
 import socket
+import weakref
 from types import SimpleNamespace
 
 import httpx
@@ -23,6 +25,22 @@ def body(content, more=True):
 
 async def never(*_):
     await asyncio.Event().wait()
+
+
+def test_a_cancelled_wait_is_freed_without_the_collector():
+    async def main():
+        visit = Visit(never, never)
+        sending = asyncio.create_task(visit.send(body(b"event")))
+        await asyncio.sleep(0)
+        sending.cancel()
+        await asyncio.gather(sending, return_exceptions=True)
+        return weakref.ref(visit)
+
+    gc.disable()
+    try:
+        assert asyncio.run(main())() is None
+    finally:
+        gc.enable()
 
 
 def test_a_send_that_stalls_is_seen_whatever_is_received_meanwhile():

@@ -122,3 +122,13 @@ def test_percent_escapes_in_slices(text):
 def test_a_document_in_pieces_is_that_document(batches):
     whole = [item for batch in batches for item in batch]
     assert "".join(encoding.pieces({"a": iter(batches), "b": whole})) == encoding.dumps({"a": whole, "b": whole})
+
+
+@pytest.mark.parametrize("most", [0, parsing.GROWN_BYTES + 1, 1 << 40])
+def test_gathered_bytes_are_those_that_were_added(most):
+    gathered = parsing.Gathered(most)
+    for pieces in ([b"a" * parsing.GROWN_BYTES, b"b", b"c" * 1000], [b"d", b""], []):
+        for piece in pieces:
+            gathered.add(piece)
+        assert len(gathered) == sum(map(len, pieces))
+        assert gathered.take() == b"".join(pieces)
