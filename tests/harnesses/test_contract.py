@@ -48,6 +48,7 @@ def test_contract_notices_a_profile_that_drops_things(tmp_path):
     toml = """
         [bases.sloppy]
         extends = "goose"
+        default_model = "scripted"  # goose drops the images of a model that it does not know.
         skills_dir = "elsewhere"
         unsupported = ["stdio_mcp"]
         files.".config/goose/.goosehints" = ""
@@ -59,6 +60,8 @@ def test_contract_notices_a_profile_that_drops_things(tmp_path):
         "changed prompt": "broken",
         "skill": "broken",
         "ignored rules": "broken",
+        "image input": "broken",
+        "refused image": "broken",
         "stdio MCP": "unsupported",
     }
 
