@@ -123,3 +123,24 @@ def test_an_install_hides_no_variable_and_enables_no_server_that_was_disabled(se
     ok(client.put(path, json=stored))
     assert "Installed kit" in install()
     assert [(each["name"], each["enabled"]) for each in ok(client.get(path))["mcpServers"]] == [("docs", False)]
+
+
+def test_a_secret_goes_to_several_plugins_only_if_they_are_named(server, client, tmp_path):
+    names = ("first", "second")
+    files = {
+        ".claude-plugin/marketplace.json": {"name": "m", "plugins": [{"name": n, "source": f"./{n}"} for n in names]}
+    }
+    for name in names:
+        remote = {"type": "http", "url": f"https://{name}.test/mcp", "headers": {"Authorization": "Bearer ${TOKEN}"}}
+        files[f"{name}/{CLAUDE}"] = {"name": name, "mcpServers": {name: remote}}
+    write(tmp_path, {path: json.dumps(content) for path, content in files.items()})
+    harness = client.new_harness("claude-code")
+
+    def install(*options):
+        command = "plugins", "install", tmp_path, "--secret", "TOKEN", "--harness", harness, *options
+        done = server.command(*command, env=server.environment | {"TOKEN": "made-up"})
+        return done, [each["name"] for each in ok(client.get(f"/v1/harnesses/{harness}"))["mcpServers"]]
+
+    refused, servers = install("--all")
+    assert (refused.returncode, servers) == (1, []) and "would go to each of first, second" in refused.stderr
+    assert install("--plugin", "first", "--plugin", "second")[1] == list(names)

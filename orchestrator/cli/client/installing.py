@@ -3,6 +3,7 @@
 import io
 import json
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from orchestrator.cli.client import sources
@@ -108,6 +109,20 @@ class Installer:
             if name not in self._variables:
                 complain(one_line(f"No server that was read has the variable {name}."))
         return installed, len(installed) == len(entries)
+
+    def refuse_shared_secrets(self, source: Source, entries: list[Entry]) -> None:
+        """For plugins that nobody has chosen by name: any of them could name the variable that is meant for another."""
+        takers: dict[str, list[str]] = {name: [] for name in self.secrets}
+        edit = Edit(self.api, self.harness_id)
+        for entry in entries:
+            with suppress(Unusable, UhpError):  # Installing it says why.
+                converted = self._convert(source, entry, edit)
+                for name in converted.variables.intersection(takers) if converted.sealed_servers else ():
+                    takers[name].append(entry.name)
+        for name, plugins in takers.items():
+            if len(plugins) > 1:
+                advice = "Choose with --plugin NAME. Nothing was installed"
+                raise Failure(one_line(f"The secret {name} would go to each of {', '.join(plugins)}. {advice}."))
 
     def _install(self, source: Source, entry: Entry) -> Json:
         if entry.is_elsewhere:

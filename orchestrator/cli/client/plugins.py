@@ -58,7 +58,10 @@ def install(
         api.require("plugins", "take plugins")
         installer = Installer(api, find_harness(api, harness)["id"], settings, secrets, dry_run, as_json)
         opened = open_at(source, ref, path)
-        installed, all_went_in = installer.install_each(opened, chosen(opened, plugin or [], everything))
+        entries = chosen(opened, plugin or [], everything)
+        if everything and secrets:
+            installer.refuse_shared_secrets(opened, entries)
+        installed, all_went_in = installer.install_each(opened, entries)
     if as_json and (everything or len(plugin or ()) > 1):
         say_json(installed)
     elif as_json and installed:
