@@ -73,7 +73,7 @@ async def add_collaborator(
 
 @router.delete("/{user:path}")
 async def remove_collaborator(caller: MayWork, session_id: str, user: str) -> JsonResponse[Deleted]:
-    """Ends their streams of the session. A task that they have sent runs on, until it is cancelled."""
+    """Ends their streams of the session, and cancels a running task that they have sent to it."""
 
     def remove(tx: Transaction) -> str:
         shares.lock(tx, session_id)

@@ -76,8 +76,8 @@ def find_session(
     return row
 
 
-def is_within(tx: Transaction, reach: Reach, session_id: str) -> bool:
-    return bool(tx.exec(select(SessionRow.id).where(SessionRow.id == session_id, within(reach))).first())
+def is_within(tx: Transaction, reach: Reach, session_id: str, need: Access = "read") -> bool:
+    return bool(tx.exec(select(SessionRow.id).where(SessionRow.id == session_id, within(reach, need))).first())
 
 
 def existing(tx: Transaction, session_ids: Collection[str]) -> set[str]:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from orchestrator.memories.service import Memories
 from orchestrator.protocol.response import CANCELLED
 from orchestrator.sessions.claims import Claim, Claims
 from orchestrator.settings.server import Settings
-from orchestrator.store import events, turns
+from orchestrator.store import events, sessions, turns
 from orchestrator.store.database import StoreUnavailable, Transaction
 from orchestrator.store.site import Store
 from orchestrator.tenants.audit import Audit
@@ -61,7 +61,7 @@ class Runner:
         if seat.has_memories:
             memory = TurnMemory(settings, store, self._memories, audit.of_turn(journal.plan), journal, seat.session)
         turn = Turn(settings, store, audit, self._keyring, journal, seat, offers, memory, queueing)
-        task = asyncio.create_task(self._run(claim, journal, turn, is_counted))
+        task = asyncio.create_task(self._run(claim, journal, turn, is_counted, seat.session.user))
         self._tasks[task] = seat
         task.add_done_callback(self._tasks.pop)
 
@@ -111,7 +111,7 @@ class Runner:
                 while response_id in self.queued and not self.closed.done():  # A crowd of these costs no reads.
                     await stored.wait()
 
-    async def _run(self, claim: Claim, journal: Journal, turn: Turn, is_counted: bool) -> None:
+    async def _run(self, claim: Claim, journal: Journal, turn: Turn, is_counted: bool, owner: str | None) -> None:
         async def obey_claim() -> None:
             await claim.cancelled.wait()
             turn.stop(CANCELLED)
@@ -129,11 +129,20 @@ class Runner:
             if is_counted and not (journal.recovered or journal.plan.is_queued):
                 self._audit.announce(journal.plan.tenant, kind, facts)
 
-        started_at = time.monotonic()
+        def is_shared_with_sender(tx: Transaction) -> bool:
+            reach = sessions.Reach(plan.tenant, plan.user)
+            # One that is leaving the queue is judged by its ticket.
+            return journal.plan.is_queued or sessions.is_within(tx, reach, plan.session_id, "continue")
+
+        plan, started_at = journal.plan, time.monotonic()
         structlog.contextvars.bind_contextvars(response=journal.plan.id)
         watchers = [asyncio.create_task(watch()) for watch in (obey_claim, time_first_output)]
         try:
-            with self._keyring.ending_with(journal.plan.key_id, turn.revoke):
+            with ExitStack() as rights:
+                rights.enter_context(self._keyring.ending_with(plan.key_id, turn.revoke))
+                if not plan.reaches_all and plan.user != owner:
+                    cancel = partial(turn.stop, CANCELLED)
+                    rights.enter_context(self._keyring.ending_with(None, cancel, is_shared_with_sender))
                 await turn.run()
         finally:
             journal.events.close()

@@ -109,6 +109,18 @@ def test_a_users_streams_tasks_and_links_end(site, how):
         refusal(admin.get(link), 404, "fumehood_not_found")
 
 
+@pytest.mark.parametrize("method", ["DELETE", "PUT"])
+def test_a_colleagues_task_ends_with_their_right_to_send_it(site, method):
+    owner_key, colleague_key = (new_key(site.here, user=name).key for name in ("owner", "colleague"))
+    owner, colleague = site.there.client(owner_key), site.here.client(colleague_key)
+    first = site.here.client(owner_key).run("say a")
+    ok(owner.put(sharing := f"/v1/sessions/{session_of(first)}/collaborators/colleague", json={"access": "continue"}))
+    running = colleague.start(f"run sleep 1.5\n{GATED_TOOL}", after=first)  # It outlasts a look at their rights.
+    wait_at_gate(site.here, running)
+    ok(owner.request(method, sharing))
+    assert owner.finished(running)["status"] == "cancelled"
+
+
 def test_streams_carry_only_what_is_shared_and_while_it_is(site):
     owner_key, reader_key = (new_key(site.here, user=name).key for name in ("owner", "reader"))
     owner, reader = site.here.client(owner_key), site.there.client(reader_key)
