@@ -26,6 +26,7 @@ from orchestrator.gateway.wires import WIRES, calls
 from orchestrator.gateway.wires.names import ToolNames
 from orchestrator.gateway.wires.reply import Reply
 from orchestrator.gateway.wires.screen import Route
+from orchestrator.protocol import parsing
 from orchestrator.settings.gateway import GatewaySettings
 from orchestrator.settings.providers import Effort
 from orchestrator.workers.threads import compute
@@ -152,6 +153,8 @@ class ProviderCall:
         mender = self._call.mender
         # Writing JSON holds the interpreter's lock, so only the search for what is left out gains from a thread.
         request = await compute(self._call.size * mender.leaves_out, mender.request)
+        if self._call.size > parsing.LARGE_BYTES:
+            await asyncio.to_thread(parsing.fault_in, 2 * self._call.size)
         return serialise(self._endpoint.shape(request))
 
     async def _wait(self, retries: Retries, complaint: Complaint, message: str) -> None:

@@ -88,7 +88,7 @@ def load(raw: bytes, *, finite: bool = False, unique_keys: bool = False, mend: b
     `mend` replaces half a surrogate pair, which CLIs leave when they cut long text in the middle of an emoji.
     """
     if len(raw) > LARGE_BYTES:
-        _fault_in(len(raw))
+        fault_in(len(raw) * (2 if b"\\" in raw else 1))  # A string with an escape is copied twice.
     try:
         return jiter.from_json(raw, allow_inf_nan=not finite, cache_mode="none", catch_duplicate_keys=unique_keys)
     except ValueError:
@@ -135,16 +135,16 @@ def from_percents(text: str, start: int = 0) -> bytes:
     return data.take()
 
 
-def _buffer_for(size: int) -> io.BytesIO:
-    """Truncate it once it is written."""
-    return io.BytesIO(bytes(size))  # Its pages are touched only as they are written, a slice at a time.
-
-
-def _fault_in(size: int) -> None:
-    """In a virtual machine a page's first use costs several times a later one. The parser gets these pages next."""
+def fault_in(size: int) -> None:
+    """In a virtual machine a page's first use costs several times a later one. The next to ask gets these pages."""
     pages, zeros = _buffer_for(size), bytes(SLICE)
     for _ in range(size // SLICE):
         pages.write(zeros)
+
+
+def _buffer_for(size: int) -> io.BytesIO:
+    """Truncate it once it is written."""
+    return io.BytesIO(bytes(size))  # Its pages are touched only as they are written, a slice at a time.
 
 
 def _slices(data: AnyStr, start: int = 0) -> Iterator[AnyStr]:

@@ -6,21 +6,36 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from pathlib import Path
 
 from tests.benchmarks.loads import LONG_ANSWER, loads
+from tests.benchmarks.provider import instant_provider
 from tests.benchmarks.usage import peak_mib, reset_peak
 from tests.support.client import eventually
 
 WAIT_MS, MEMORY_MIB = 250, 400
 SETTINGS = {"tenants": '{"other": {}}', "anthropic_models": '["claude-sonnet-4-6", "scripted"]'}
+MODEL = "claude-opus-4-6"
+OWN_PROVIDER = f"""
+[providers.own]
+wires = ["anthropic"]
+base_url = "{{0.url}}"
+api_key = "{{0.api_key}}"
+models = ["{MODEL}"]
+"""
 
 
 def bystander(start_server, baseline, base, rounds, add):
     """Once, since no CLI differs here. With BYSTANDER=1 in the environment it prints each load's figures."""
     if base != "claude-code":
         return
-    with start_server(**SETTINGS) as server, server.client(timeout=600) as client:
-        command = [sys.executable, "-m", "tests.benchmarks.watch", server.url, server.new_key("other"), base]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        instant_provider(Path(folder)) as own,  # The other would stop the stream while it read a large request.
+        start_server(OWN_PROVIDER.format(own), **SETTINGS) as server,
+        server.client(timeout=600) as client,
+    ):
+        command = [sys.executable, "-m", "tests.benchmarks.watch", server.url, server.new_key("other"), base, MODEL]
         worst = defaultdict(lambda: (0, 0))
         with tempfile.NamedTemporaryFile() as output, open(output.name) as waits:
             watcher = subprocess.Popen(command, stdout=output)

@@ -1,4 +1,4 @@
-"""python -m tests.benchmarks.watch URL KEY BASE
+"""python -m tests.benchmarks.watch URL KEY BASE MODEL
 
 A tenant that streams and reads, and prints when each of its waits ended and how long it was. It is a process of its
 own, so that making the load does not hold it up.
@@ -28,8 +28,11 @@ def read(client, path):
         time.sleep(PACE_SECONDS)
 
 
-def main(url, key, base):
-    with Client(url, key) as client, client.streaming("count 100000 slowly", harness=client.ready_made(base)) as events:
+def main(url, key, base, model):
+    with (
+        Client(url, key) as client,
+        client.streaming("count 100000 slowly", harness=client.ready_made(base), model=model) as events,
+    ):
         path = f"/v1/sessions/{session_of(next(events)['response'])}"
         deltas = (event for event in events if event["type"] == "response.output_text.delta")
         next(deltas)
