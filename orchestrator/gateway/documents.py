@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import pydantic_core
+import msgspec
 
 from orchestrator.gateway.errors import Reject, printable
 from orchestrator.gateway.limits import Share
@@ -24,7 +24,8 @@ def parse(raw: bytes) -> Json:
 
 
 def serialise(document: object) -> bytes:
-    return pydantic_core.to_json(document, inf_nan_mode="null")
+    """Unlike pydantic, msgspec makes no second copy of what it has written."""
+    return msgspec.json.encode(document)
 
 
 def lenient(raw: bytes, max_values: int = parsing.MAX_VALUES) -> Json:

@@ -154,7 +154,7 @@ class ProviderCall:
         # Writing JSON holds the interpreter's lock, so only the search for what is left out gains from a thread.
         request = await compute(self._call.size * mender.leaves_out, mender.request)
         if self._call.size > parsing.LARGE_BYTES:
-            await asyncio.to_thread(parsing.fault_in, 2 * self._call.size)
+            await asyncio.to_thread(parsing.fault_in, self._call.size)
         return serialise(self._endpoint.shape(request))
 
     async def _wait(self, retries: Retries, complaint: Complaint, message: str) -> None:
