@@ -1,5 +1,6 @@
 """The `fumehood` command. Each command imports what it needs when it runs, so that the others start quickly."""
 
+import gc
 import sys
 
 import typer
@@ -26,6 +27,7 @@ app.add_typer(authority.app, name="authority")
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # Imports make much that lasts, and collecting took a fifth of a start.
     try:
         app()
     except Failure as failure:
