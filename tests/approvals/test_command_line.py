@@ -35,6 +35,7 @@ def test_on_a_terminal_run_asks_and_notices_a_decision_made_elsewhere(team, term
         assert shown in screen.screen
 
 
+@pytest.mark.slow
 def test_without_a_terminal_run_says_how_to_decide_and_waits(team):
     server, command = team.here, "touch shown # \x1b[2K\u202e"
     options = {"cwd": server.folder, "env": server.environment, "text": True, "stdin": subprocess.DEVNULL}

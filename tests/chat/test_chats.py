@@ -45,6 +45,7 @@ def test_a_chat_keeps_its_workspace_and_an_edit_branches(client, harness):
     assert "Writing." in edited.say("recall") and edited.session == branch != session
 
 
+@pytest.mark.slow
 def test_chats_that_look_alike_never_meet_and_deleting_forgets(client, server):
     opening = unique() + "run echo $RANDOM$RANDOM > ~/own\nsay Hello."
     owner = Talk(client, user="dev-1")

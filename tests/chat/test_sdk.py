@@ -68,6 +68,7 @@ def test_create_stream_and_parse_on_responses_and_output_as_input(sdk, client):
     assert fourth.metadata["ignored_fields"] == ["input.reasoning", "input.function_call", "input.function_call_output"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["chat", "responses"])
 def test_the_retry_of_a_timeout_gets_the_first_task(sdk, server, route):
     text, hasty = unique() + "stall 2\nsay once", sdk.with_options(timeout=1, max_retries=8)
@@ -80,6 +81,7 @@ def test_the_retry_of_a_timeout_gets_the_first_task(sdk, server, route):
     assert answer.retries_taken and runs(server, text) == ["completed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["chat", "responses"])
 def test_a_loop_around_the_sdk_gets_the_first_task_and_equal_requests_their_own(sdk, server, route):
     def ask(timeout=60):

@@ -121,6 +121,7 @@ def test_a_harness_is_created_with_every_field_and_list_is_a_command(server, cli
     assert "GIT_AUTHOR_IDENT" in server.command("sessions", "list", "--harness", made["id"]).stdout
 
 
+@pytest.mark.slow
 def test_a_key_for_a_folder_with_no_data_says_that_no_running_server_has_it(tmp_path):
     unstarted = Server(tmp_path)
     first, second = (unstarted.command("keys", "create", check=True) for _ in range(2))

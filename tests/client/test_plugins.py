@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from tests.support.client import ok, tool_output
 from tests.support.forge import checkout, forge, git, publish, write
 from tests.unit.plugins.packages import skill
@@ -43,6 +45,7 @@ def marketplace(far_url):
     return {path: each if isinstance(each, str) else json.dumps(each) for path, each in files.items()}
 
 
+@pytest.mark.slow
 def test_a_marketplace_is_installed_from_git_used_listed_and_removed(server, client, tmp_path):
     harness = client.new_harness("claude-code")
     environment = server.environment | {"DOCS_TOKEN": "made-up-token", "no_proxy": "*"}

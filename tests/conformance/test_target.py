@@ -1,9 +1,12 @@
 import secrets
 
+import pytest
+
 from tests.conformance.target import scripted_server
 from tests.support.client import ok, refusal
 
 
+@pytest.mark.slow
 def test_the_target_answers_the_steps_of_en_09(tmp_path):
     with scripted_server(tmp_path, None) as server, server.client() as client:
 

@@ -124,6 +124,7 @@ def check_answer(page):
     return answer
 
 
+@pytest.mark.slow
 def test_an_answer_is_shown_as_written_with_a_key_and_behind_a_link(server, client, sign_in, open_page, work):
     page = sign_in(server, f"/sessions/{work.id}")
     answer = check_answer(page)
@@ -133,6 +134,7 @@ def test_an_answer_is_shown_as_written_with_a_key_and_behind_a_link(server, clie
     check_answer(open_page(server.url + ok(client.post(f"/v1/sessions/{work.id}/share"))["url"]))
 
 
+@pytest.mark.slow
 def test_an_answer_is_formatted_as_it_grows_and_stays_whole_if_that_fails(server, client, sign_in):
     running = client.start("say **First** words\ncount 100000 slowly", harness=client.ready_made("claude-code"))
     page = sign_in(server, f"/sessions/{session_of(running)}")
@@ -197,6 +199,7 @@ def test_changes_are_reviewed_by_keyboard(server, sign_in, work):
     expect(file_named(page, "long").locator(".line")).to_have_count(10_500)
 
 
+@pytest.mark.slow
 def test_files_are_viewed_by_keyboard_and_none_of_them_runs(server, sign_in, work):
     page = sign_in(server, f"/sessions/{work.id}?tab=files")
     tree, viewer = page.get_by_role("navigation", name="Workspace"), page.locator("#viewer")

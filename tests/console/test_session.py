@@ -27,6 +27,7 @@ def link_to(server, client, response):
     return server.url + ok(client.post(f"/v1/sessions/{session_of(response)}/share"))["url"]
 
 
+@pytest.mark.slow
 def test_steps_show_at_a_glance_and_a_link_shows_the_same(server, client, sign_in, open_page):
     script = [
         "think The tests come first.",

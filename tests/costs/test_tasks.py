@@ -215,6 +215,7 @@ def spend_a_month(members, bill):
     assert [(each["user"], each["left_usd"]) for each in report["budgets"]] == [("capped", round(0.3 - spent, 9))]
 
 
+@pytest.mark.slow
 def test_a_users_tasks_share_their_budget(server, bill):
     spend_a_month([server.client(key_of(server, "capped"))] * 2, bill)
 

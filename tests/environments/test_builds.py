@@ -36,6 +36,7 @@ def site(tmp_path_factory, provider):
         yield server
 
 
+@pytest.mark.slow
 def test_dependencies_are_built_once_and_used_without_egress(site):
     client = site.client()
     files = {"requirements.txt": "\ufeffgreeter==1.0\r\n", "package.json": '{"dependencies": {"shouter": "1.0.0"}}'}
@@ -54,6 +55,7 @@ def test_dependencies_are_built_once_and_used_without_egress(site):
         assert "no egress" in text
 
 
+@pytest.mark.slow
 def test_a_build_without_egress_names_the_policy(site):
     environment = Environment(site.client(), packages={"npm": ["shouter@1.0.0"]}, fumehood_egress="default")
     assert "egress policy 'default'" in environment.build("failed")["error"]

@@ -21,6 +21,7 @@ def audit_of(client, response):
     return ok(client.get(f"/v1/sessions/{session_of(response)}/audit"))["data"]
 
 
+@pytest.mark.slow
 def test_a_turn_that_cannot_be_concluded_fails_once(start_server):
     server = start_server()
     fail_on(server, "INSERT ON files WHEN new.filename = '1'")
@@ -77,6 +78,7 @@ def test_a_checkpoint_that_fails_within_a_turn_is_recorded(client, server):
     assert client.finished(running)["status"] == "completed"
 
 
+@pytest.mark.slow
 def test_a_kill_loses_no_audit_entry_of_what_was_done(start_server):
     server = start_server()
     with server.client() as client:

@@ -61,6 +61,7 @@ def test_a_warm_sandbox_is_like_a_cold_one_and_serves_one_session(start_server, 
     assert offered_tools(provider, f"rival{containers.index(spare) - 1}-{mark}") == cold
 
 
+@pytest.mark.slow
 def test_a_warm_sandbox_stays_with_its_tenant_and_its_configuration(start_server):
     server = start_server("[tenants.other]", pool__size=1, pool__harnesses=1)
     with server.client() as client, server.client(server.new_key("other")) as other:

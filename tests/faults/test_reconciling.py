@@ -34,6 +34,7 @@ def plant(server, owner):
     return path
 
 
+@pytest.mark.slow
 def test_only_leftovers_are_removed(start_server, make_container):
     server = start_server(reconcile_seconds=0.2)
     [(instance,)] = server.query("SELECT instance FROM site")

@@ -6,7 +6,6 @@ import pytest
 
 from orchestrator.settings.bases import shipped_profiles
 from tests.support import manual
-from tests.support.marks import slow_except
 from tests.support.server import Server
 
 CHECKS_OF = {
@@ -16,8 +15,9 @@ CHECKS_OF = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(1500)
-@pytest.mark.parametrize("name", slow_except(shipped_profiles(), "claude-code", "codex"))
+@pytest.mark.parametrize("name", shipped_profiles())
 def test_base_does_what_the_manual_says(name, tmp_path):
     [refuses] = [row[-1].split() for row in manual.table("harnesses.md", "Bases") if row[0] == name]
     promised = {row[0]: "works" for row in manual.table("harnesses.md", "The contract")}

@@ -15,13 +15,12 @@ from orchestrator.scripted_model.reply import Call, Reply
 from orchestrator.settings.bases import shipped_profiles
 from tests.support import forge
 from tests.support.client import eventually, items_of, ok, refusal, text_of, tool_output
+from tests.support.marks import slow_except
 from tests.support.server import Server
 from tests.support.upstreams import mcp_server
 
 slow = pytest.mark.slow
-each_driver = pytest.mark.parametrize(
-    "base", ["claude-code", "codex", *(pytest.param(name, marks=slow) for name in ("goose", "continue"))]
-)
+each_driver = pytest.mark.parametrize("base", slow_except(["claude-code", "codex", "goose", "continue"], "claude-code"))
 TOUCH = [{"commands": ["tee -a"]}]
 APPEND = "run echo ran | tee -a ran.txt"
 

@@ -68,6 +68,7 @@ def test_adding_a_command(follow):
         assert text_of(first) == "mark-one" == text_of(client.run("find mark-", after=first))
 
 
+@pytest.mark.slow
 def test_what_the_image_kept_of_codex_is_not_used_for_another_codex(engine, start_server):
     wrapper = """#!/bin/sh\\necho "$1" >> /tmp/started; exec /opt/codex/vendor/*/bin/codex "$@"\\n"""
     replace = f"rm /usr/local/bin/codex && printf '{wrapper}' > /usr/local/bin/codex && chmod 755 /usr/local/bin/codex"
@@ -81,6 +82,7 @@ def test_what_the_image_kept_of_codex_is_not_used_for_another_codex(engine, star
         engine.images.remove(tag, force=True)
 
 
+@pytest.mark.slow
 def test_image_of_another_release_is_reported_at_start(engine, start_server, tmp_path):
     (tmp_path / "Dockerfile").write_text("FROM fumehood/goose:tools")
     tag = f"fumehood-test/{uuid.uuid4().hex}"

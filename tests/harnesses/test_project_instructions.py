@@ -11,7 +11,7 @@ def writing(files):
     return "\n".join(f"run mkdir -p $(dirname {path}); printf '{text}' > {path}" for path, text in files.items())
 
 
-@pytest.mark.parametrize("base", ["claude-code", "codex"])
+@pytest.mark.slow
 def test_cli_that_was_started_before_the_restore_reads_them(start_server, base):
     skill = r"%b' '---\nname: tidy\ndescription: habit-skill\n---\n"
     files = {"AGENTS.md": "habit-rule", ".agents/skills/tidy/SKILL.md": skill, ".claude/skills/tidy/SKILL.md": skill}

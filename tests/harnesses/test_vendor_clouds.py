@@ -98,6 +98,7 @@ def world(tmp_path_factory, provider):
             yield SimpleNamespace(server=server, client=client, harness=harness, cloud=cloud, served=served)
 
 
+@pytest.mark.slow
 def test_task_is_completed_and_the_key_is_nowhere_in_the_sandbox(world):
     client = world.client
     fetch = "curl -si https://api.vendor.test/v1/me | tee me.txt"

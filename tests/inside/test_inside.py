@@ -161,6 +161,7 @@ def test_a_port_is_forwarded_to_loopback(site, api, kept):
     assert done.returncode == 1 and "console" in done.stderr
 
 
+@pytest.mark.slow
 def test_what_a_person_changes_is_saved_and_is_no_turns_work(site, api):
     first = api.run("write a.txt one", harness=api.ready_made("claude-code"))
     session = f"/v1/sessions/{session_of(first)}"

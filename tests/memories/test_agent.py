@@ -16,6 +16,7 @@ from tests.memories.site import Memory, Site
 from tests.protocol.test_questions import answer, ask
 from tests.store.test_erasure import places_of, planted
 from tests.support.client import eventually, items_of, ok, refusal, session_of, text_of, tool_output
+from tests.support.marks import slow_except
 from tests.support.server import Server
 from tests.support.storage import Storage
 
@@ -90,9 +91,7 @@ def tools_in(response):
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize(
-    "base", [name if name in BASES else pytest.param(name, marks=slow) for name in shipped_profiles()]
-)
+@pytest.mark.parametrize("base", slow_except(shipped_profiles(), "claude-code"))
 def test_a_fact_is_remembered_in_one_session_and_recalled_in_another(client, base):
     (harness, memory), code = equipped(client, base), planted()
     write(memory, "Ship on Tuesdays: rule-tuesday", standing=True)

@@ -213,6 +213,7 @@ def test_a_wrong_method_is_told_the_described_ones(client):
             assert set(allowed.lower().split(", ")) == set(methods), path
 
 
+@pytest.mark.slow
 def test_every_operation_answers_as_described(start_server):
     server = start_server(WEBHOOKS, metrics_key=METRICS_KEY)
     with server.client() as client:

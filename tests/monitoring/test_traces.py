@@ -68,6 +68,7 @@ def kinds(spans):
     return [span.name.split()[0] for span in spans]
 
 
+@pytest.mark.slow
 def test_a_task_joins_its_callers_trace_with_no_content(collector, provider, tmp_path):
     server = Server(tmp_path, provider, collector.toml, tenants__default__concurrent_tasks=1)
     server.environment |= {

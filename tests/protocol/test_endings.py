@@ -49,6 +49,7 @@ def test_cancelling_a_session_ends_its_commands_and_its_model_calls(client, harn
     assert tool_output(after).strip() == "0" and list(client.files(after)) == [mark]
 
 
+@pytest.mark.slow
 def test_the_time_budget(client, harness):
     first = client.run("say warm", harness=harness)
     response = client.run("run sleep 600", after=first, timeout_seconds=2, status="incomplete")

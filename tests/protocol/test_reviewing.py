@@ -136,6 +136,7 @@ def test_an_attachment_goes_with_its_session_and_another_upload_stays(server, cl
     assert client.get(f"{kept}/content").content == b"kept"
 
 
+@pytest.mark.slow
 def test_rendering_has_a_budget_of_its_own_and_is_not_logged(start_server):
     toml = "[tenants.default]\nrequests_per_minute = 4"
     server = start_server(toml, limits__keyless_requests_per_minute=2, limits__renders_per_minute=5)

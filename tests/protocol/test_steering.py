@@ -123,6 +123,7 @@ def test_messages_are_bounded_counted_and_erased(server, client):
     assert size() == 0
 
 
+@pytest.mark.slow
 def test_the_command_waits_for_the_fate(server, client):
     task = client.start("count 2000 slowly", harness=client.ready_made("codex"))
     client.wait_for(task, "response.output_text.delta")

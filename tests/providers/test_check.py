@@ -106,6 +106,7 @@ def findings(server, *arguments, by="provider", code=1):
     return {each[by]: each for each in json.loads(check(server, *arguments, "--json", code=code).stdout)}
 
 
+@pytest.mark.slow
 def test_it_says_what_it_will_spend_and_what_it_did(tmp_path, upstream):
     server = site(tmp_path, upstream.url, openai_api_key=KEY)
     first, *_, result, last = check(server, "--base", "goose", code=0).stdout.splitlines()

@@ -14,6 +14,7 @@ from tests.security.scripts import run
 from tests.support import trees
 from tests.support.client import eventually, ok, refusal, session_of, text_of, tool_output
 from tests.support.forge import checkout, git, write
+from tests.support.marks import slow_except
 
 
 @pytest.fixture
@@ -101,7 +102,7 @@ def test_history_and_uncommitted_work_go_in_and_secrets_stay_behind(world, fumeh
     assert (top / "lib/lib.txt").read_text() == "library\nmore\n"
 
 
-@pytest.mark.parametrize("kind", ["worktree", "shallow", "sparse", "empty", "sha256"])
+@pytest.mark.parametrize("kind", slow_except(["worktree", "shallow", "sparse", "empty", "sha256"], "worktree"))
 def test_other_kinds_of_checkout(fumehood, top, tmp_path, kind):
     write(top, {"deep/b.txt": "b"})
     git(top, "add", ".")
@@ -172,6 +173,7 @@ def test_a_conflict_changes_nothing_and_saves_the_patch(fumehood, top):
     assert (top / "b.txt").exists()
 
 
+@pytest.mark.slow
 def test_mistakes_are_named_before_a_task_starts(fumehood, tmp_path, provider):
     calls = len(provider.requests)
     for arguments, code, words in (

@@ -77,6 +77,7 @@ def test_a_project_goes_from_a_clone_to_a_pushed_branch(world, api, locks, tmp_p
     assert [place for place, data in places.items() if any(each.encode() in data for each in hidden)] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "lock", "frozen"),
     [

@@ -190,6 +190,7 @@ def test_the_turn_after_a_removed_container_has_the_files_and_the_whole_conversa
     assert [word for word in words if word not in sent] == [] and len(tool_output(response).split()) == 3
 
 
+@pytest.mark.slow
 def test_files_that_come_and_go_during_a_checkpoint_do_not_fail_it(client):
     start = "run setsid python3 churn.py >/dev/null 2>&1 </dev/null & sleep 0.3"
     response = client.run(message(start, inline("churn.py", CHURN.encode())))

@@ -161,6 +161,7 @@ def test_failed_step_is_reported_with_its_last_lines(client, build_own, tag):
     assert images.inspect(client, "own", tag).status == "missing"
 
 
+@pytest.mark.slow
 def test_private_ca_is_trusted_by_build_steps_only(client, build_own, tmp_path):
     authority, lines = trustme.CA(), []
     authority.cert_pem.write_to_path(tmp_path / "ca.crt")

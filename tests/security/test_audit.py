@@ -178,6 +178,7 @@ def test_it_is_read_in_pages_and_only_by_those_who_may(record):
     assert record.found["dev-2"] == record.found["stranger"] == []
 
 
+@pytest.mark.slow
 def test_the_commands_read_an_intact_record(record):
     command = record.server.command
     assert "All are intact" in command("audit", "verify", check=True).stdout

@@ -94,6 +94,7 @@ def test_readers_that_stop_hold_little_and_keep_no_other_tenant_waiting(server, 
         assert final_response(events) == long
 
 
+@pytest.mark.slow
 def test_a_stalled_reader_is_cut_when_another_needs_its_memory(server, client, long):
     # Past the deltas every event has the whole text, so a reader holds that much wherever its socket fills up.
     with client.following(long) as events:
@@ -131,6 +132,7 @@ def test_long_listings_come_whole_and_in_order(client):
     assert [turn["user"].split()[0] for turn in turns] == [*map(str, range(150)), "run"] and turns == ok(reply)["turns"]
 
 
+@pytest.mark.slow
 def test_callers_without_a_key_have_a_budget_of_their_own(start_server):
     server = start_server(limits__keyless_requests_per_minute=3)
     keyed, anyone = server.client(server.new_key("default")), httpx.Client(base_url=server.url, timeout=60)
@@ -190,6 +192,7 @@ def test_saves_side_by_side_cannot_pass_stored_bytes(small, what):
     assert 2 <= len(refused) < 5
 
 
+@pytest.mark.slow
 def test_empty_things_are_not_free(small):
     client = small("empty")
     assert upload(client, "a", b"").is_success and Environment(client, description="x" * 10_000)
@@ -197,6 +200,7 @@ def test_empty_things_are_not_free(small):
     assert [upload(client, "n" * 200, b"").status_code for _ in range(30)][-1] == 429
 
 
+@pytest.mark.slow
 def test_file_names_count(small):
     client = small("names")
     response = client.run(f"run touch {'n' * 200}{{1..2000}}", status="failed")
@@ -216,6 +220,7 @@ def test_turns_that_save_at_once_cannot_pass_stored_bytes(start_server):
     assert sum(path.stat().st_size for path in server.data.glob("blobs/*/*")) < 60_000_000
 
 
+@pytest.mark.slow
 def test_a_turns_output_stops_at_stored_bytes(small):
     response = small("output").run("count 20000\nrun sleep 100", status=None)
     assert "stored_bytes" in json.dumps([response["error"], response["metadata"]])

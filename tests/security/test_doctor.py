@@ -219,7 +219,8 @@ def test_an_engine_that_cannot_cap_a_disk(option):
         fails(last_finding(docker={"host": host}, sandbox={"workspace_medium": "disk"}), "cannot cap a workspace")
 
 
-@pytest.mark.parametrize("command", ["serve", pytest.param("doctor", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["serve", "doctor"])
 def test_the_commands_refuse_such_an_engine(tmp_path, provider, command):
     with engine_that_reports(MemoryLimit=False, PidsLimit=False) as host:
         ran = Server(tmp_path, provider, docker__host=host).command(command)

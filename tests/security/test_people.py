@@ -159,6 +159,7 @@ def test_the_commands(server, team):
         assert (refused := server.command(*arguments)).returncode == 1 and problem in refused.stderr
 
 
+@pytest.mark.slow
 def test_a_tenant_controls_its_links(start_server):
     server = start_server("[tenants.other]")
     owner, admin, stranger = person(server), person(server, "admin"), person(server, tenant="other")

@@ -21,6 +21,7 @@ def rewrite(server, text, *, name="fumehood.toml", signalled=True):
     return server.log[known:]
 
 
+@pytest.mark.slow
 def test_tenants_budgets_and_keys_change_and_a_faulty_file_changes_nothing(start_server, tmp_path):
     (folder := tmp_path / "secrets").mkdir()
     server = start_server("retention_days = 9", secrets_dir=folder, metrics_key=METRICS_KEY, api_key=None)

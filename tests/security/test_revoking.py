@@ -13,6 +13,7 @@ from tests.faults.checks import GATED_TOOL, open_gate, wait_at_gate
 from tests.security.scripts import GATEWAY_URL, post
 from tests.support.client import eventually, ok, refusal, session_of, text_of
 from tests.support.environments import Environment
+from tests.support.marks import slow_except
 from tests.support.server import Server
 from tests.support.storage import Storage
 from tests.support.upstreams import mcp_server
@@ -87,6 +88,7 @@ def test_revoking_ends_its_streams_tasks_builds_and_links_and_nobody_elses(site)
     ).items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["disabled", "expired"])
 def test_a_users_streams_tasks_and_links_end(site, how):
     admin, key = site.there.client(new_key(site.here).key), new_key(site.here, user=how, expires="1h")
@@ -109,6 +111,7 @@ def test_a_users_streams_tasks_and_links_end(site, how):
         refusal(admin.get(link), 404, "fumehood_not_found")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["DELETE", "PUT"])
 def test_a_colleagues_task_ends_with_their_right_to_send_it(site, method):
     owner_key, colleague_key = (new_key(site.here, user=name).key for name in ("owner", "colleague"))
@@ -121,6 +124,7 @@ def test_a_colleagues_task_ends_with_their_right_to_send_it(site, method):
     assert owner.finished(running)["status"] == "cancelled"
 
 
+@pytest.mark.slow
 def test_streams_carry_only_what_is_shared_and_while_it_is(site):
     owner_key, reader_key = (new_key(site.here, user=name).key for name in ("owner", "reader"))
     owner, reader = site.here.client(owner_key), site.there.client(reader_key)
@@ -160,7 +164,7 @@ def test_rotation_hands_them_to_the_new_key(site):
     refusal(after.get(link), 404, "fumehood_not_found")
 
 
-@pytest.mark.parametrize("when", ["idle", "running"])
+@pytest.mark.parametrize("when", slow_except(["idle", "running"], "running"))
 def test_a_deleted_harness_lends_no_credential(site, when):
     key = new_key(site.here).key
     here, there = site.here.client(key), site.there.client(key)

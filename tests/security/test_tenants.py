@@ -206,6 +206,7 @@ def test_tokens_per_day_are_shared_by_tasks_and_outlive_the_server(start_server)
     assert 0 < int(reply.headers["retry-after"]) <= 86400
 
 
+@pytest.mark.slow
 def test_one_tenant_cannot_take_every_sandbox(start_server):
     server = start_server("[tenants.other]", capacity__sandboxes=2, capacity__wait_seconds=60)
     with server.client() as greedy, as_tenant(server, "other") as other:

@@ -45,6 +45,7 @@ def test_tls_and_a_private_data_folder(start_server, certificate, tmp_path):
     assert [path for path in (data, *data.rglob("*")) if stat.S_IMODE(path.stat().st_mode) & 0o077] == []
 
 
+@pytest.mark.slow
 def test_serve_refuses_plain_text_beyond_loopback(tmp_path, provider):
     server = Server(tmp_path, provider, host="192.0.2.1")  # For documentation: no machine could bind it.
     ran = server.command("serve")

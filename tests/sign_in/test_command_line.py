@@ -61,6 +61,7 @@ def test_a_person_whom_no_rule_admits_is_told_so(company, start, tmp_path):
     assert not list(tmp_path.rglob("*.json"))
 
 
+@pytest.mark.slow
 def test_a_job_outlasts_its_token_and_leaves_no_sign_in(server, company, start, tmp_path):
     sign_ins = "SELECT digest FROM sign_ins WHERE provider = 'ci'"
     before, token = server.query(sign_ins), company.job_token()

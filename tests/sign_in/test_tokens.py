@@ -82,6 +82,7 @@ def test_an_expired_unsigned_wrong_audience_or_wrong_issuer_token_is_refused(ser
     assert "/other-keys" not in company.asked()
 
 
+@pytest.mark.slow
 def test_keys_rotate_with_no_restart_even_in_a_flood_of_unknown_ones(server, company):
     old, stranger = company.job_token(), new_key()
     flood = [signed(company, stranger, {"kid": f"unknown-{number}"}) for number in range(40)]

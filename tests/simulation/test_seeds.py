@@ -43,6 +43,7 @@ def test_the_invariants_hold_on_ten_thousand_seeds_that_take_every_transition():
     assert transitions.every() - NOT_TAKEN <= set().union(*(outcome.transitions for outcome in outcomes))
 
 
+@pytest.mark.slow
 def test_a_seed_replays_exactly_in_any_process_and_after_any_other_seed():
     code = f"from {simulate.__module__} import simulate; print(*(simulate(seed).trace for seed in {REPLAYED}))"
     other_hashes = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"

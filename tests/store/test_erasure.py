@@ -171,6 +171,7 @@ def test_an_erased_record_and_a_deleted_memory_give_their_bytes_back(server, cli
     assert len(ok(client.post(f"{staying}/recall", json={"text": kept}))["results"]) == 1
 
 
+@pytest.mark.slow
 def test_an_erased_tenant(server):
     mark, kept, client = planted(), planted(), server.client(server.new_key("leaving"))
     response = client.run(f"write {mark} {mark}", harness=client.new_harness("codex", system_prompt=mark))
@@ -193,6 +194,7 @@ def test_an_erased_tenant(server):
     assert kept in text_of(server.start().client().run("recall", after=staying))
 
 
+@pytest.mark.slow
 def test_a_response_that_is_not_to_be_stored(start_server):
     server, mark = start_server(), planted()
     client = server.client()
