@@ -204,7 +204,9 @@ class Clients:
                 task.may_exist = True
                 task.views.append(view := [])
                 await self._take_events(reply, view, 0.05, lambda response: self._accepted(task, response))
-                if view and view[-1]["type"] in TERMINAL:
+                if not view:  # The status comes ahead of the first event, and does not name the task.
+                    raise ConnectionAbortedError
+                if view[-1]["type"] in TERMINAL:
                     task.final = view[-1]["response"]
                 return status
             _, answer = await self._whole(reply, status, task.script.name)

@@ -31,7 +31,8 @@ async def check_turns(world):
     """Reads each stored log through the API, and holds it against all that the clients and the CLIs saw."""
     clients, expect = world.clients, world.expect
     running = "SELECT id FROM responses WHERE status = 'in_progress'"
-    expect(await _eventually(lambda: not query(world.folder, running), 0.1), "every accepted turn ends")
+    # A task that nobody heard of waits out each of its approvals.
+    expect(await _eventually(lambda: not query(world.folder, running), 0.2), "every accepted turn ends")
     stored = query(world.folder, "SELECT user_text, id, session_id FROM responses WHERE NOT imported")
     for task in clients.tasks:
         name, rows = task.script.name, [row[1:] for row in stored if row[0] == task.script.prompt]
@@ -144,7 +145,7 @@ def _check_inheritance(world, task, logs):
 def _check_refusals(world, task):
     clients, parent = world.clients, task.parent
     is_gone = any(each.was_deleted or each.session in clients.doomed_sessions for each in (task, parent) if each)
-    unheard_of = [each for each in clients.tasks if each.may_exist and not each.views and each is not task]
+    unheard_of = [each for each in clients.tasks if each.may_exist and not any(each.views) and each is not task]
     unheard_of += [each for each in clients.tasks if each.was_deleted]  # It runs on, and nobody sees it end.
     for status, code, asked_at, answered_at in task.refusals:
         is_fair = is_gone or status == 503 or (status == 429 and world.is_crowded)

@@ -300,7 +300,7 @@ class World:
     def excused_statuses(self, task):
         """How a turn may end, besides completing. No kill, stop, pause, cut link or store outage is an excuse."""
         name, prompt, turned_down = task.script.name, task.script.prompt, self.provider.turned_down
-        earlier = [each for each in self._excuses if each.start <= task.ended_at or not task.views]
+        earlier = [each for each in self._excuses if each.start <= task.ended_at or not any(task.views)]
         meanwhile = [each.cause for each in earlier if each.end >= task.sent_at]
         ran_in = self.witness.container_of.get(prompt)
         is_cancelled = task.was_cancelled or task.session in self.clients.doomed_sessions
